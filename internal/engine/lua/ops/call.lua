@@ -1,0 +1,158 @@
+-- Picks the tasks whose turn has come. Nothing is charged: they ask when they arrive.
+-- args    how many tasks the worker has room for
+-- result  when to look again (-1 if the line is empty), 1 if room ran out, the
+--         number of tasks to wake, those tasks, and then tasks past their deadline
+
+local places, lanes = use('places'), use('lanes')
+local HORIZON = 150000  -- how long before its time a task is called
+local LONGEST = 250000  -- between looks, so that a change is seen within a second
+local MOST_CALLED, STEPS, BATCH = 256, 100, 50
+
+-- overdue finds missed calls and deadlines.
+local function overdue(wake, expired)
+  local tasks = call('ZRANGEBYSCORE', places.DUE, '-inf', format('%d', now), 'LIMIT', 0, BATCH)
+  for _, task in ipairs(tasks) do
+    local p = places.read(task)
+    if not p then
+      call('ZREM', places.DUE, task)
+    elseif p.deadline > 0 and p.deadline <= now then
+      expired[#expired + 1] = task
+      call('ZADD', places.DUE, format('%d', now + SECOND), task)
+    else
+      wake[#wake + 1] = task
+      places.look_at(p, p.called and now + 5 * SECOND or nil)
+    end
+  end
+  return #tasks == BATCH
+end
+
+-- unpark readies a lane for each bucket that should have room. After a limit
+-- has changed that may be any of them, so they are gone through a page at a time.
+local function unpark()
+  local cursor = state.recheck
+  if cursor then
+    local page = call('ZSCAN', lanes.PARKED, cursor, 'COUNT', 200)
+    for i = 1, #page[2], 2 do call('ZADD', lanes.PARKED, 0, page[2][i]) end
+    if tonumber(page[1]) == 0 then
+      state.recheck = nil
+      call('HDEL', KEYS[1], 'recheck')
+    else
+      put('recheck', page[1])
+    end
+  end
+  local by = places.size > 0 and format('%d', now) or '+inf'
+  for _, id in ipairs(call('ZRANGEBYSCORE', lanes.PARKED, '-inf', by, 'LIMIT', 0, BATCH)) do lanes.promote(id) end
+end
+
+-- closed finds a bucket behind which lanes of no lower priority already wait;
+-- to pass them would starve a costly task. It also lists those that are open again.
+local function closed(list, score)
+  local reopened = {}
+  for _, b in ipairs(list) do
+    local time = b.keyed and call('ZSCORE', lanes.PARKED, b.id)
+    if time and tonumber(time) <= now then
+      reopened[#reopened + 1] = b.id
+    elseif time then
+      local first = call('ZRANGE', prefix .. 'held:' .. b.id, 0, 0, 'WITHSCORES')
+      if first[2] and tonumber(first[2]) <= score then return b end
+    end
+  end
+  return nil, reopened
+end
+
+-- obstacle returns what keeps a task from being called now, and until when.
+-- A bucket of the task's own key comes first, since it holds up nobody else.
+local function obstacle(list, cost, ahead)
+  local shared_at, shared, own_at, own, shared_guess, own_guess = now, nil, now, nil, false, false
+  for _, b in ipairs(list) do
+    local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead[b] or 0)
+    if b.keyed and t > own_at then own_at, own = t, b end
+    if not b.keyed and t > shared_at then shared_at, shared = t, b end
+    if guess and b.keyed then own_guess = true elseif guess then shared_guess = true end
+  end
+  local lead = min(slack, HORIZON)
+  if own_guess then return own, min(own_at, now + NEVER) end
+  if own_at - min(shared_at, now + HORIZON) > lead or own_at - now > HORIZON + lead / 2 then
+    return own, min(own_at - floor(lead / 2), now + NEVER)
+  end
+  if shared_guess then return shared, shared_at end
+  if shared_at - now > HORIZON then return shared, shared_at - HORIZON / 2 end
+end
+
+-- serve calls tasks in the line's order, and returns when to look again.
+local function serve(room, ahead, wake)
+  local member, alone, score, lane, p
+  local function leave_lane()
+    if alone then lanes.note_front(lane, p) end
+  end
+  for _ = 1, STEPS do
+    if not member then
+      local front = call('ZRANGE', lanes.READY, 0, 1, 'WITHSCORES')
+      if not front[1] then return now + LONGEST end
+      member, score, alone = front[1], tonumber(front[2]), not front[3]
+      lane = match(member, ' (%S+)')
+      p = lanes.first(lane)
+    end
+    if p == false then return now end
+    if p == nil then
+      lanes.end_turn(member, nil)
+      member = nil
+    else
+      local cost = parse_cost(p.cost)
+      local list = buckets_for(match(lane, '^[^!]*'), cost, true)
+      local b, reopened, time = nil, {}, nil
+      -- A task that can never fit is called at once, to be told so.
+      local hopeless = too_large(list, cost)
+      if not hopeless then
+        b, reopened = closed(list, score)
+        if not b then b, time = obstacle(list, cost, ahead) end
+      end
+      if b and state.binding ~= label(b) then put('binding', label(b)) end
+      if paused or room == 0 or b and not b.keyed then
+        leave_lane()
+        if paused or b then return time or now + LONGEST end
+        return now + LONGEST, true
+      elseif b then
+        leave_lane()
+        lanes.park(member, b, time)
+        member = nil
+      else
+        call('LPOP', lanes.key(lane))
+        call('HSET', places.CALLED, p.task, format('%d %s %s %s', now, worker, hopeless and '-' or p.cost, lane))
+        if not hopeless then places.expect(ahead, list, cost, true) end
+        wake[#wake + 1], room = p.task, room - 1
+        p = lanes.first(lane)
+        -- A lane with no rival need not draw a ticket after every task.
+        if not alone or not p or #reopened > 0 then
+          lanes.end_turn(member, p)
+          member = nil
+        end
+        for _, id in ipairs(reopened) do lanes.promote(id) end
+      end
+    end
+  end
+  if member then leave_lane() end
+  return now
+end
+
+return function(_, _, args)
+  if places.size == 0 and call('EXISTS', lanes.READY, lanes.PARKED) == 0 then
+    places.sweep = true
+    call('UNLINK', lanes.WHERE, lanes.OLDEST, prefix .. 'turns')
+    return {-1, 0, 0}
+  end
+  local wake, expired = {}, {}
+  local ahead, on_their_way = places.expected()
+  local more = overdue(wake, expired)
+  unpark()
+  local next_look, cramped = serve(max(min(tonumber(args), MOST_CALLED - on_their_way), 0), ahead, wake)
+  if more or state.recheck then next_look = now end
+  if not paused and not cramped then
+    local first = call('ZRANGE', lanes.PARKED, 0, 0, 'WITHSCORES')
+    if first[2] then next_look = min(next_look, places.size > 0 and tonumber(first[2]) or now) end
+  end
+  local values = {min(max(next_look - now, 0), LONGEST), cramped and 1 or 0, #wake}
+  for _, task in ipairs(wake) do values[#values + 1] = task end
+  for _, task in ipairs(expired) do values[#values + 1] = task end
+  return values
+end

@@ -1,0 +1,176 @@
+-- The order of the line. Tasks with the same keys and priority share a lane,
+-- named "keys!priority", in order of arrival. Each lane holds a ticket drawn
+-- from its tenant's count, and the lowest ticket of the highest priority is next.
+--
+-- lane:<lane>    list of "since task"
+-- ready          sorted set of "ticket lane" by negated priority
+-- held:<bucket>  the same, for lanes that wait on one tenant's or model's bucket
+-- parked         sorted set of those buckets, by when they should have room
+-- lanes          hash of lane -> "ticket bucket", which says where it is
+-- turns          hash of "tenant!priority" -> its last ticket; '' -> the one served
+-- oldest         sorted set of lanes by the arrival of their first task
+
+local places = use('places')
+local READY, PARKED, WHERE = prefix .. 'ready', prefix .. 'parked', prefix .. 'lanes'
+local TURNS, OLDEST = prefix .. 'turns', prefix .. 'oldest'
+local ROUND = 10000 -- the tickets in one turn of a tenant of weight 1
+
+local lanes = {READY = READY, PARKED = PARKED, WHERE = WHERE, OLDEST = OLDEST}
+local serving
+
+function lanes.key(lane)
+  return prefix .. 'lane:' .. lane
+end
+
+local function turn_of(lane)
+  local keys, priority = match(lane, '^([^!]*)!(.*)')
+  return value_of(keys, 'tenant') .. '!' .. priority, 0 - tonumber(priority)
+end
+
+local function file(lane, ticket, bucket_id)
+  local _, score = turn_of(lane)
+  call('ZADD', bucket_id and prefix .. 'held:' .. bucket_id or READY, score, ticket .. ' ' .. lane)
+  call('HSET', WHERE, lane, ticket .. ' ' .. (bucket_id or ''))
+end
+
+local function schedule(lane, weight)
+  local turn = turn_of(lane)
+  serving = serving or tonumber(call('HGET', TURNS, '') or 0)
+  local ticket = format('%016d', max(tonumber(call('HGET', TURNS, turn) or 0), serving) + floor(ROUND / weight))
+  call('HSET', TURNS, turn, ticket)
+  file(lane, ticket)
+end
+
+local function entry_of(p)
+  return format('%d %s', p.since, p.task)
+end
+
+local function since_of(entry)
+  return tonumber(match(entry, '^%d+'))
+end
+
+function lanes.append(p)
+  local length = call('RPUSH', lanes.key(p.lane), entry_of(p))
+  if length == 1 then
+    call('ZADD', OLDEST, format('%d', p.since), p.lane)
+    if call('HEXISTS', WHERE, p.lane) == 0 then schedule(p.lane, p.weight) end
+  end
+  return length
+end
+
+-- filed reports whether a lane is where the line believes, which it is unless
+-- keys were deleted or evicted.
+local function filed(lane)
+  local ticket, bucket_id = match(call('HGET', WHERE, lane) or '', '^(%d+) (.*)')
+  if not ticket then return false end
+  if bucket_id == '' then return call('ZSCORE', READY, ticket .. ' ' .. lane) end
+  call('ZADD', PARKED, 'NX', 0, bucket_id)
+  return call('ZSCORE', prefix .. 'held:' .. bucket_id, ticket .. ' ' .. lane)
+end
+
+-- restore puts a task that had reached the front back in its order there.
+function lanes.restore(p)
+  local key = lanes.key(p.lane)
+  local first = call('LINDEX', key, 0)
+  if not first or since_of(first) > p.since then
+    call('LPUSH', key, entry_of(p))
+    call('ZADD', OLDEST, format('%d', p.since), p.lane)
+  else
+    local front, later = call('LRANGE', key, 0, 255), nil
+    for _, entry in ipairs(front) do
+      if since_of(entry) > p.since then
+        later = entry
+        break
+      end
+    end
+    if later then
+      call('LINSERT', key, 'BEFORE', later, entry_of(p))
+    else
+      call('RPUSH', key, entry_of(p))
+    end
+  end
+  if not filed(p.lane) then schedule(p.lane, p.weight) end
+end
+
+-- mend makes sure that a task which came back by its delay is still in line.
+function lanes.mend(p)
+  local first = call('LINDEX', lanes.key(p.lane), 0)
+  if not first or since_of(first) > p.since then return lanes.restore(p) end
+  if not filed(p.lane) then schedule(p.lane, p.weight) end
+end
+
+-- first returns the place at the front of a lane, dropping entries whose tasks
+-- have left. It returns nil for an empty lane, and false if it gave up for now.
+function lanes.first(lane)
+  local key = lanes.key(lane)
+  lanes.skips = lanes.skips or 300
+  while lanes.skips > 0 do
+    local entry = call('LINDEX', key, 0)
+    if not entry then return nil end
+    local since, task = match(entry, '(%d+) (%S+)')
+    local p = places.read(task)
+    if p and not p.called and p.lane == lane and p.since == tonumber(since) then return p end
+    call('LPOP', key)
+    lanes.skips = lanes.skips - 1
+  end
+  return false
+end
+
+-- note_front records how long the first task of a lane has waited.
+function lanes.note_front(lane, p)
+  if p then
+    call('ZADD', OLDEST, format('%d', p.since), lane)
+  elseif p == nil then
+    call('ZREM', OLDEST, lane)
+  end
+end
+
+-- end_turn sends a ready lane to the back, or drops it if it has no next task.
+function lanes.end_turn(member, next_place)
+  local ticket, lane = match(member, '(%d+) (%S+)')
+  call('ZREM', READY, member)
+  serving = serving or tonumber(call('HGET', TURNS, '') or 0)
+  if tonumber(ticket) > serving then
+    serving = tonumber(ticket)
+    call('HSET', TURNS, '', ticket)
+  end
+  lanes.note_front(lane, next_place)
+  if next_place ~= nil then return schedule(lane, next_place and next_place.weight or 1) end
+  call('HDEL', WHERE, lane)
+  call('HDEL', TURNS, (turn_of(lane)))
+end
+
+-- park moves a ready lane behind a bucket; a time says when that has room.
+function lanes.park(member, b, time)
+  local ticket, lane = match(member, '(%d+) (%S+)')
+  call('ZREM', READY, member)
+  file(lane, ticket, b.id)
+  if time then call('ZADD', PARKED, format('%d', time), b.id) end
+end
+
+-- promote readies the first lane behind a bucket. One at a time is enough,
+-- and keeps a busy model from costing a step for each of its tenants.
+function lanes.promote(bucket_id)
+  local key = prefix .. 'held:' .. bucket_id
+  local members = call('ZRANGE', key, 0, 1)
+  if members[1] then
+    local ticket, lane = match(members[1], '(%d+) (%S+)')
+    call('ZREM', key, members[1])
+    file(lane, ticket)
+  end
+  if members[2] then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
+end
+
+-- wait_for estimates when a task runs that has `before` others ahead of it,
+-- `in_lane` of them in its own lane.
+function lanes.wait_for(list, cost, before, in_lane)
+  local ahead = {}
+  for _, b in ipairs(list) do
+    ahead[b] = min((b.keyed and in_lane or before) * (cost[b.limit.unit] or 0), 1e15)
+  end
+  local at, binding = decide(list, cost, ahead)
+  if paused then return at + 60 * SECOND, binding, '@paused' end
+  return at, binding, not binding and '@line' or nil
+end
+
+return lanes

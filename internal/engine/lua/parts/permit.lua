@@ -1,0 +1,36 @@
+-- What the operations on a granted call share.
+
+local permit = {}
+
+-- extend adds to a probe what the caller needs to sleep on the grant and to
+-- report on it: its time, the epoch, whether it probes a hold, and its marks.
+function permit.extend(values, list, at)
+  local probing, marks = 0, ''
+  for i = #limits + 1, #list do
+    local b = list[i]
+    if b.spent then marks = format('%s%s=%d,', marks, b.limit.unit, b.spent) end
+    if b.hold and b.hold > 0 then probing = 1 end
+  end
+  values[7], values[8], values[9], values[10] = at, state.epoch or '', probing, marks
+  return values
+end
+
+function permit.release(list, id)
+  for i = 1, #limits do
+    if list[i].algorithm.release then list[i].algorithm.release(list[i], id) end
+  end
+end
+
+-- lapse voids every reservation that is being slept on.
+function permit.lapse()
+  put('epoch', format('%d', max(now, (state.epoch or 0) + 1)))
+end
+
+-- freed tells the line that these buckets may have room sooner than it thought.
+function permit.freed(list)
+  for _, b in ipairs(list) do
+    if b.keyed then call('ZADD', prefix .. 'parked', 'XX', 0, b.id) end
+  end
+end
+
+return permit

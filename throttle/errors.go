@@ -1,0 +1,75 @@
+package throttle
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+var (
+	// ErrUnavailable wraps a failure to reach Redis, or Redis's own error.
+	ErrUnavailable = engine.ErrUnavailable
+	// ErrQueueFull means that a leaky bucket's queue has no room.
+	ErrQueueFull = engine.ErrQueueFull
+	// ErrLapsed means that a reservation is void: its holder woke over 50 ms
+	// late, or the policy was paused, changed or put in cooldown. Ask again.
+	ErrLapsed = engine.ErrLapsed
+	// ErrLeaseLost is the cause of a [Permit.Context] whose slot has expired.
+	ErrLeaseLost = engine.ErrLeaseLost
+	// ErrNeedsPermit is Allow's answer for a policy with a concurrency limit,
+	// whose slot could never be freed. Reserve with no wait does the same job.
+	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit needs Reserve or Wait")
+)
+
+// PolicyError says what is wrong with a policy, or with a change to one.
+type PolicyError struct {
+	Policy string
+	// Limit is the index of the limit at fault, or -1.
+	Limit int
+	// Field is named as in the config file: "warm_up" for WarmUp.
+	Field  string
+	Reason string
+}
+
+func invalid(field, reason string) *PolicyError { return &PolicyError{Field: field, Reason: reason} }
+
+func (e *PolicyError) Error() string {
+	if e.Limit < 0 {
+		return fmt.Sprintf("sluice: policy %q: %s: %s", e.Policy, e.Field, e.Reason)
+	}
+	return fmt.Sprintf("sluice: policy %q: limits[%d].%s: %s", e.Policy, e.Limit, e.Field, e.Reason)
+}
+
+// CostError means that a request can never be admitted, however long it waits.
+type CostError struct {
+	Limit          string
+	Unit           string
+	Cost, Capacity int64
+}
+
+func (e *CostError) Error() string {
+	return fmt.Sprintf("a cost of %d %s can never fit the limit %q, which holds %d", e.Cost, e.Unit, e.Limit, e.Capacity)
+}
+
+// DeniedError means that a request cannot go within the wait that was allowed.
+type DeniedError struct{ Probe Probe }
+
+func (e *DeniedError) Error() string {
+	return fmt.Sprintf("sluice: denied by %s; retry after %s", e.Probe.Limit, e.Probe.RetryAfter)
+}
+
+// CooldownError is how a task's handler says that the API turned it away. The
+// fleet pauses, and the task keeps its place in line and its retries.
+type CooldownError struct {
+	// Wait is the time that the API asked for. Zero means a second, which
+	// doubles while the refusals go on.
+	Wait time.Duration
+	// Reason is shown in the log and the status, and is stored in Redis.
+	Reason string
+}
+
+func (e *CooldownError) Error() string {
+	return fmt.Sprintf("sluice: the API asked for a cooldown of %s: %s", e.Wait, e.Reason)
+}

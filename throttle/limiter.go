@@ -1,0 +1,150 @@
+package throttle
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// Cost maps a unit to the amount that a call takes of it, from 0 to 10¹². A
+// call is one of "requests" unless its cost says otherwise.
+type Cost = map[string]int64
+
+// Request describes a call. The zero value is one plain request.
+type Request struct {
+	// Tenant is whose call it is. Any string will do.
+	Tenant string
+	// Keys holds the values for limits with a [Limit.Per], such as the model.
+	Keys map[string]string
+	// Cost is the estimate to charge. [Permit.Settle] corrects it.
+	Cost Cost
+	// Priority orders tasks in line, the highest first, within ±1,000,000.
+	Priority int
+}
+
+// Probe is the limiter's answer.
+type Probe struct {
+	Allowed bool
+	// Limit is the limit that binds: the one with the longest wait, or when
+	// there is no wait, the one with the fewest such calls left. It may also be
+	// "@paused", "@cooldown", "@pace" for the learned rate, or "@reported-UNIT"
+	// for the quota in the API's headers.
+	Limit string
+	// Remaining and Capacity are that limit's, in its unit.
+	Remaining, Capacity int64
+	// RetryAfter is the wait until the request fits. For a pause or a slot in
+	// flight, it is a guess.
+	RetryAfter time.Duration
+	// ResetAfter is the time until the limit is full again.
+	ResetAfter time.Duration
+}
+
+func probeOf(p engine.Probe) Probe {
+	return Probe{p.Verdict == engine.Admitted, p.Limit, p.Remaining, p.Capacity, p.Wait, p.ResetAfter}
+}
+
+// Limiter enforces a policy. It is safe for concurrent use, and should be
+// shared: it merges concurrent calls into one round trip. It needs no closing.
+type Limiter engine.Limiter
+
+// New returns a limiter that shares its state, through Redis, with every other
+// of the same policy name. It does not contact Redis.
+func New(rdb redis.UniversalClient, p Policy) (*Limiter, error) {
+	spec, err := p.compile()
+	if err != nil {
+		return nil, err
+	}
+	return (*Limiter)(engine.New(rdb, spec)), nil
+}
+
+// NewLocal returns a limiter that keeps its state in this process. It runs the
+// script that Redis would, so its answers are the same. It reads the time from
+// package time, so in a test it follows the fake clock of testing/synctest.
+func NewLocal(p Policy) (*Limiter, error) {
+	spec, err := p.compile()
+	if err != nil {
+		return nil, err
+	}
+	return (*Limiter)(engine.NewLocal(spec)), nil
+}
+
+func (l *Limiter) core() *engine.Limiter { return (*engine.Limiter)(l) }
+
+// Name returns the policy's name.
+func (l *Limiter) Name() string { return l.core().Spec().Name }
+
+// Allow admits the request now, or charges nothing. A denial is no error.
+func (l *Limiter) Allow(ctx context.Context, r Request) (Probe, error) {
+	if l.core().Leased() {
+		return Probe{}, ErrNeedsPermit
+	}
+	return l.allow(ctx, r, true)
+}
+
+// Peek tells whether the request would be admitted now, and charges nothing.
+func (l *Limiter) Peek(ctx context.Context, r Request) (Probe, error) { return l.allow(ctx, r, false) }
+
+func (l *Limiter) allow(ctx context.Context, r Request, spend bool) (Probe, error) {
+	if err := engine.Request(r).Validate(); err != nil {
+		return Probe{}, err
+	}
+	p, err := l.core().Allow(ctx, engine.Request(r), spend)
+	if err == nil && p.Verdict == engine.TooLarge {
+		err = l.refusal(r, p)
+	}
+	return probeOf(p), err
+}
+
+// Reserve books the request for the earliest time that it fits, if that is
+// within maxWait; the caller then calls [Permit.Wait] or [Permit.Cancel].
+// Otherwise it returns a [*DeniedError].
+//
+// Some waits cannot be booked, whatever maxWait is: for a slot, through a pause
+// or cooldown, and for one tenant's limit where that would hold up the others.
+func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration) (*Permit, error) {
+	return l.acquire(ctx, r, maxWait, l.core().Reserve)
+}
+
+// Wait blocks until the request may go. It returns a [*DeniedError] as soon as
+// that is known to be after the context's deadline.
+func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
+	return l.WaitAtMost(ctx, r, engine.Forever)
+}
+
+// WaitAtMost is Wait with a bound, which unlike a context's deadline does not
+// also cut short the call that follows.
+func (l *Limiter) WaitAtMost(ctx context.Context, r Request, bound time.Duration) (*Permit, error) {
+	return l.acquire(ctx, r, bound, l.core().Wait)
+}
+
+type acquirer func(context.Context, engine.Request, time.Duration, bool) (*engine.Permit, engine.Probe, error)
+
+func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get acquirer) (*Permit, error) {
+	if err := engine.Request(r).Validate(); err != nil {
+		return nil, err
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		bound = min(bound, time.Until(deadline))
+	}
+	permit, p, err := get(ctx, engine.Request(r), bound, false)
+	if err == nil && permit == nil {
+		err = l.refusal(r, p)
+	}
+	return (*Permit)(permit), err
+}
+
+func (l *Limiter) refusal(r Request, p engine.Probe) error {
+	switch p.Verdict {
+	case engine.TooLarge:
+		limit, _ := l.core().Spec().Find(p.Limit)
+		return &CostError{p.Limit, limit.Unit, engine.CostOf(r.Cost, limit.Unit), p.Capacity}
+	case engine.Overflow:
+		return fmt.Errorf("%w: limit %q", ErrQueueFull, p.Limit)
+	default:
+		return &DeniedError{probeOf(p)}
+	}
+}

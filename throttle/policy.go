@@ -1,0 +1,106 @@
+package throttle
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// Policy is the limits that guard one API. A call needs all of them.
+type Policy struct {
+	// Name identifies the policy: limiters with the same name share their state.
+	Name string
+	// Limits holds up to 32 limits. With none, only the API's replies set the pace.
+	Limits []Limit
+
+	// Weights gives tenants more than one turn in each round of the line, up to 1,000.
+	Weights map[string]int
+
+	// CooldownPer narrows cooldowns, the learned rate and the API's reported
+	// quota to one value of a key, such as "model". By default they are the
+	// whole policy's.
+	CooldownPer string
+	// MaxCooldown is the ceiling on a wait that the API asks for, other than
+	// for a daily quota. The default is 15 minutes.
+	MaxCooldown time.Duration
+	// NoLearning keeps the configured rate after refusals. Cooldowns still apply.
+	NoLearning bool
+
+	// Outage is what happens while Redis is unreachable. The default is [Hold].
+	Outage OutageMode
+	// FleetSize is the number of shares into which [LocalShare] cuts each limit.
+	FleetSize int
+}
+
+// OutageMode is a policy's conduct while Redis is unreachable.
+type OutageMode string
+
+const (
+	// Hold admits nothing. Allow and Reserve return [ErrUnavailable]; Wait waits.
+	Hold OutageMode = engine.OutageHold
+	// LocalShare has each limiter keep to its share of the limits, in process.
+	LocalShare OutageMode = engine.OutageLocal
+	// LetThrough admits everything.
+	LetThrough OutageMode = engine.OutageAllow
+)
+
+const (
+	mostLimits = 32
+	mostWeight = 1000
+	mostShares = 10_000
+)
+
+// Validate returns a [*PolicyError] for the first thing that is wrong.
+func (p Policy) Validate() error {
+	_, err := p.compile()
+	return err
+}
+
+func (p Policy) compile() (engine.Spec, error) {
+	spec := engine.Spec{
+		Name: p.Name, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
+		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, Hold)), FleetSize: int64(p.FleetSize),
+	}
+	if err := p.checkSettings(); err != nil {
+		err.Policy, err.Limit = p.Name, -1
+		return spec, err
+	}
+	for i, l := range p.Limits {
+		limit, err := l.compile()
+		if same, _ := spec.Find(l.Name); err == nil && same != nil {
+			err = invalid("name", fmt.Sprintf("two limits are called %q", l.Name))
+		}
+		if err != nil {
+			err.Policy, err.Limit = p.Name, i
+			return spec, err
+		}
+		spec.Limits = append(spec.Limits, limit)
+	}
+	return spec, nil
+}
+
+func (p Policy) checkSettings() *PolicyError {
+	for tenant, weight := range p.Weights {
+		if weight < 1 || weight > mostWeight {
+			return invalid("weights", fmt.Sprintf("%.60q: must be between 1 and %d", tenant, mostWeight))
+		}
+	}
+	switch {
+	case !engine.ValidName(p.Name):
+		return invalid("name", engine.NameRule)
+	case len(p.Limits) > mostLimits:
+		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), mostLimits))
+	case p.CooldownPer != "" && (!engine.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
+		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
+	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
+		return invalid("max_cooldown", "must be between 1ms and 168h")
+	case p.Outage != "" && p.Outage != Hold && p.Outage != LocalShare && p.Outage != LetThrough:
+		return invalid("outage", fmt.Sprintf("%.40q is not hold, local or allow", p.Outage))
+	case p.Outage == LocalShare && (p.FleetSize < 1 || p.FleetSize > mostShares):
+		return invalid("fleet_size", fmt.Sprintf("a local share needs the number of workers, from 1 to %d", mostShares))
+	}
+	return nil
+}
