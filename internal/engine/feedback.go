@@ -108,12 +108,12 @@ func (p *Permit) Accept() {
 	}
 }
 
-// Remaining is what a reply says is left of one unit.
+// Remaining has the fields of upstream.Quota, which converts to it.
 type Remaining struct {
-	Unit  string
-	Left  int64
-	Size  int64
-	Reset time.Duration
+	Unit      string
+	Remaining int64
+	Limit     int64
+	Reset     time.Duration
 	// Refills is set if the quota comes back steadily, and is full at Reset.
 	Refills bool
 }
@@ -123,11 +123,11 @@ func (p *Permit) Report(ctx context.Context, quotas []Remaining) error {
 	var args strings.Builder
 	for _, q := range quotas {
 		_, rest, charged := strings.Cut(","+p.marks, ","+q.Unit+"=")
-		if !charged || q.Left < 0 || q.Left > MostUnits || q.Size > MostUnits || q.Reset <= 0 {
+		if !charged || q.Remaining < 0 || q.Remaining > MostUnits || q.Limit > MostUnits || q.Reset <= 0 {
 			continue
 		}
 		mark, _, _ := strings.Cut(rest, ",")
-		fmt.Fprintf(&args, " %s,%s,%d,%d,%s,%s", q.Unit, mark, q.Left, max(q.Size, 0), micros(q.Reset), flag(q.Refills && q.Size > q.Left))
+		fmt.Fprintf(&args, " %s,%s,%d,%d,%s,%s", q.Unit, mark, q.Remaining, max(q.Limit, 0), micros(q.Reset), flag(q.Refills && q.Limit > q.Remaining))
 	}
 	if args.Len() == 0 {
 		return nil

@@ -45,7 +45,7 @@ func NewLocal(spec Spec) *Limiter { return newLimiter(newLocalStore(), spec) }
 func newLimiter(s store, spec Spec) *Limiter {
 	l := &Limiter{
 		spec: spec, store: s, stateKey: PolicyPrefix(spec.Name) + "state",
-		worker: rand.Text()[:12], keyNames: spec.keyNames(),
+		worker: rand.Text()[:12], keyNames: spec.KeyNames(),
 	}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
@@ -76,3 +76,6 @@ func (l *Limiter) freed() {
 
 // newID returns a name that is unique in the fleet.
 func (l *Limiter) newID() string { return l.worker + strconv.FormatInt(l.serial.Add(1), 36) }
+
+// Shared reports whether the limiter's state is in Redis.
+func (l *Limiter) Shared() bool { return l.rdb != nil }

@@ -147,10 +147,14 @@ func (p *Permit) giveBack(ctx context.Context, o *op) error {
 
 type permitKey struct{}
 
-// Context returns a context that carries the permit. If the call holds slots,
-// it is cancelled when they are lost, with ErrLeaseLost as the cause.
+// Context returns a guarded context that carries the permit.
 func (p *Permit) Context(parent context.Context) context.Context {
-	ctx := context.WithValue(parent, permitKey{}, p)
+	return p.Guard(context.WithValue(parent, permitKey{}, p))
+}
+
+// Guard returns a context that is cancelled, with ErrLeaseLost as the cause, if
+// the call loses its slots.
+func (p *Permit) Guard(ctx context.Context) context.Context {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return p.lease.guard(ctx)
@@ -162,16 +166,13 @@ func PermitFrom(ctx context.Context) *Permit {
 	return p
 }
 
-// Claim lets one HTTP call use a permit that was taken for it, and returns what
-// is paid for. It fails if the permit is another policy's, or is used up.
-func (p *Permit) Claim(l *Limiter) (paid Cost, ok bool) {
+// Claim lets one HTTP call use a permit that was taken for it. It fails for any further call.
+func (p *Permit) Claim() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.Covers(l) || p.claimed || p.ended {
-		return nil, false
-	}
+	free := !p.claimed && !p.ended
 	p.claimed = true
-	return p.request.Cost, true
+	return free
 }
 
 // Covers reports whether the permit is of the limiter's policy.

@@ -71,8 +71,8 @@ type Spec struct {
 	FleetSize int64          `json:"fleet_size,omitempty"`
 }
 
-// keyNames lists the keys of a request that the policy tells apart.
-func (s *Spec) keyNames() []string {
+// KeyNames lists the keys of a request that the policy tells apart.
+func (s *Spec) KeyNames() []string {
 	names := []string{PerTenant}
 	for _, l := range s.Limits {
 		if l.Per != "" && l.Per != PerWorker {

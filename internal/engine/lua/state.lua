@@ -83,9 +83,10 @@ local function put(field, value)
   writes[n + 1], writes[n + 2] = field, value
 end
 
--- ttl is the lifetime in milliseconds of a key that is needed until a time.
+-- ttl is the lifetime in milliseconds of a key that is needed until a time. The
+-- second to spare is for the embedded Redis, which expires keys in steps.
 local function ttl(time)
-  return format('%d', floor(min(max(time - now, 0), NEVER) / 1000) + 1)
+  return format('%d', floor(min(max(time - now, 0), NEVER) / 1000) + 1000)
 end
 
 local function save_state()

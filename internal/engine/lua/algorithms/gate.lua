@@ -88,7 +88,7 @@ return {
     if at >= b.episode then
       b.streak = b.count > 0 and 0 or min(b.streak + 1, 10)
       if kind == 'hold' then
-        b.hold = min(b.hold > 0 and 2 * b.hold or 30 * SECOND, 300 * SECOND, tonumber(ceiling))
+        b.hold = min(b.hold > 0 and 3 * b.hold or 5 * SECOND, 300 * SECOND, tonumber(ceiling))
         b.cool, wait = now, b.hold
       else
         if wait == 0 then wait = min(SECOND * 2 ^ max(b.streak - 1, 0), 60 * SECOND, tonumber(ceiling)) end

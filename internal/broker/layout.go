@@ -1,0 +1,94 @@
+// Package broker is all that Sluice knows of asynq's private layout in Redis.
+//
+// asynq's public API cannot wake a task at the front of its queue, defer one
+// that has no retries left, or wait for Redis. This package does those things
+// for asynq v0.26.0, and its tests fail if the layout changes. A script that it
+// does not recognise passes through untouched.
+package broker
+
+import (
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// Ref names a task.
+type Ref = engine.TaskRef
+
+func queueKey(queue, name string) string { return "asynq:{" + queue + "}:" + name }
+
+func taskKey(t Ref) string { return queueKey(t.Queue, "t:"+t.ID) }
+
+// script is which of asynq's scripts a call is.
+type script int
+
+const (
+	other script = iota
+	dequeue
+	finish // done, completed, requeued or to be retried
+	archive
+)
+
+// recognise tells a script by its keys, and returns its queue.
+func recognise(keys []string) (script, string) {
+	if len(keys) < 4 {
+		return other, ""
+	}
+	is := func(i int, name string) bool { return strings.HasSuffix(keys[i], "}:"+name) }
+	queue := func(i int) string { return keys[i][len("asynq:{"):strings.LastIndex(keys[i], "}:")] }
+	switch {
+	case is(0, "pending") && is(1, "paused"):
+		return dequeue, queue(0)
+	case is(0, "active") && is(1, "lease"), is(1, "active") && is(3, "retry"):
+		return finish, queue(1)
+	case is(1, "active") && is(3, "archived"):
+		return archive, queue(1)
+	}
+	return other, ""
+}
+
+// Fields of asynq's task message.
+const (
+	fieldID       protowire.Number = 3
+	fieldError    protowire.Number = 7
+	fieldDeadline protowire.Number = 9
+)
+
+// readMessage returns a task's ID, and its deadline if it has one.
+func readMessage(message []byte) (id string, deadline time.Time) {
+	for len(message) > 0 {
+		field, kind, tag := protowire.ConsumeTag(message)
+		if tag < 0 {
+			break
+		}
+		value := message[tag:]
+		length := protowire.ConsumeFieldValue(field, kind, value)
+		if length < 0 {
+			break
+		}
+		switch field {
+		case fieldID:
+			id, _ = protowire.ConsumeString(value)
+		case fieldDeadline:
+			if seconds, _ := protowire.ConsumeVarint(value); seconds > 0 {
+				deadline = time.Unix(int64(seconds), 0)
+			}
+		}
+		message = value[length:]
+	}
+	return id, deadline
+}
+
+// errorField is bytes that, appended to a task's message, replace its last error.
+func errorField(text string) []byte {
+	return protowire.AppendString(protowire.AppendTag(nil, fieldError, protowire.BytesType), text)
+}
+
+// Two of asynq's log messages.
+const (
+	logShutdown  = "Starting graceful shutdown"
+	logExhausted = "Retry exhausted for task id="
+)

@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"strings"
+
+	"github.com/hibiken/asynq"
+)
+
+// Logger wraps the server's logger. It keeps asynq from reporting a spared task
+// as archived, and tells the Conn when a shutdown begins, of which asynq gives
+// no other sign. The server must log at info or below; level is then applied here.
+func (c *Conn) Logger(next asynq.Logger, level asynq.LogLevel) asynq.Logger {
+	return logger{next, c, level}
+}
+
+type logger struct {
+	asynq.Logger
+	conn  *Conn
+	level asynq.LogLevel
+}
+
+func message(args []any) string {
+	if len(args) != 1 {
+		return ""
+	}
+	text, _ := args[0].(string)
+	return text
+}
+
+func (l logger) Info(args ...any) {
+	if message(args) == logShutdown {
+		l.conn.stop()
+	}
+	if l.level <= asynq.InfoLevel {
+		l.Logger.Info(args...)
+	}
+}
+
+func (l logger) Warn(args ...any) {
+	id, exhausted := strings.CutPrefix(message(args), logExhausted)
+	if l.level <= asynq.WarnLevel && (!exhausted || !l.conn.isSpared(id)) {
+		l.Logger.Warn(args...)
+	}
+}
+
+func (l logger) Error(args ...any) {
+	if l.level <= asynq.ErrorLevel {
+		l.Logger.Error(args...)
+	}
+}
+
+func (c *Conn) isSpared(id string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for task := range c.spared {
+		if task.ID == id {
+			return true
+		}
+	}
+	return false
+}

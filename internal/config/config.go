@@ -1,0 +1,128 @@
+// Package config reads the commands' YAML file.
+package config
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"go.uber.org/zap/zapcore"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice/sluice/internal/httptask"
+)
+
+const mostBytes = 4 << 20
+
+// DefaultConcurrency is the number of handlers in a worker.
+const DefaultConcurrency = 32
+
+// Config is a checked config.
+type Config struct {
+	Concurrency     int
+	ShutdownTimeout time.Duration
+	LogLevel        zapcore.Level
+	// Queues has every queue that an API uses, with its weight.
+	Queues map[string]int
+	APIs   []*httptask.API
+}
+
+// Purpose says how much of the config a command needs.
+type Purpose bool
+
+const (
+	// ToCall reads all of it.
+	ToCall Purpose = true
+	// ToManage leaves out base_url and headers, so that a command that calls no
+	// API does not need the credentials.
+	ToManage Purpose = false
+)
+
+// Load reads a file. Every error is an *Error.
+func Load(path string, purpose Purpose) (*Config, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, &Error{File: path, Reason: errors.Unwrap(err).Error()}
+	}
+	defer func() { _ = file.Close() }()
+	data, err := io.ReadAll(io.LimitReader(file, mostBytes+1))
+	if err != nil {
+		return nil, &Error{File: path, Reason: errors.Unwrap(err).Error()}
+	} else if len(data) > mostBytes {
+		return nil, &Error{File: path, Reason: "the file is larger than 4 MiB"}
+	}
+	return Parse(path, data, purpose)
+}
+
+// Parse reads a config's text.
+func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
+	var document, second yaml.Node
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	err := decoder.Decode(&document)
+	if err == nil {
+		if err = decoder.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
+			return nil, &Error{File: name, Line: second.Line, Reason: "a config is one YAML document, and a second begins here"}
+		}
+	}
+	if err != nil && !errors.Is(err, io.EOF) {
+		fault := &Error{File: name, Reason: strings.TrimPrefix(err.Error(), "yaml: ")}
+		if _, scanErr := fmt.Sscanf(fault.Reason, "line %d:", &fault.Line); scanErr == nil {
+			_, fault.Reason, _ = strings.Cut(fault.Reason, ": ")
+		}
+		fault.Reason = "not valid YAML: " + fault.Reason
+		return nil, fault
+	}
+	if len(document.Content) == 0 {
+		return nil, &Error{File: name, Field: "apis", Reason: "the config names no API"}
+	}
+	root := node{&reader{file: name, lines: map[string]int{}}, document.Content[0], "", document.Content[0].Line}
+	c := read(root, purpose)
+	if root.err != nil {
+		return nil, root.err
+	}
+	return c, nil
+}
+
+func read(root node, purpose Purpose) *Config {
+	c := &Config{Concurrency: DefaultConcurrency, Queues: map[string]int{}}
+	root.fields(map[string]func(node){
+		"concurrency":      func(n node) { c.Concurrency = int(n.integer(1, 100_000)) },
+		"shutdown_timeout": func(n node) { c.ShutdownTimeout = n.duration() },
+		"log_level": func(n node) {
+			if c.LogLevel.Set(n.text()) != nil {
+				n.fail("must be debug, info, warn or error")
+			}
+		},
+		"queues": func(n node) {
+			n.each(func(name string, weight node) { c.Queues[name] = int(weight.integer(1, 1000)) })
+		},
+		"apis": func(n node) {
+			n.each(func(name string, api node) { c.APIs = append(c.APIs, readAPI(name, api, purpose)) })
+		},
+	})
+	if len(c.APIs) == 0 {
+		root.path = "apis"
+		root.fail("the config names no API")
+	}
+	for _, api := range c.APIs {
+		c.Queues[api.Queue] = max(c.Queues[api.Queue], 1)
+	}
+	return c
+}
+
+// API finds an API by name.
+func (c *Config) API(name string) (*httptask.API, error) {
+	if i := slices.IndexFunc(c.APIs, func(a *httptask.API) bool { return a.Policy.Name == name }); i >= 0 {
+		return c.APIs[i], nil
+	}
+	var names []string
+	for _, api := range c.APIs {
+		names = append(names, api.Policy.Name)
+	}
+	return nil, fmt.Errorf("the config has no API called %q; it has: %s", name, strings.Join(names, ", "))
+}

@@ -1,0 +1,79 @@
+package embedded
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// Key is one saved key. One of Text, Hash and Sorted is set.
+type Key struct {
+	Name    string             `json:"name"`
+	Expires time.Time          `json:"expires"`
+	Text    string             `json:"text,omitempty"`
+	Hash    map[string]string  `json:"hash,omitempty"`
+	Sorted  map[string]float64 `json:"sorted,omitempty"`
+}
+
+// Save reads a policy's levels and cooldowns. Those are its keys that expire,
+// less the leases and the marks of scripts already run.
+func Save(ctx context.Context, rdb redis.UniversalClient, policy string) ([]Key, error) {
+	prefix := engine.PolicyPrefix(policy)
+	names, err := rdb.Keys(ctx, prefix+"*").Result()
+	if err != nil {
+		return nil, err
+	}
+	slices.Sort(names)
+	var keys []Key
+	for _, name := range names {
+		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+engine.KindSlots) || strings.HasPrefix(name, prefix+"lane:") {
+			continue
+		}
+		ttl := rdb.PTTL(ctx, name).Val()
+		if ttl <= 0 {
+			continue
+		}
+		key := Key{Name: name, Expires: time.Now().Add(ttl)}
+		switch rdb.Type(ctx, name).Val() {
+		case "string":
+			key.Text = rdb.Get(ctx, name).Val()
+		case "hash":
+			key.Hash = rdb.HGetAll(ctx, name).Val()
+		case "zset":
+			key.Sorted = map[string]float64{}
+			for _, z := range rdb.ZRangeWithScores(ctx, name, 0, -1).Val() {
+				key.Sorted[z.Member.(string)] = z.Score
+			}
+		}
+		keys = append(keys, key)
+	}
+	return keys, ctx.Err()
+}
+
+// Restore writes back the saved keys that have not expired.
+func Restore(ctx context.Context, rdb redis.UniversalClient, keys []Key) error {
+	pipe := rdb.Pipeline()
+	for _, key := range keys {
+		ttl := time.Until(key.Expires)
+		if ttl < time.Millisecond {
+			continue
+		}
+		if key.Text != "" {
+			pipe.Set(ctx, key.Name, key.Text, 0)
+		}
+		if len(key.Hash) > 0 {
+			pipe.HSet(ctx, key.Name, key.Hash)
+		}
+		for member, score := range key.Sorted {
+			pipe.ZAdd(ctx, key.Name, redis.Z{Member: member, Score: score})
+		}
+		pipe.PExpire(ctx, key.Name, ttl)
+	}
+	_, err := pipe.Exec(ctx)
+	return err
+}

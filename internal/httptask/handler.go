@@ -1,0 +1,209 @@
+package httptask
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
+)
+
+const mostRedirects = 5
+
+// Handler makes the calls of one API. It is a worker.Describer.
+type Handler struct {
+	api     *API
+	limiter *throttle.Limiter
+	client  *http.Client
+	secrets secret.Set
+}
+
+// NewHandler returns a handler that keeps connections for this many calls at once.
+func NewHandler(api *API, limiter *throttle.Limiter, concurrency int) *Handler {
+	h := &Handler{api: api, limiter: limiter}
+	for _, named := range []map[string][]string{api.Headers, api.BaseURL.Query()} {
+		for name, values := range named {
+			if secret.IsCredential(name) {
+				h.secrets.Add(values[0])
+			}
+		}
+	}
+	base := http.DefaultTransport.(*http.Transport).Clone()
+	base.MaxIdleConns, base.MaxIdleConnsPerHost = concurrency, concurrency
+	h.client = &http.Client{
+		Transport: &upstream.Transport{Limiter: limiter, Dialect: api.Dialect, Base: base},
+		CheckRedirect: func(next *http.Request, via []*http.Request) error {
+			if len(via) > mostRedirects || !api.contains(next.URL) {
+				return http.ErrUseLastResponse
+			}
+			return nil
+		},
+	}
+	return h
+}
+
+// Describe implements worker.Describer.
+func (h *Handler) Describe(task *asynq.Task) (throttle.Request, error) {
+	p, err := Parse(task.Payload())
+	if err != nil {
+		return throttle.Request{}, fmt.Errorf("the task's payload: %w", err)
+	}
+	return Describe(h.limiter, h.api.Dialect, p), nil
+}
+
+// failure is an error whose text is all that there is to say.
+type failure struct {
+	text  string
+	final bool
+}
+
+func (f failure) Error() string { return f.text }
+
+func (f failure) Is(target error) bool { return f.final && target == asynq.SkipRetry }
+
+// ProcessTask implements asynq.Handler.
+func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
+	p, err := Parse(task.Payload())
+	if err != nil {
+		return failure{err.Error(), true}
+	}
+	resp, body, err := h.call(ctx, p)
+	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
+		return cooldown
+	}
+	result := Result{}
+	if err != nil {
+		err = h.noReply(err)
+		result = Failed("request_failed", err.Error())
+	} else if err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
+		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: requestID(resp.Header)}
+		result.Response.setBody(body, resp.Header.Get("Content-Type"))
+		if err != nil && result.OK() {
+			result.Error = &Failure{"stream_error", err.Error()}
+		}
+	}
+	if storeErr := store(ctx, task, result, body); err == nil {
+		return storeErr
+	}
+	return err
+}
+
+func (h *Handler) call(ctx context.Context, p Payload) (*http.Response, []byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, h.api.Timeout)
+	defer cancel()
+	req, err := h.request(ctx, p)
+	if err != nil {
+		return nil, nil, err
+	}
+	resp, err := h.client.Do(req)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(io.LimitReader(resp.Body, h.api.MaxReplyBytes+1))
+	if int64(len(body)) > h.api.MaxReplyBytes {
+		return nil, nil, failure{fmt.Sprintf("the reply is larger than max_reply_bytes, %d", h.api.MaxReplyBytes), true}
+	}
+	return resp, h.secrets.Redact(body), err
+}
+
+func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error) {
+	path, err := ParsePath(p.URL)
+	if err != nil {
+		return nil, err
+	}
+	var body io.Reader
+	header := http.Header{"User-Agent": {"sluice"}}
+	if p.hasBody() {
+		body = bytes.NewReader(p.Body)
+		header.Set("Content-Type", "application/json")
+	}
+	if h.api.IdempotencyHeader != "" {
+		// The payload is part of the key, because an ID can be used again.
+		ref := broker.RefOf(ctx)
+		key := sha256.Sum256(fmt.Appendf(nil, "%q%q%s", ref.Queue, ref.ID, p.Encode()))
+		header.Set(h.api.IdempotencyHeader, hex.EncodeToString(key[:16]))
+	}
+	for name, value := range p.Headers {
+		header.Set(name, value)
+	}
+	maps.Copy(header, h.api.Headers)
+	req, err := http.NewRequestWithContext(ctx, p.method(), h.api.resolve(path).String(), body)
+	if err == nil {
+		req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
+	}
+	return req, err
+}
+
+// noReply words an error without the URL, whose query may hold a key.
+func (h *Handler) noReply(err error) error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		err = withURL.Err
+	}
+	text := string(h.secrets.Redact([]byte(err.Error())))
+	if errors.Is(err, context.DeadlineExceeded) {
+		text = fmt.Sprintf("no whole reply within the timeout (%v for a call)", h.api.Timeout)
+	}
+	return failure{text, errors.Is(err, asynq.SkipRetry)}
+}
+
+func (h *Handler) judge(resp *http.Response, body []byte) error {
+	reply := h.api.Dialect.Read(resp.StatusCode, resp.Header, body)
+	switch {
+	case reply.Class == upstream.Accepted:
+		streamed := strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
+		if streamed && (bytes.HasPrefix(body, []byte("event: error")) || bytes.Contains(body, []byte("\nevent: error"))) {
+			return failure{"the stream ended with an error event", false}
+		}
+		return nil
+	case resp.StatusCode/100 == 3:
+		return failure{reply.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
+	}
+	start := strings.ToValidUTF8(strings.Join(strings.Fields(string(body[:min(len(body), 300)])), " "), "")
+	return failure{strings.TrimSuffix(reply.Reason+": "+start, ": "), reply.Class == upstream.Failed}
+}
+
+func requestID(h http.Header) string {
+	return cmp.Or(h.Get("X-Request-Id"), h.Get("Request-Id"), h.Get("Apim-Request-Id"), h.Get("X-Github-Request-Id"))
+}
+
+// store keeps the outcome of an attempt. The call may have been paid for, so it
+// waits for Redis rather than have it made again.
+func store(ctx context.Context, task *asynq.Task, result Result, data []byte) (err error) {
+	if captured, ok := ctx.Value(captureKey{}).(*Result); ok {
+		*captured = result
+		return nil
+	}
+	if task.Headers()[BatchHeader] != "" {
+		if data, err = Line(result); err != nil {
+			return err
+		}
+	}
+	if len(data) == 0 && !broker.Retried(ctx) || task.ResultWriter() == nil {
+		return nil
+	}
+	for start := time.Now(); ; {
+		if _, err = task.ResultWriter().Write(data); err == nil || time.Since(start) > time.Minute {
+			return err
+		}
+		if err := engine.Sleep(ctx, time.Second/4); err != nil {
+			return err
+		}
+	}
+}

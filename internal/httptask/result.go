@@ -1,0 +1,71 @@
+package httptask
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"unicode/utf8"
+)
+
+// BatchHeader marks a task whose result is a Result, and not the bare reply.
+const BatchHeader = "sluice-v1-batch"
+
+// Result is the part of a line of OpenAI's batch output that a call decides.
+type Result struct {
+	Response *Response `json:"response"`
+	// Error is set for a failure with no usable reply.
+	Error *Failure `json:"error"`
+}
+
+// Response is an API's reply. A body that is not JSON is a string: the text
+// itself, or with BodyEncoding "base64", its bytes.
+type Response struct {
+	StatusCode   int             `json:"status_code"`
+	RequestID    string          `json:"request_id"`
+	Body         json.RawMessage `json:"body"`
+	ContentType  string          `json:"content_type,omitempty"`
+	BodyEncoding string          `json:"body_encoding,omitempty"`
+}
+
+// Failure says why a row has no reply.
+type Failure struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// Failed returns the result of a row that has no reply.
+func Failed(code, message string) Result { return Result{Error: &Failure{code, message}} }
+
+// OK reports whether the call succeeded.
+func (r Result) OK() bool {
+	return r.Error == nil && r.Response != nil && r.Response.StatusCode/100 == 2
+}
+
+func (r *Response) setBody(body []byte, contentType string) {
+	switch {
+	case !utf8.Valid(body):
+		r.ContentType, r.BodyEncoding = contentType, "base64"
+		r.Body, _ = json.Marshal(body)
+	case json.Valid(body):
+		r.Body = body
+	default:
+		r.ContentType = contentType
+		r.Body, _ = json.Marshal(string(body))
+	}
+}
+
+// Line encodes a value as one line of JSON, leaving <, > and & as they are.
+func Line[T any](value T) ([]byte, error) {
+	var line bytes.Buffer
+	encoder := json.NewEncoder(&line)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return line.Bytes(), err
+}
+
+type captureKey struct{}
+
+// Capture has a batch task's result put in r, and not in Redis.
+func Capture(ctx context.Context, r *Result) context.Context {
+	return context.WithValue(ctx, captureKey{}, r)
+}

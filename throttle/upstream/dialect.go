@@ -1,0 +1,133 @@
+package upstream
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/throttle"
+)
+
+// Class is what a reply means for the call and for the fleet.
+type Class int
+
+// The classes of reply.
+const (
+	// Accepted is a success.
+	Accepted Class = iota
+	// Failed is a fault of the request, which no retry will mend.
+	Failed
+	// Transient is a fault that a retry may mend. It counts as an attempt.
+	Transient
+	// SlowDown starts a cooldown, and lowers the fleet's rate.
+	SlowDown
+	// QuotaSpent starts a cooldown until a long quota resets, for up to 25 hours.
+	QuotaSpent
+	// Blocked holds the whole policy, and probes rarely: the key or the credit is gone.
+	Blocked
+)
+
+// Dialect says how one provider's replies are read. The zero value knows RFC
+// 9110's statuses and Retry-After. To add a provider, change a copy of the
+// nearest one.
+type Dialect struct {
+	// Rules classify replies that are not 2xx. The first that matches counts.
+	// With none, 429 is SlowDown, as is 503 with a wait; 401 and 402 are Blocked;
+	// 408 and 5xx are Transient; and the rest are Failed.
+	Rules []Rule
+	// WaitField is a gjson path to a wait in the body, in seconds or like "34s".
+	WaitField string
+	// Quotas are the headers that say what is left. With none, the IETF and
+	// other common forms are read.
+	Quotas []QuotaHeaders
+	// Estimate returns the cost that the provider charges for a JSON body on
+	// arrival. It may be nil.
+	Estimate func(body []byte) throttle.Cost
+	// Usage says where replies give the actual cost.
+	Usage Usage
+}
+
+// Rule classifies the replies that meet all of its conditions.
+type Rule struct {
+	// Statuses is empty for any.
+	Statuses []int
+	// Header must be present, with the value Equals if that is set.
+	Header, Equals string
+	// Field is a gjson path into the body, whose value must contain Contains in any case.
+	Field, Contains string
+
+	Class Class
+	// Reason is shown in the log and the status. It is fixed text, because a
+	// provider's own words may quote the key.
+	Reason string
+	// Wait is the wait if the reply names none.
+	Wait time.Duration
+	// Midnight, if set, waits for the next midnight there, whatever the reply says.
+	Midnight *time.Location
+}
+
+// Reply is what a [Dialect] reads from a response.
+type Reply struct {
+	Class  Class
+	Reason string
+	// Wait is the time that the API asked for, or 0.
+	Wait   time.Duration
+	Quotas []Quota
+}
+
+// Read classifies a response. The body matters only if the status is not 2xx.
+// Values that are malformed, negative, past or absurd are ignored.
+func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
+	now := replyTime(header)
+	reply := Reply{Quotas: d.quotas(header, now)}
+	if status >= 200 && status < 300 {
+		return reply
+	}
+	if len(body) > mostErrorBytes {
+		body = body[:mostErrorBytes]
+	}
+	reply.Wait = d.wait(header, body, now)
+	rule := standardRule(status, reply.Wait > 0)
+	if i := slices.IndexFunc(d.Rules, func(r Rule) bool { return r.matches(status, header, body) }); i >= 0 {
+		rule = d.Rules[i]
+	}
+	reply.Class = rule.Class
+	reply.Reason = strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", status, cmp.Or(rule.Reason, http.StatusText(status))), ": ")
+	if rule.Midnight != nil {
+		year, month, day := now.In(rule.Midnight).Date()
+		reply.Wait = time.Date(year, month, day+1, 0, 0, 0, 0, rule.Midnight).Sub(now)
+	}
+	reply.Wait = cmp.Or(reply.Wait, waitForReset(reply.Quotas), rule.Wait)
+	return reply
+}
+
+func (r Rule) matches(status int, header http.Header, body []byte) bool {
+	text := header.Get(r.Header)
+	if len(r.Statuses) > 0 && !slices.Contains(r.Statuses, status) || r.Header != "" && text == "" {
+		return false
+	}
+	if r.Equals != "" && !strings.EqualFold(text, r.Equals) {
+		return false
+	}
+	value := gjson.GetBytes(body, r.Field)
+	return r.Field == "" || value.Exists() && strings.Contains(strings.ToLower(value.String()), strings.ToLower(r.Contains))
+}
+
+func standardRule(status int, namesWait bool) Rule {
+	switch {
+	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && namesWait:
+		return Rule{Class: SlowDown}
+	case status == http.StatusUnauthorized:
+		return Rule{Class: Blocked, Reason: keyRefused}
+	case status == http.StatusPaymentRequired:
+		return Rule{Class: Blocked, Reason: noCredit}
+	case status == http.StatusRequestTimeout, status >= 500:
+		return Rule{Class: Transient}
+	}
+	return Rule{Class: Failed}
+}

@@ -1,0 +1,144 @@
+package upstream
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/throttle"
+)
+
+// The units that the dialects estimate and settle.
+const (
+	Tokens       = "tokens"
+	InputTokens  = "input_tokens"
+	OutputTokens = "output_tokens"
+)
+
+const (
+	keyRefused = "the API key was refused"
+	noCredit   = "the account's credit is exhausted"
+	tooLarge   = "the request is larger than the quota"
+	dailyQuota = "the daily quota is spent"
+	overloaded = "the API is overloaded"
+)
+
+// Generic reads RFC 9110, the IETF RateLimit drafts and the common X-RateLimit
+// headers. It serves Slack, Discord, Shopify and Stripe as far as they share those.
+func Generic() Dialect {
+	return Dialect{
+		WaitField: "retry_after",
+		Rules: []Rule{
+			{Header: "Stripe-Should-Retry", Equals: "false", Class: Failed},
+			{Statuses: []int{429}, Field: "error.code", Contains: "lock_timeout", Class: Transient, Reason: "a lock timed out"},
+			// Stripe's 402 is a declined card, and says nothing of the account.
+			{Statuses: []int{402}, Class: Failed},
+		},
+	}
+}
+
+func openAIQuota(unit string) QuotaHeaders {
+	return QuotaHeaders{
+		Unit: unit, Refills: true,
+		Limit: "X-Ratelimit-Limit-" + unit, Remaining: "X-Ratelimit-Remaining-" + unit, Reset: "X-Ratelimit-Reset-" + unit,
+	}
+}
+
+// OpenAI charges the greater of the prompt and its max_tokens.
+func OpenAI() Dialect {
+	return Dialect{
+		Rules: []Rule{
+			{Field: "error.[type,code]", Contains: "insufficient_quota", Class: Blocked, Reason: noCredit + " (insufficient_quota)"},
+			{Statuses: []int{429}, Field: "error.message", Contains: "Request too large", Class: Failed, Reason: tooLarge},
+			{Statuses: []int{429}, Field: "error.message", Contains: " per day", Class: QuotaSpent, Reason: dailyQuota, Wait: time.Minute},
+			{Statuses: []int{503}, Class: SlowDown, Reason: overloaded},
+		},
+		Quotas:   []QuotaHeaders{openAIQuota("requests"), openAIQuota(Tokens)},
+		Estimate: estimator(func(input, output int64) throttle.Cost { return tokenCost(max(input, output), input, output) }),
+		Usage: Usage{
+			Object: "usage", Total: "total_tokens",
+			Input: []string{"prompt_tokens", "input_tokens"}, Output: []string{"completion_tokens", "output_tokens"},
+		},
+	}
+}
+
+// AzureOpenAI charges the prompt and its max_tokens together, and counts in windows.
+func AzureOpenAI() Dialect {
+	d := OpenAI()
+	d.Estimate = estimator(func(input, output int64) throttle.Cost { return tokenCost(input+output, input, output) })
+	for i := range d.Quotas {
+		d.Quotas[i].Refills = false
+	}
+	return d
+}
+
+// Groq uses OpenAI's headers, but its requests are those of a day.
+func Groq() Dialect {
+	d := OpenAI()
+	d.Rules = append(d.Rules, Rule{Statuses: []int{498}, Class: SlowDown, Reason: "the flex tier is at capacity"})
+	d.Quotas[0].Period = throttle.Day
+	return d
+}
+
+// Anthropic charges input on arrival, and output as it is generated. Cache reads are free.
+func Anthropic() Dialect {
+	quota := func(unit, name string, grain int64) QuotaHeaders {
+		name = "Anthropic-Ratelimit-" + name
+		return QuotaHeaders{
+			Unit: unit, Refills: true, Period: time.Minute, RoundedTo: grain,
+			Limit: name + "-Limit", Remaining: name + "-Remaining", Reset: name + "-Reset",
+		}
+	}
+	return Dialect{
+		Rules: []Rule{
+			{Field: "error.details.error_code", Contains: "enforced_spend_limit_reached", Class: Blocked, Reason: "the spend limit is reached"},
+			{Statuses: []int{400}, Field: "error.message", Contains: "credit balance is too low", Class: Blocked, Reason: noCredit},
+			{Statuses: []int{529}, Class: SlowDown, Reason: overloaded},
+		},
+		Quotas: []QuotaHeaders{
+			quota("requests", "Requests", 0), quota(Tokens, "Tokens", 1000),
+			quota(InputTokens, "Input-Tokens", 1000), quota(OutputTokens, "Output-Tokens", 1000),
+		},
+		// One output token stands for the rest, so that a call waits while none is left.
+		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 1) }),
+		Usage:    Usage{Object: "usage", Input: []string{"input_tokens", "cache_creation_input_tokens"}, Output: []string{"output_tokens"}},
+	}
+}
+
+// pacific is where Gemini's day begins. Without a zone database, winter time
+// errs on the late side.
+var pacific = sync.OnceValue(func() *time.Location {
+	if zone, err := time.LoadLocation("America/Los_Angeles"); err == nil {
+		return zone
+	}
+	return time.FixedZone("PST", -8*3600)
+})
+
+// Gemini charges input alone, and explains a refusal only in its body.
+func Gemini() Dialect {
+	return Dialect{
+		WaitField: "error.details.#.retryDelay|0",
+		Rules: []Rule{
+			{Statuses: []int{429}, Field: "error.details.#.violations.#.quotaId", Contains: "PerDay", Class: QuotaSpent, Reason: dailyQuota, Midnight: pacific()},
+			{Statuses: []int{400}, Field: "error.details.#.reason", Contains: "API_KEY_INVALID", Class: Blocked, Reason: keyRefused},
+		},
+		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 0) }),
+		Usage: Usage{
+			Object: "usageMetadata", Total: "promptTokenCount",
+			Input: []string{"promptTokenCount"}, Output: []string{"candidatesTokenCount", "thoughtsTokenCount"},
+		},
+	}
+}
+
+// GitHub refuses with 403 as well as 429. A 403 with no sign of a limit is a plain failure.
+func GitHub() Dialect {
+	refusal := []int{403, 429}
+	return Dialect{
+		Rules: []Rule{
+			{Statuses: refusal, Header: "Retry-After", Class: SlowDown, Reason: "a secondary rate limit", Wait: time.Minute},
+			{Statuses: refusal, Header: "X-Ratelimit-Remaining", Equals: "0", Class: QuotaSpent, Reason: "the hourly quota is spent", Wait: time.Minute},
+			{Statuses: refusal, Field: "message", Contains: "rate limit", Class: SlowDown, Reason: "a secondary rate limit", Wait: time.Minute},
+			{Statuses: []int{429}, Class: SlowDown, Wait: time.Minute},
+		},
+		Quotas: []QuotaHeaders{{Unit: "requests", Limit: "X-Ratelimit-Limit", Remaining: "X-Ratelimit-Remaining", Reset: "X-Ratelimit-Reset"}},
+	}
+}

@@ -1,0 +1,33 @@
+package worker
+
+import (
+	"errors"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/line"
+)
+
+var (
+	// ErrDeferred matches what a throttled handler returns for a task that must
+	// wait. Only middleware outside [Pacer.Wrap] sees it, and must pass it on.
+	ErrDeferred = errors.New("sluice: deferred")
+	// ErrDeadline ends a task that was still in line at its deadline.
+	ErrDeadline = line.ErrDeadline
+)
+
+type deferral struct {
+	limit string
+	delay time.Duration
+}
+
+// Error is short, because asynq stores it with every waiting task.
+func (d *deferral) Error() string { return "sluice: deferred by " + d.limit }
+
+func (d *deferral) Is(target error) bool { return target == ErrDeferred }
+
+// final is an error that no retry can mend.
+type final struct{ error }
+
+func (f final) Unwrap() []error { return []error{f.error, asynq.SkipRetry} }

@@ -1,0 +1,131 @@
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/sluice/sluice/backoff"
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
+)
+
+// Options are the settings that a [Pacer] and a [Server] share.
+type Options struct {
+	// Logger defaults to JSON on standard error, at the info level.
+	Logger *zap.Logger
+	// Observer is optional.
+	Observer Observer
+	// Jitter is added to a deferred task's retry-after. That delay brings the
+	// task back if the line loses it.
+	Jitter backoff.Jitter
+}
+
+// Pacer adds throttling to one asynq server: wrap its handlers with
+// [Pacer.Wrap], and pass its config through [Pacer.Adopt]. The pacer starts and
+// stops with that server.
+type Pacer struct {
+	rdb     redis.UniversalClient
+	options Options
+	log     *zap.Logger
+	// rare logs each message at most once in 10 s.
+	rare   *zap.Logger
+	caller *line.Caller
+
+	conn atomic.Pointer[broker.Conn]
+	// bunks is how many more tasks may sleep. Some slots are kept from
+	// sleepers, so that unthrottled tasks are not held up.
+	bunks atomic.Int64
+}
+
+// NewPacer returns a pacer for an asynq server on this Redis.
+func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
+	p := &Pacer{rdb: rdb, options: o, log: o.Logger}
+	if p.log == nil {
+		p.log = zap.Must(zap.NewProduction(zap.WithCaller(false), zap.AddStacktrace(zap.PanicLevel)))
+	}
+	p.rare = p.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
+		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 1, 0)
+	}))
+	p.caller = line.NewCaller(rdb, p.rare, line.Server{
+		Room: func() int { return p.conn.Load().Room(int(p.bunks.Load())) },
+		Woke: func(n int) { p.conn.Load().Woke(n) },
+	})
+	return p
+}
+
+// Adopt returns the arguments for asynq.NewServer:
+//
+//	srv := asynq.NewServer(pacer.Adopt(cfg))
+//
+// The config's IsFailure, RetryDelayFunc and ErrorHandler are kept, and never
+// see a deferral. Unless the config says otherwise, a shutdown lets running
+// tasks finish, and an idle server looks for new tasks every 100 ms.
+// Adopt panics if it is called twice.
+func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
+	if cfg.Concurrency < 1 {
+		cfg.Concurrency = runtime.NumCPU()
+	}
+	queues := 0
+	for _, priority := range cfg.Queues {
+		queues += min(max(priority, 0), 1)
+	}
+	queues = max(queues, 1)
+	conn := broker.NewConn(p.rdb, broker.Options{
+		Concurrency: cfg.Concurrency, Queues: queues, OnStart: p.caller.Start, OnClose: p.caller.Stop,
+		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(queues)*100*time.Millisecond, time.Second)),
+	})
+	if !p.conn.CompareAndSwap(nil, conn) {
+		panic("sluice: a Pacer serves one asynq server")
+	}
+	p.bunks.Store(int64(max(cfg.Concurrency*3/4, 1)))
+
+	cfg.TaskCheckInterval = time.Microsecond // conn does the waiting
+	cfg.DelayedTaskCheckInterval = cmp.Or(cfg.DelayedTaskCheckInterval, time.Second)
+	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, engine.Forever) // each task's own timeout still ends it
+	if cfg.Logger == nil {
+		cfg.Logger = p.log.Named("asynq").Sugar()
+	}
+	cfg.Logger, cfg.LogLevel = conn.Logger(cfg.Logger, cfg.LogLevel), min(cfg.LogLevel, asynq.InfoLevel)
+	return conn, hideDeferrals(cfg, conn)
+}
+
+func hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
+	isFailure, retryDelay, onError := cfg.IsFailure, cfg.RetryDelayFunc, cfg.ErrorHandler
+	if retryDelay == nil {
+		retryDelay = asynq.DefaultRetryDelayFunc
+	}
+	cfg.IsFailure = func(err error) bool {
+		return !errors.Is(err, ErrDeferred) && (isFailure == nil || isFailure(err))
+	}
+	cfg.RetryDelayFunc = func(retried int, err error, task *asynq.Task) time.Duration {
+		if d, ok := errors.AsType[*deferral](err); ok {
+			return d.delay
+		}
+		return retryDelay(retried, err, task)
+	}
+	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
+		if d, ok := errors.AsType[*deferral](err); ok {
+			if broker.LastAttempt(ctx) {
+				conn.Spare(broker.RefOf(ctx), time.Now().Add(d.delay))
+			}
+			return
+		}
+		if errors.Is(err, asynq.ErrLeaseExpired) {
+			conn.Abandon(broker.RefOf(ctx))
+		}
+		if onError != nil {
+			onError.HandleError(ctx, task, err)
+		}
+	})
+	return cfg
+}

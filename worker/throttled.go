@@ -1,0 +1,177 @@
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/throttle"
+)
+
+const (
+	// longestSleep is the longest wait that is slept, and not deferred.
+	longestSleep = 250 * time.Millisecond
+	// lastChance is how near its deadline a task that cannot go is given up.
+	// The line brings it back a little later than this.
+	lastChance = 500 * time.Millisecond
+	// mostLapses is how often a task asks again before it gives up its worker.
+	mostLapses = 3
+)
+
+// Wrap returns a handler that runs h under the limiter's policy. The limiter
+// must come from [throttle.New], and not from NewLocal; Wrap panics otherwise.
+// If h is a [Describer], it says what each task asks of the limiter.
+func (p *Pacer) Wrap(limiter *throttle.Limiter, h asynq.Handler) asynq.Handler {
+	core := (*engine.Limiter)(limiter)
+	if !core.Shared() {
+		panic("sluice: a line needs a limiter on Redis; to test a handler without one, use package workertest")
+	}
+	t := &throttled{pacer: p, limiter: core, line: p.caller.Add(core), next: h, describe: RequestOf}
+	if d, ok := h.(Describer); ok {
+		t.describe = d.Describe
+	}
+	return t
+}
+
+type throttled struct {
+	pacer    *Pacer
+	limiter  *engine.Limiter
+	line     *line.Line
+	next     asynq.Handler
+	describe func(*asynq.Task) (throttle.Request, error)
+}
+
+func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
+	conn := t.pacer.conn.Load()
+	if conn == nil {
+		return errors.New("sluice: the server's config did not go through Pacer.Adopt")
+	}
+	request, err := t.describe(task)
+	ref := broker.RefOf(ctx)
+	waiter := engine.Task{Ref: ref, Request: engine.Request(request), Deadline: conn.Deadline(ref)}
+	if err == nil {
+		err = waiter.Request.Validate()
+	}
+	if err != nil {
+		return t.giveUp(ctx, waiter, err)
+	}
+	turn, err := t.await(ctx, waiter)
+	if err != nil || turn.Permit == nil {
+		return t.turnAway(ctx, waiter, turn, err)
+	}
+	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
+	again, err := t.run(ctx, task, turn.Permit)
+	if !again {
+		return err
+	}
+	turn, putErr := t.limiter.PutBack(context.WithoutCancel(ctx), waiter, turn)
+	if errors.Is(putErr, engine.ErrRefusedForGood) {
+		return final{fmt.Errorf("%w: %w", putErr, err)}
+	}
+	return t.turnAway(ctx, waiter, turn, putErr)
+}
+
+// await asks the limiter and sleeps out a short wait. A turn with no permit
+// means that the task has not been admitted.
+func (t *throttled) await(ctx context.Context, waiter engine.Task) (engine.Turn, error) {
+	longest := longestSleep
+	if t.pacer.bunks.Add(-1) < 0 {
+		longest = 0
+	}
+	defer t.pacer.bunks.Add(1)
+	turn, err := t.limiter.Ask(ctx, waiter, longest)
+	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
+		if err = turn.Permit.Await(ctx); !errors.Is(err, engine.ErrLapsed) {
+			break
+		}
+		if lapses == mostLapses {
+			return t.limiter.PutBack(ctx, waiter, turn)
+		}
+		turn, err = t.limiter.AskAgain(ctx, waiter, turn)
+	}
+	return turn, err
+}
+
+// run calls the handler, and reports whether the task must wait and go again.
+func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *engine.Permit) (again bool, err error) {
+	defer func() { t.noteFailure(ctx, permit.Done(ctx)) }()
+	callCtx := permit.Context(ctx)
+	err = t.next.ProcessTask(callCtx, task)
+	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
+		t.noteFailure(ctx, permit.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason}))
+	}
+	if refusal := permit.Refused(); refusal != nil {
+		t.noteRefusal(ctx, *refusal)
+		return err != nil, err
+	}
+	if _, ok := errors.AsType[*throttle.CostError](err); ok {
+		return false, final{err}
+	}
+	if err == nil {
+		permit.Accept()
+	}
+	return err != nil && errors.Is(context.Cause(callCtx), engine.ErrLeaseLost), err
+}
+
+// turnAway returns the error with which asynq takes back a task that was not admitted.
+func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engine.Turn, err error) error {
+	probe := turn.Probe
+	switch {
+	case err != nil && ctx.Err() != nil:
+		return ctx.Err()
+	case err != nil:
+		t.noteFailure(ctx, err)
+		probe = engine.Probe{Limit: "@outage"}
+	case probe.Verdict == engine.TooLarge:
+		limit, _ := t.limiter.Spec().Find(probe.Limit)
+		cost := engine.CostOf(waiter.Request.Cost, limit.Unit)
+		return final{&throttle.CostError{Limit: limit.Name, Unit: limit.Unit, Cost: cost, Capacity: probe.Capacity}}
+	}
+	// asynq cuts the time down to a whole second.
+	delay := t.pacer.options.Jitter.Deferral(probe.Wait, turn.Deferrals) + time.Second
+	if !waiter.Deadline.IsZero() {
+		left := time.Until(waiter.Deadline)
+		if left < lastChance {
+			return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))
+		}
+		delay = min(delay, left-time.Second)
+	}
+	t.line.Grew()
+	t.observe(ctx, Deferred, probe.Limit, probe.Wait)
+	return &deferral{probe.Limit, delay}
+}
+
+func (t *throttled) giveUp(ctx context.Context, waiter engine.Task, cause error) error {
+	t.noteFailure(ctx, t.limiter.Leave(context.WithoutCancel(ctx), waiter.Ref))
+	return final{cause}
+}
+
+func (t *throttled) observe(ctx context.Context, kind EventKind, limit string, wait time.Duration) {
+	if o := t.pacer.options.Observer; o != nil {
+		o.Observe(ctx, Event{kind, t.limiter.Spec().Name, limit, wait})
+	}
+}
+
+func (t *throttled) noteFailure(ctx context.Context, err error) {
+	if err != nil {
+		t.observe(ctx, LimiterFailed, "", 0)
+		t.pacer.rare.Warn("the limiter cannot reach Redis", zap.String("policy", t.limiter.Spec().Name), zap.Error(err))
+	}
+}
+
+func (t *throttled) noteRefusal(ctx context.Context, r engine.Refusal) {
+	t.observe(ctx, Refused, engine.Cooldown, r.Wait)
+	policy := t.limiter.Spec().Name
+	if r.Kind == engine.Blocked {
+		t.pacer.rare.Error("holding the tasks of "+policy+" until the API takes calls again", zap.String("reason", r.Reason))
+	} else {
+		t.pacer.rare.Warn("cooling down "+policy, zap.String("reason", r.Reason), zap.Duration("wait", r.Wait))
+	}
+}
