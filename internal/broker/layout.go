@@ -82,6 +82,13 @@ func readMessage(message []byte) (id string, deadline time.Time) {
 	return id, deadline
 }
 
+// readType returns a task's type, which is the first field of its message.
+func readType(message []byte) string {
+	_, _, tag := protowire.ConsumeTag(message)
+	name, _ := protowire.ConsumeString(message[max(tag, 0):])
+	return name
+}
+
 // errorField is bytes that, appended to a task's message, replace its last error.
 func errorField(text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(nil, fieldError, protowire.BytesType), text)

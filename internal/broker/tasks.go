@@ -18,6 +18,9 @@ var (
 	//go:embed explain.lua
 	explainSource string
 	explainScript = redis.NewScript(explainSource)
+	//go:embed types.lua
+	typesSource string
+	typesScript = redis.NewScript(typesSource)
 )
 
 // Woken sorts tasks by what Wake found.
@@ -72,9 +75,19 @@ func Pending(ctx context.Context, rdb redis.UniversalClient, queue string) (int6
 	return rdb.LLen(ctx, queueKey(queue, "pending")).Result()
 }
 
-// Failed counts a queue's archived tasks.
-func Failed(ctx context.Context, rdb redis.UniversalClient, queue string) (int64, error) {
-	return rdb.ZCard(ctx, queueKey(queue, "archived")).Result()
+// Failed counts a queue's archived tasks by type. asynq keeps at most 10,000.
+func Failed(ctx context.Context, rdb redis.UniversalClient, queue string) (map[string]int64, error) {
+	const page = 200
+	counts := map[string]int64{}
+	for first := 0; ; first += page {
+		starts, err := typesScript.Run(ctx, rdb, []string{queueKey(queue, "archived")}, queueKey(queue, "t:"), first, first+page-1).StringSlice()
+		for _, start := range starts {
+			counts[readType([]byte(start))]++
+		}
+		if err != nil || len(starts) < page {
+			return counts, err
+		}
+	}
 }
 
 // Phase is how far a task has come.

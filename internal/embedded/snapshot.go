@@ -21,8 +21,9 @@ type Key struct {
 }
 
 // Save reads a policy's levels and cooldowns. Those are its keys that expire,
-// less the leases and the marks of scripts already run.
-func Save(ctx context.Context, rdb redis.UniversalClient, policy string) ([]Key, error) {
+// less the leases and the marks of scripts already run. Of the keys saved last
+// time, it keeps other policies', and gives the same value for one that is unchanged.
+func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []Key) ([]Key, error) {
 	prefix := engine.PolicyPrefix(policy)
 	names, err := rdb.Keys(ctx, prefix+"*").Result()
 	if err != nil {
@@ -30,6 +31,14 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string) ([]Key,
 	}
 	slices.Sort(names)
 	var keys []Key
+	expiries := map[string]time.Time{}
+	for _, key := range last {
+		if strings.HasPrefix(key.Name, prefix) {
+			expiries[key.Name] = key.Expires
+		} else if time.Now().Before(key.Expires) {
+			keys = append(keys, key)
+		}
+	}
 	for _, name := range names {
 		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+engine.KindSlots) || strings.HasPrefix(name, prefix+"lane:") {
 			continue
@@ -39,6 +48,9 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string) ([]Key,
 			continue
 		}
 		key := Key{Name: name, Expires: time.Now().Add(ttl)}
+		if known := expiries[name]; key.Expires.Sub(known).Abs() <= tick {
+			key.Expires = known
+		}
 		switch rdb.Type(ctx, name).Val() {
 		case "string":
 			key.Text = rdb.Get(ctx, name).Val()

@@ -64,15 +64,19 @@ func (r Request) Validate() error {
 	return nil
 }
 
+// Value returns the request's value for a limit's key.
+func (r Request) Value(key string) string {
+	if key == PerTenant && r.Tenant != "" {
+		return r.Tenant
+	}
+	return r.Keys[key]
+}
+
 // encodeKeys writes "&model=m&tenant=t", with only the keys that the policy uses.
 func (l *Limiter) encodeKeys(r Request) string {
 	var keys strings.Builder
 	for _, name := range l.keyNames {
-		value := r.Keys[name]
-		if name == PerTenant && r.Tenant != "" {
-			value = r.Tenant
-		}
-		if value != "" {
+		if value := r.Value(name); value != "" {
 			keys.WriteString("&" + name + "=" + escapeValue(value))
 		}
 	}

@@ -25,6 +25,9 @@ type API struct {
 	IdempotencyHeader string
 }
 
+// TaskTimeout is asynq's default timeout, or more if one call may take longer.
+func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout+time.Minute) }
+
 // Describe is what a payload asks of the limiter. Its own cost replaces the estimate.
 func Describe(limiter *throttle.Limiter, dialect upstream.Dialect, p Payload) throttle.Request {
 	r := dialect.Describe(limiter, p.URL, p.Body)

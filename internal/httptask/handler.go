@@ -95,7 +95,7 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: requestID(resp.Header)}
 		result.Response.setBody(body, resp.Header.Get("Content-Type"))
 		if err != nil && result.OK() {
-			result.Error = &Failure{"stream_error", err.Error()}
+			result.Error = &Failure{Code: "stream_error", Message: err.Error()}
 		}
 	}
 	if storeErr := store(ctx, task, result, body); err == nil {
@@ -136,8 +136,7 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	}
 	if h.api.IdempotencyHeader != "" {
 		// The payload is part of the key, because an ID can be used again.
-		ref := broker.RefOf(ctx)
-		key := sha256.Sum256(fmt.Appendf(nil, "%q%q%s", ref.Queue, ref.ID, p.Encode()))
+		key := sha256.Sum256(fmt.Appendf(nil, "%q%s", broker.RefOf(ctx).ID, p.Encode()))
 		header.Set(h.api.IdempotencyHeader, hex.EncodeToString(key[:16]))
 	}
 	for name, value := range p.Headers {

@@ -51,7 +51,7 @@ func Explain(err error) error {
 			return errors.New("not a JSON object")
 		}
 		wanted := map[string]string{"int": "whole number", "int64": "whole number", "map": "JSON object"}[wrong.Type.Kind().String()]
-		return fmt.Errorf("%s must be a %s, not this %s", wrong.Field, cmp.Or(wanted, "string"), wrong.Value)
+		return fmt.Errorf("%s must be a %s, not this %s", strings.TrimPrefix(wrong.Field, "Payload."), cmp.Or(wanted, "string"), wrong.Value)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		return fmt.Errorf("not valid JSON at byte %d: %w", syntax.Offset, err)

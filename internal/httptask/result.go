@@ -31,10 +31,12 @@ type Response struct {
 type Failure struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// Line is the row's line in the input.
+	Line int `json:"line,omitempty"`
 }
 
 // Failed returns the result of a row that has no reply.
-func Failed(code, message string) Result { return Result{Error: &Failure{code, message}} }
+func Failed(code, message string) Result { return Result{Error: &Failure{Code: code, Message: message}} }
 
 // OK reports whether the call succeeded.
 func (r Result) OK() bool {

@@ -1,0 +1,126 @@
+package batch
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+)
+
+const (
+	// fleetWindow is well under the 10,000 tasks that asynq's archive keeps.
+	fleetWindow = 2000
+	pollEvery   = 250 * time.Millisecond
+	// outageEndured is how long a run waits for Redis before it gives up.
+	outageEndured = 5 * time.Minute
+
+	taskFailed   = "task_failed"
+	taskVanished = "task_vanished"
+)
+
+var errCancelled = errors.New("the batch was cancelled")
+
+func cancelledKey(batch string) string { return engine.KeyPrefix + "cancelled:" + batch }
+
+// MarkCancelled has a run that is feeding the batch stop.
+func MarkCancelled(ctx context.Context, rdb redis.UniversalClient, batch string) error {
+	return rdb.Set(ctx, cancelledKey(batch), "1", time.Hour).Err()
+}
+
+// fleet leaves the calls to workers, and collects their results from Redis.
+type fleet struct{ *run }
+
+func (f *fleet) prepare(ctx context.Context, retried []digest) (string, int, error) {
+	// A run that was killed may have left the failures that are now to run again.
+	for _, sum := range retried {
+		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.API.Queue, f.taskID(sum))
+	}
+	return f.API.Queue, fleetWindow, f.Redis.Del(ctx, cancelledKey(f.state.Batch)).Err()
+}
+
+func (r *run) outstanding() []broker.Ref {
+	ids := r.window.sentIDs()
+	tasks := make([]broker.Ref, len(ids))
+	for i, id := range ids {
+		tasks[i] = broker.Ref{Queue: r.queue, ID: id}
+	}
+	return tasks
+}
+
+func (f *fleet) collect(ctx context.Context) error {
+	answered := time.Now()
+	for pause := 20 * time.Millisecond; engine.Sleep(ctx, pause) == nil; pause = min(2*pause, pollEvery) {
+		n, err := f.poll(ctx)
+		if err == nil {
+			answered = time.Now()
+		} else if time.Since(answered) > outageEndured {
+			return fmt.Errorf("cannot collect results: %w", err)
+		}
+		if n > fleetWindow/8 {
+			pause = 0
+		}
+		pause = max(pause, 10*time.Millisecond)
+	}
+	return nil
+}
+
+// poll writes the lines of tasks that have ended, and deletes them once those are on the disk.
+func (f *fleet) poll(ctx context.Context) (int, error) {
+	tasks := f.outstanding()
+	phases, err := broker.Phases(ctx, f.Redis, tasks)
+	if err != nil {
+		return 0, err
+	}
+	// This is read second, so that a cancelled task is never taken to have vanished.
+	cancelled, err := f.Redis.Exists(ctx, cancelledKey(f.state.Batch)).Result()
+	if err != nil {
+		return 0, err
+	} else if cancelled == 1 {
+		f.stop(errCancelled)
+		return 0, nil
+	}
+	inspector := asynq.NewInspectorFromRedisClient(f.Redis)
+	var written []string
+	for i, task := range tasks {
+		result := httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")
+		if phases[i] == broker.Unfinished {
+			continue
+		} else if phases[i] == broker.Finished {
+			info, err := inspector.GetTaskInfo(task.Queue, task.ID)
+			if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
+				continue
+			}
+			result = resultOf(info)
+		}
+		if f.record(f.window.take(task.ID), result) != nil {
+			break
+		}
+		written = append(written, task.ID)
+	}
+	if err := f.out.sync(); err != nil {
+		f.stop(err)
+		return 0, nil
+	}
+	for _, id := range written {
+		_ = inspector.DeleteTask(f.queue, id) // or else it expires
+	}
+	return len(written), nil
+}
+
+func resultOf(info *asynq.TaskInfo) httptask.Result {
+	var result httptask.Result
+	if json.Unmarshal(info.Result, &result) == nil && result != (httptask.Result{}) {
+		return result
+	} else if info.LastErr != "" && info.State == asynq.TaskStateArchived {
+		return httptask.Failed(taskFailed, info.LastErr)
+	}
+	return httptask.Failed(taskFailed, "the task ended with no result")
+}

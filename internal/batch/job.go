@@ -1,0 +1,91 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
+)
+
+// Job is an input and the API that it goes to.
+type Job struct {
+	Input    *Input
+	Redis    redis.UniversalClient
+	API      *httptask.API
+	Limiter  *throttle.Limiter
+	MaxRetry int
+
+	// Out is the results file.
+	Out         string
+	RetryFailed bool
+	// Local is set if this process makes the calls, and not a fleet.
+	Local *Local
+
+	// Progress takes the progress bar, or plain lines if it is no Terminal.
+	Progress io.Writer
+	Terminal bool
+}
+
+// Local is the worker of a batch that runs in one process.
+type Local struct {
+	Concurrency int
+	Logger      *zap.Logger
+	// Embedded is set if Redis ends with the process, so that its limits must be saved.
+	Embedded bool
+}
+
+// Summary counts a batch's rows, those of earlier runs included.
+type Summary struct {
+	Rows, Succeeded, Failed int
+	// Resumed is how many an earlier run had answered.
+	Resumed int
+	// Tokens is what this run's replies say that they used.
+	Tokens int64
+}
+
+func (s Summary) done() int { return s.Succeeded + s.Failed }
+
+func (j *Job) enqueue(ctx context.Context, client *worker.Client, r *row, headers map[string]string, opts ...asynq.Option) error {
+	task := worker.Task{
+		Type: httptask.TypePrefix + j.Limiter.Name(), Payload: r.payload.Encode(), Headers: headers,
+		Policy: j.Limiter.Name(), Request: httptask.Describe(j.Limiter, j.API.Dialect, r.payload),
+	}
+	_, err := client.Enqueue(ctx, task, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout()))...)
+	if errors.Is(err, asynq.ErrTaskIDConflict) {
+		return nil // it is there from an earlier run or try
+	}
+	return err
+}
+
+// Send enqueues every row for a fleet, and waits for no result. It reports bad
+// rows to Progress, and returns the batch's ID.
+func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary, error) {
+	id, sum := newID(), Summary{Rows: j.Input.Rows()}
+	client := worker.NewClient(j.Redis, worker.ClientOptions{})
+	err := j.Input.unanswered(ctx, func(r *row) error {
+		fault := r.fault
+		if fault == nil {
+			fault = j.enqueue(ctx, client, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.sum.String()), asynq.Retention(retention))
+		}
+		switch {
+		case fault == nil:
+			sum.Succeeded++
+		case r.fault != nil || errors.Is(fault, throttle.ErrQueueFull):
+			sum.Failed++
+			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", j.Input.name, r.line, fault)
+		default:
+			return fmt.Errorf("stopped at line %d of %s: %w", r.line, j.Input.name, fault)
+		}
+		return nil
+	})
+	return id, sum, err
+}

@@ -1,0 +1,113 @@
+package batch
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/httptask"
+)
+
+// jsonRows reads JSON Lines. url is the path for rows that name none.
+func jsonRows(in *lines, url string) func() (*row, error) {
+	first := true
+	return func() (*row, error) {
+		for {
+			line, err := in.next()
+			if errors.Is(err, errTooLong) {
+				return &row{line: in.number, fault: err}, nil
+			} else if err != nil {
+				return nil, err
+			}
+			// Files that were joined have a byte-order mark in the middle.
+			if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
+				continue
+			}
+			if first && string(line) == "[" {
+				return nil, errors.New("this is a JSON array; JSON Lines has one object on each line, as jq -c '.[]' writes")
+			}
+			first = false
+			r := &row{line: in.number}
+			r.fault = r.parse(line, url)
+			return r, nil
+		}
+	}
+}
+
+var envelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "cost", "headers", "metadata"}
+
+func (r *row) parse(line []byte, url string) error {
+	if !utf8.Valid(line) {
+		return errNotUTF8
+	}
+	var fields map[string]json.RawMessage
+	if err := json.Unmarshal(line, &fields); err != nil {
+		return httptask.Explain(err)
+	} else if fields == nil {
+		return errors.New("not a JSON object")
+	}
+	id := gjson.ParseBytes(fields["custom_id"])
+	switch id.Type {
+	case gjson.Null, gjson.String:
+	case gjson.Number:
+		id.Str = id.Raw
+	default:
+		return errors.New("custom_id must be a string")
+	}
+	defer func() { r.payload.CustomID = id.Str }()
+	r.metadata = fields["metadata"]
+
+	if url != "" && !isEnvelope(fields) {
+		r.payload = httptask.Payload{URL: url, Body: bareBody(line, fields)}
+		return r.payload.Check()
+	}
+	var envelope struct {
+		httptask.Payload
+		ID json.RawMessage `json:"custom_id"` // hides the payload's, which cannot be a number
+	}
+	if err := json.Unmarshal(line, &envelope); err != nil {
+		return httptask.Explain(err)
+	}
+	r.payload = envelope.Payload
+	if params := fields["params"]; params != nil && r.payload.Body == nil {
+		r.payload.Body, url = params, cmp.Or(url, "/v1/messages")
+	}
+	if r.payload.URL = cmp.Or(r.payload.URL, url); r.payload.URL == "" {
+		return errors.New("the row has no url: add one, or give --url for a file of bare request bodies")
+	}
+	return r.payload.Check()
+}
+
+// isEnvelope tells a batch line from a bare body, which may have a "body" or a "url" of its own.
+func isEnvelope(fields map[string]json.RawMessage) bool {
+	wraps := bytes.HasPrefix(fields["body"], []byte("{")) || bytes.HasPrefix(fields["params"], []byte("{"))
+	if fields["custom_id"] != nil {
+		return wraps || fields["url"] != nil && fields["method"] != nil
+	}
+	for key := range fields {
+		if !slices.Contains(envelopeKeys, key) {
+			return false
+		}
+	}
+	return wraps
+}
+
+// bareBody leaves out the fields that are not sent, and keeps the rest as written.
+func bareBody(line []byte, fields map[string]json.RawMessage) []byte {
+	if fields["metadata"] == nil && fields["custom_id"] == nil {
+		return line
+	}
+	body := []byte("{")
+	gjson.ParseBytes(line).ForEach(func(key, value gjson.Result) bool {
+		if key.Str != "metadata" && key.Str != "custom_id" {
+			body = append(append(append(append(body, key.Raw...), ':'), value.Raw...), ',')
+		}
+		return true
+	})
+	return append(bytes.TrimSuffix(body, []byte(",")), '}')
+}

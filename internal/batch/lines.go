@@ -1,0 +1,65 @@
+package batch
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"io"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+)
+
+const mostRowBytes = 64 << 20
+
+var (
+	errTooLong = errors.New("the row is larger than 64 MiB")
+	errNotUTF8 = errors.New("the row is not UTF-8 text: save the file as UTF-8")
+)
+
+// text reads UTF-8, or what a byte-order mark says.
+func text(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+
+// lines reads lines that end in LF, CRLF or CR, and counts them.
+type lines struct {
+	in     *bufio.Reader
+	number int
+}
+
+func newLines(r io.Reader) *lines { return &lines{in: bufio.NewReaderSize(text(r), 64<<10)} }
+
+// next returns a line without its ending. One that is too long is skipped, with errTooLong.
+func (l *lines) next() ([]byte, error) {
+	var line []byte
+	size := 0
+	for ended := false; !ended; {
+		if _, err := l.in.Peek(1); errors.Is(err, io.EOF) && size > 0 {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		chunk, _ := l.in.Peek(l.in.Buffered())
+		if end := bytes.IndexAny(chunk, "\r\n"); end >= 0 {
+			chunk, ended = chunk[:end], true
+		}
+		if size += len(chunk); size <= mostRowBytes {
+			line = append(line, chunk...)
+		}
+		_, _ = l.in.Discard(len(chunk)) // these bytes are buffered
+		if ended {
+			l.skipEnding()
+		}
+	}
+	if l.number++; size > mostRowBytes {
+		return nil, errTooLong
+	}
+	return line, nil
+}
+
+func (l *lines) skipEnding() {
+	ending, _ := l.in.Peek(2)
+	if string(ending) == "\r\n" {
+		_, _ = l.in.Discard(1)
+	}
+	_, _ = l.in.Discard(1)
+}

@@ -1,0 +1,114 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/worker"
+)
+
+const saveEvery = 100 * time.Millisecond
+
+// local makes the calls in this process. Its tasks are in a queue of their own,
+// so on a shared Redis it shares only the quota with the fleet.
+type local struct{ *run }
+
+func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
+	var err error
+	if l.Local.Embedded {
+		err = l.restoreLimits(ctx)
+	} else if l.state.Queue != "" {
+		err = broker.DropQueue(ctx, l.Redis, l.state.Queue)
+	}
+	l.state.Queue = "sluice-batch-" + newID()
+	return l.state.Queue, max(4*l.Local.Concurrency, 512), err
+}
+
+func (l *local) restoreLimits(ctx context.Context) error {
+	if err := embedded.Restore(ctx, l.Redis, l.state.Limits); err != nil {
+		return err
+	}
+	status, err := (*engine.Limiter)(l.Limiter).Status(ctx, engine.Request{})
+	if err == nil && status.Gates[0].Held {
+		return l.Limiter.Resume(ctx) // the user has had the chance to mend the key
+	}
+	return err
+}
+
+func (l *local) collect(ctx context.Context) error {
+	server := worker.NewServer(l.Redis, worker.Config{
+		Options: worker.Options{Logger: l.Local.Logger}, Concurrency: l.Local.Concurrency, Queues: map[string]int{l.queue: 1},
+	})
+	server.Handle(httptask.TypePrefix+l.Limiter.Name(), l.Limiter, httptask.NewHandler(l.API, l.Limiter, l.Local.Concurrency))
+	server.Use(l.writeResults)
+
+	after, served := context.WithCancel(context.WithoutCancel(ctx))
+	var saver sync.WaitGroup
+	if l.Local.Embedded {
+		saver.Go(func() { l.keepSaving(after) })
+	}
+	err := server.Run(ctx)
+	served()
+	saver.Wait()
+	if ctx.Err() != nil {
+		err = nil // it was stopped before it had started
+	}
+	if l.Local.Embedded {
+		return errors.Join(err, l.saveLimits())
+	}
+	return errors.Join(err, l.leave(context.WithoutCancel(ctx)))
+}
+
+// writeResults has a task's line on the disk before its worker takes another.
+func (l *local) writeResults(next asynq.Handler) asynq.Handler {
+	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		var result httptask.Result
+		err := next.ProcessTask(httptask.Capture(ctx, &result), task)
+		if errors.Is(err, worker.ErrDeferred) || err != nil && !errors.Is(err, asynq.SkipRetry) && !broker.LastAttempt(ctx) {
+			return err
+		}
+		if err != nil && result == (httptask.Result{}) {
+			result = httptask.Failed(taskFailed, err.Error())
+		}
+		if answered := l.window.take(broker.RefOf(ctx).ID); answered != nil && l.record(answered, result) == nil {
+			if err := l.out.sync(); err != nil {
+				l.stop(err)
+			}
+		}
+		return nil
+	})
+}
+
+func (l *local) keepSaving(ctx context.Context) {
+	for pause := saveEvery; engine.Sleep(ctx, pause) == nil; {
+		start := time.Now()
+		if err := l.saveLimits(); err != nil {
+			l.stop(err)
+			return
+		}
+		pause = max(saveEvery, 10*time.Since(start))
+	}
+}
+
+func (l *local) saveLimits() (err error) {
+	if l.state.Limits, err = embedded.Save(context.Background(), l.Redis, l.Limiter.Name(), l.state.Limits); err != nil {
+		return err
+	}
+	return l.state.save()
+}
+
+// leave takes what is left of the run out of a shared Redis.
+func (l *local) leave(ctx context.Context) error {
+	if err := broker.DropQueue(ctx, l.Redis, l.queue); err != nil {
+		return err
+	}
+	return (*engine.Limiter)(l.Limiter).Leave(ctx, l.outstanding()...)
+}

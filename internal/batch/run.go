@@ -1,0 +1,154 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
+	"github.com/sluice/sluice/worker"
+)
+
+// keptFor is how long a fleet keeps a result for a run that is not there to collect it.
+const keptFor = 30 * 24 * time.Hour
+
+var errFinished = errors.New("every row has its line")
+
+// runner is whoever makes a batch's calls.
+type runner interface {
+	// prepare readies Redis, and says where tasks go and how many may be out.
+	prepare(ctx context.Context, retried []digest) (queue string, most int, err error)
+	// collect passes results to run.record until the context ends.
+	collect(ctx context.Context) error
+}
+
+// run is one go at a batch.
+type run struct {
+	Job
+	out    *output
+	state  *state
+	queue  string
+	window *window
+	stop   context.CancelCauseFunc
+
+	mu      sync.Mutex
+	summary Summary
+}
+
+// Run gives each row of the input a line in the output. When the context ends,
+// it lets the calls that this process is making finish, and returns its cause.
+func Run(ctx context.Context, j Job) (Summary, error) {
+	out, err := lockOutput(j.Out, j.Input)
+	if err != nil {
+		return Summary{}, err
+	}
+	defer out.close()
+	r := &run{Job: j, out: out}
+	var calls runner = &fleet{r}
+	if j.Local != nil {
+		calls = &local{r}
+	}
+	if err := r.resume(ctx, calls); err != nil {
+		return r.summary, err
+	}
+
+	ctx, r.stop = context.WithCancelCause(ctx)
+	var helpers sync.WaitGroup
+	helpers.Go(func() { r.stop(r.feed(ctx)) })
+	helpers.Go(func() { r.watch(ctx) })
+	err = calls.collect(ctx)
+	r.stop(err)
+	helpers.Wait()
+	if err = errors.Join(err, out.sync()); err == nil && r.summary.done() < r.summary.Rows {
+		err = context.Cause(ctx)
+	}
+	return r.summary, err
+}
+
+func (r *run) resume(ctx context.Context, calls runner) (err error) {
+	if r.state, err = loadState(r.Out); err != nil {
+		return err
+	}
+	before, err := r.Input.match(r.out.path, r.RetryFailed)
+	if err != nil {
+		return err
+	}
+	queue, most, err := calls.prepare(ctx, before.retried)
+	if err != nil {
+		return err
+	}
+	if err := r.state.save(); err != nil {
+		return err
+	}
+	r.queue, r.window = queue, newWindow(most)
+	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
+	return before.apply(r.out)
+}
+
+func (r *run) taskID(sum digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
+
+// feed enqueues rows as the window has room, and returns errFinished when all are answered.
+func (r *run) feed(ctx context.Context) error {
+	client := worker.NewClient(r.Redis, worker.ClientOptions{Retention: keptFor})
+	if r.Local != nil {
+		client = worker.NewClient(r.Redis, worker.ClientOptions{Retention: -1})
+	}
+	err := r.Input.unanswered(ctx, func(next *row) error {
+		if next.fault != nil {
+			return r.record(next, httptask.Failed(invalidRow, next.fault.Error()))
+		}
+		id := r.taskID(next.sum)
+		if err := r.window.add(ctx, id, next); err != nil {
+			return err
+		}
+		// A full queue and an outage both pass. The ID makes another try harmless.
+		for failingSince := time.Now(); ; {
+			err := r.enqueue(ctx, client, next, map[string]string{httptask.BatchHeader: r.state.Batch}, asynq.Queue(r.queue), asynq.TaskID(id))
+			if err == nil {
+				r.window.sent(id)
+				return nil
+			} else if errors.Is(err, throttle.ErrQueueFull) {
+				failingSince = time.Now()
+			} else if time.Since(failingSince) > outageEndured {
+				return fmt.Errorf("cannot enqueue: %w", err)
+			}
+			if engine.Sleep(ctx, 50*time.Millisecond) != nil {
+				return context.Cause(ctx)
+			}
+		}
+	})
+	if err == nil {
+		err = r.window.drain(ctx)
+	}
+	if err == nil {
+		return errFinished
+	}
+	return err
+}
+
+// record writes a row's line, or stops the run.
+func (r *run) record(answered *row, result httptask.Result) error {
+	if err := r.out.write(answered, result); err != nil {
+		r.stop(err)
+		return err
+	}
+	var used throttle.Cost
+	if result.OK() {
+		used = r.API.Dialect.Usage.Read(result.Response.Body)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.summary.Tokens += used[upstream.Tokens]; result.OK() {
+		r.summary.Succeeded++
+	} else {
+		r.summary.Failed++
+	}
+	return nil
+}

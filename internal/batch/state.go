@@ -1,0 +1,77 @@
+package batch
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/sluice/sluice/internal/embedded"
+)
+
+const stateVersion = 1
+
+// state is what a batch keeps beside its output, in OUT.state.
+type state struct {
+	Version int `json:"version"`
+	// Batch is in the ID of each task, so that a rerun finds those of the last.
+	Batch string `json:"batch"`
+	// Queue is the private queue of the last run that made the calls itself.
+	Queue string `json:"queue,omitempty"`
+	// Limits is the embedded Redis's levels and cooldowns.
+	Limits []embedded.Key `json:"limits,omitempty"`
+
+	path  string
+	saved []byte
+}
+
+func newID() string { return strings.ToLower(rand.Text()[:12]) }
+
+func loadState(out string) (*state, error) {
+	s := &state{path: resolve(out) + ".state"}
+	data, err := os.ReadFile(s.path)
+	if errors.Is(err, os.ErrNotExist) {
+		s.Version, s.Batch = stateVersion, newID()
+		return s, nil
+	} else if err != nil {
+		return nil, InputError{err}
+	}
+	if json.Unmarshal(data, s) != nil || s.Version != stateVersion || !ValidID(s.Batch) {
+		return nil, inputErrorf("%s is damaged, or from a later release; remove it to go on without the saved limits", s.path)
+	}
+	s.saved = data
+	return s, nil
+}
+
+func (s *state) save() error {
+	data, err := json.Marshal(s)
+	if err != nil || bytes.Equal(data, s.saved) {
+		return err
+	}
+	s.saved = data
+	return replaceFile(s.path, func(file *os.File) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+// ValidID reports whether text could be a batch's ID.
+func ValidID(text string) bool {
+	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789") == ""
+}
+
+// IDOf returns the ID of the batch that writes an output.
+func IDOf(out string) (string, error) {
+	s, err := loadState(out)
+	if err != nil {
+		return "", err
+	} else if s.saved == nil {
+		return "", inputErrorf("no batch has been started for %s", out)
+	}
+	return s.Batch, nil
+}
+
+// TaskPrefix opens the IDs of a batch's tasks.
+func TaskPrefix(batch string) string { return "batch-" + batch + "-" }

@@ -1,0 +1,167 @@
+// Package status tells an operator why work waits. Nothing in it reads more of
+// Redis when more tasks wait.
+package status
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+)
+
+// Report is the output of worker status --json. Times are in seconds.
+type Report struct {
+	At       time.Time `json:"at"`
+	Policies []Policy  `json:"policies"`
+	Queues   []Queue   `json:"queues"`
+}
+
+// Policy is the state of one policy, across the fleet.
+type Policy struct {
+	Name string `json:"name"`
+	// State is open, at_quota, cooldown, held or paused.
+	State string `json:"state"`
+	// WaitingOn is the reason for the state, in words.
+	WaitingOn string  `json:"waiting_on,omitempty"`
+	Binding   string  `json:"binding_limit,omitempty"`
+	Limits    []Limit `json:"limits"`
+	// Learned is the calls a second that refusals have taught, or 0.
+	Learned   float64    `json:"learned_rate"`
+	Cooldowns []Cooldown `json:"cooldowns"`
+
+	Waiting int64                `json:"waiting"`
+	Oldest  float64              `json:"oldest_wait_seconds"`
+	Drain   float64              `json:"drain_seconds"`
+	Tenants []engine.TenantCount `json:"busiest_tenants"`
+
+	Admitted int64 `json:"admitted"`
+	Refused  int64 `json:"refused"`
+	Failed   int64 `json:"failed"`
+}
+
+// The states of a policy.
+const (
+	Open    = "open"
+	AtQuota = "at_quota"
+	Cooling = "cooldown"
+	Held    = "held"
+	Paused  = "paused"
+)
+
+// Limit is the state of one limit.
+type Limit struct {
+	Name       string `json:"name"`
+	Unit       string `json:"unit"`
+	Per        string `json:"per,omitempty"`
+	Configured string `json:"configured"`
+	// InForce differs from Configured after worker limit set.
+	InForce   string  `json:"in_force"`
+	PerSecond float64 `json:"per_second"`
+	Capacity  int64   `json:"capacity"`
+	// Remaining is null for a limit with a key, of which each value has its own.
+	Remaining *int64 `json:"remaining"`
+}
+
+// Cooldown is what the API's refusals have done to the policy, or to one value of its key.
+type Cooldown struct {
+	Value   string  `json:"value,omitempty"`
+	Left    float64 `json:"seconds_left"`
+	Reason  string  `json:"reason,omitempty"`
+	Learned float64 `json:"learned_rate"`
+}
+
+// Queue is one of asynq's queues.
+type Queue struct {
+	Name string `json:"name"`
+	// Pending tasks are ready for a worker, and are in no line yet.
+	Pending int64 `json:"pending"`
+	// Failed counts the archived tasks by type.
+	Failed map[string]int64 `json:"failed"`
+}
+
+// Read reports on policies. Their failed tasks are those in queues.
+func Read(ctx context.Context, limiters []*engine.Limiter, queues []Queue) (Report, error) {
+	report := Report{At: time.Now(), Policies: []Policy{}, Queues: queues}
+	for _, limiter := range limiters {
+		p, err := readPolicy(ctx, limiter)
+		if err != nil {
+			return report, err
+		}
+		for _, queue := range queues {
+			p.Failed += queue.Failed[httptask.TypePrefix+p.Name] + queue.Failed[p.Name]
+		}
+		report.Policies = append(report.Policies, p)
+	}
+	return report, nil
+}
+
+// ReadQueues reports on every queue.
+func ReadQueues(ctx context.Context, rdb redis.UniversalClient) ([]Queue, error) {
+	names, err := asynq.NewInspectorFromRedisClient(rdb).Queues()
+	slices.Sort(names)
+	queues := make([]Queue, len(names))
+	for i := 0; i < len(names) && err == nil; i++ {
+		queues[i].Name = names[i]
+		if queues[i].Pending, err = broker.Pending(ctx, rdb, names[i]); err == nil {
+			queues[i].Failed, err = broker.Failed(ctx, rdb, names[i])
+		}
+	}
+	return queues, err
+}
+
+func readPolicy(ctx context.Context, limiter *engine.Limiter) (Policy, error) {
+	state, err := limiter.Status(ctx, engine.Request{})
+	if err != nil {
+		return Policy{}, err
+	}
+	line, err := limiter.Survey(ctx)
+	if err != nil {
+		return Policy{}, err
+	}
+	p := Policy{
+		Name: limiter.Spec().Name, State: Open, WaitingOn: Stoppage(state), Binding: line.Binding,
+		Limits: []Limit{}, Learned: state.Gates[0].Learned, Cooldowns: []Cooldown{},
+		Waiting: line.Waiting, Oldest: line.Oldest.Seconds(), Drain: line.Drain.Seconds(),
+		Tenants: append([]engine.TenantCount{}, line.Busiest...), Admitted: state.Admitted, Refused: state.Refused,
+	}
+	for i, limit := range limiter.Spec().Limits {
+		p.Limits = append(p.Limits, limitOf(limit, state.Levels[i]))
+	}
+	cooling := false
+	for _, gate := range state.Gates {
+		if cooling = cooling || gate.Cooldown > 0; gate.Cooldown > 0 || gate.Held || gate.Learned > 0 && gate.Value != "" {
+			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
+		}
+	}
+	switch {
+	case state.Paused:
+		p.State = Paused
+	case state.Gates[0].Held:
+		p.State = Held
+	case cooling:
+		p.State = Cooling
+	case line.Waiting > 0:
+		p.State, p.WaitingOn = AtQuota, Cause(line.Binding)
+	}
+	return p, nil
+}
+
+func limitOf(limit engine.Limit, level engine.Level) Limit {
+	l := Limit{
+		Name: limit.Name, Unit: limit.Unit, Per: limit.Per, PerSecond: level.PerSecond(), Capacity: level.Burst,
+		Configured: Quota(limit, limit.Quota), InForce: Quota(limit, level.Quota),
+	}
+	if limit.Kind == engine.KindSlots {
+		l.Unit = "slots"
+	}
+	if limit.Per == "" {
+		l.Remaining = &level.Remaining
+	}
+	return l
+}

@@ -1,0 +1,80 @@
+package status
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"strings"
+	"text/tabwriter"
+)
+
+// WriteTable writes the report for a person.
+func (r Report) WriteTable(w io.Writer) error {
+	var text strings.Builder
+	for _, p := range r.Policies {
+		p.write(&text)
+	}
+	if len(r.Policies) == 0 {
+		text.WriteString("No worker has published a policy in this Redis.\n\n")
+	}
+	if len(r.Queues) > 0 {
+		text.WriteString("QUEUE\tPENDING\tFAILED\n")
+	}
+	for _, q := range r.Queues {
+		var failed int64
+		for _, n := range q.Failed {
+			failed += n
+		}
+		fmt.Fprintf(&text, "%s\t%d\t%d\n", Printable(q.Name), q.Pending, failed)
+	}
+	return Align(w, text.String())
+}
+
+// Align writes text whose columns are separated by tabs.
+func Align(w io.Writer, text string) error {
+	table := tabwriter.NewWriter(w, 0, 0, 2, ' ', 0)
+	if _, err := io.WriteString(table, text); err != nil {
+		return err
+	}
+	return table.Flush()
+}
+
+func (p Policy) write(text *strings.Builder) {
+	fmt.Fprintf(text, "%s: %s", p.Name, strings.ReplaceAll(p.State, "_", " "))
+	if p.WaitingOn != "" {
+		text.WriteString(", waiting on " + p.WaitingOn)
+	}
+	fmt.Fprintf(text, "\n  %d waiting", p.Waiting)
+	if p.Waiting > 0 {
+		fmt.Fprintf(text, ", the oldest for %s", Duration(p.Oldest))
+	}
+	if p.Waiting > 0 && p.State != Paused && p.State != Held {
+		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
+	}
+	fmt.Fprintf(text, "\n  %d admitted, %d refused by the API, %d failed\n", p.Admitted, p.Refused, p.Failed)
+	if p.Learned > 0 {
+		fmt.Fprintf(text, "  learned rate: %.3g calls a second\n", p.Learned)
+	}
+	for _, c := range p.Cooldowns {
+		if c.Value != "" {
+			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", Printable(c.Value), Duration(c.Left), c.Learned, Printable(c.Reason))
+		}
+	}
+	if len(p.Limits) > 0 {
+		text.WriteString("  LIMIT\tLEFT\tIN FORCE\tCONFIGURED\n")
+	}
+	for _, l := range p.Limits {
+		left := "per " + l.Per
+		if l.Remaining != nil {
+			left = fmt.Sprintf("%d of %d", *l.Remaining, l.Capacity)
+		}
+		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\n", l.Name, left, l.InForce, l.Configured)
+	}
+	if len(p.Tenants) > 0 {
+		text.WriteString("\n  TENANT\tWAITING\n")
+	}
+	for _, t := range p.Tenants {
+		fmt.Fprintf(text, "  %s\t%d\n", cmp.Or(Printable(t.Tenant), "(none)"), t.Waiting)
+	}
+	text.WriteString("\n")
+}

@@ -1,0 +1,102 @@
+package status
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// Task is the output of worker status ID --json.
+type Task struct {
+	ID    string `json:"id"`
+	Type  string `json:"type"`
+	Queue string `json:"queue"`
+	// State is waiting for a task in line, failed for one that is archived, and else asynq's.
+	State     string `json:"state"`
+	WaitingOn string `json:"waiting_on,omitempty"`
+	Policy    string `json:"policy,omitempty"`
+	Ahead     int64  `json:"ahead"`
+	// RunsIn is an estimate, and null where there can be none.
+	RunsIn    *float64 `json:"runs_in_seconds"`
+	Waited    float64  `json:"waited_seconds"`
+	Deferrals int64    `json:"deferrals"`
+	Retried   int      `json:"retried"`
+	LastError string   `json:"last_error,omitempty"`
+}
+
+// Find looks for a task in every queue.
+func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
+	inspector := asynq.NewInspectorFromRedisClient(rdb)
+	queues, err := inspector.Queues()
+	if err != nil {
+		return nil, err
+	}
+	for _, queue := range queues {
+		if info, err := inspector.GetTaskInfo(queue, id); !errors.Is(err, asynq.ErrTaskNotFound) {
+			return info, err
+		}
+	}
+	return nil, fmt.Errorf("there is no task %q: it has finished and was not kept, or never existed", id)
+}
+
+// ReadTask says why a task waits, and about when it will run.
+func ReadTask(ctx context.Context, limiters []*engine.Limiter, info *asynq.TaskInfo) (Task, error) {
+	t := Task{ID: info.ID, Type: info.Type, Queue: info.Queue, State: info.State.String(), Retried: info.Retried}
+	switch info.State {
+	case asynq.TaskStateArchived:
+		t.State, t.LastError = "failed", info.LastErr
+		return t, nil
+	case asynq.TaskStatePending:
+		t.WaitingOn = "a free worker"
+		return t, nil
+	case asynq.TaskStateRetry, asynq.TaskStateScheduled:
+	default:
+		return t, nil
+	}
+	for _, limiter := range limiters {
+		place, err := limiter.Locate(ctx, engine.TaskRef{Queue: info.Queue, ID: info.ID})
+		if err != nil {
+			return t, err
+		} else if place == nil {
+			continue
+		}
+		t.State, t.Policy, t.WaitingOn = "waiting", limiter.Spec().Name, Cause(place.Probe.Limit)
+		t.Ahead, t.Waited, t.Deferrals = place.Ahead, place.Waited.Seconds(), place.Deferrals
+		state, err := limiter.Status(ctx, engine.Request{})
+		if err != nil {
+			return t, err
+		}
+		if state.Paused || state.Gates[0].Held || state.Gates[0].Cooldown > 0 {
+			t.WaitingOn = Stoppage(state)
+		}
+		if !state.Paused && !state.Gates[0].Held {
+			t.RunsIn = new(place.Probe.Wait.Seconds())
+		}
+		return t, nil
+	}
+	t.WaitingOn, t.RunsIn, t.LastError = "its scheduled time", new(max(time.Until(info.NextProcessAt), 0).Seconds()), info.LastErr
+	return t, nil
+}
+
+func (t Task) String() string {
+	text := fmt.Sprintf("%s (%s, queue %s): %s\n", Printable(t.ID), Printable(t.Type), Printable(t.Queue), t.State)
+	if t.WaitingOn != "" {
+		text += "  waiting on " + t.WaitingOn + "\n"
+	}
+	if t.Policy != "" {
+		text += fmt.Sprintf("  in the line of %s for %s, behind about %d\n", t.Policy, Duration(t.Waited), t.Ahead)
+	}
+	if t.RunsIn != nil {
+		text += "  runs in about " + Duration(*t.RunsIn) + "\n"
+	}
+	if t.LastError != "" {
+		text += fmt.Sprintf("  last error, after %d retries: %s\n", t.Retried, Printable(t.LastError))
+	}
+	return text
+}

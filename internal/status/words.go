@@ -1,0 +1,86 @@
+package status
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/throttle"
+)
+
+// Cause words what binds: a limit's name, or one of the limiter's own causes.
+func Cause(binding string) string {
+	if unit, ok := strings.CutPrefix(binding, "@reported-"); ok {
+		return "the " + unit + " that the API says are left"
+	}
+	switch binding {
+	case engine.Paused:
+		return "a pause"
+	case engine.Cooldown:
+		return "a cooldown"
+	case "@pace":
+		return "the pace that the API accepts"
+	case "@line", "":
+		return "the tasks ahead"
+	case "@outage":
+		return "Redis"
+	}
+	return "the limit " + binding
+}
+
+// Stoppage words a pause, hold or cooldown, or is empty if there is none.
+func Stoppage(s engine.Status) string {
+	if s.Paused {
+		return strings.TrimSuffix("a pause: "+Printable(s.PauseReason), ": ")
+	}
+	for _, gate := range s.Gates {
+		if gate.Held {
+			return "a hold: " + Printable(gate.Reason)
+		} else if gate.Cooldown > 0 {
+			return fmt.Sprintf("a cooldown of %s: %s", Duration(gate.Cooldown.Seconds()), Printable(gate.Reason))
+		}
+	}
+	return ""
+}
+
+// Duration writes seconds no more finely than a reader cares about.
+func Duration(seconds float64) string {
+	d := time.Duration(min(seconds, engine.Forever.Seconds()) * float64(time.Second))
+	switch {
+	case d < 10*time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	case d < time.Hour:
+		return d.Round(time.Second).String()
+	case d < 72*time.Hour:
+		return strings.TrimSuffix(d.Round(time.Minute).String(), "0s")
+	}
+	return fmt.Sprintf("%.1f days", d.Hours()/24)
+}
+
+// Printable quotes text that could otherwise break a line or steer a terminal.
+func Printable(text string) string {
+	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) || r == unicode.ReplacementChar }) {
+		return strconv.Quote(text)
+	}
+	return text
+}
+
+// Quota words a limit's numbers as a config would.
+func Quota(l engine.Limit, q engine.Quota) string {
+	rate := throttle.Rate{N: q.Amount, Period: q.Period}.String()
+	if l.Unit != engine.UnitRequests {
+		rate = strings.Replace(rate, "/", " "+l.Unit+"/", 1)
+	}
+	switch l.Kind {
+	case engine.KindSlots:
+		return fmt.Sprintf("%d in flight", q.Burst)
+	case engine.KindSliding, engine.KindFixed:
+		return rate + ", " + l.Kind + " window"
+	case engine.KindLeaky:
+		return rate + ", evenly spaced"
+	}
+	return fmt.Sprintf("%s, burst %d", rate, q.Burst)
+}
