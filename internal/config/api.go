@@ -67,7 +67,8 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		},
 		"dialect": func(n node) {
 			var err error
-			if api.Dialect, err = Dialect(n.text()); err != nil {
+			api.DialectName = n.text()
+			if api.Dialect, err = Dialect(api.DialectName); err != nil {
 				n.fail("%v", err)
 			}
 		},

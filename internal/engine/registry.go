@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// publishedFor is how long a policy is known after its last worker stopped.
-const publishedFor = 30 * day
+// PublishedFor is how long a policy is known after its last worker stopped.
+const PublishedFor = 30 * day
 
 type published struct {
 	Spec
@@ -35,7 +35,7 @@ func Publish(ctx context.Context, rdb redis.UniversalClient, specs []*Spec) erro
 	}
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		pipe.HSet(ctx, policiesKey, fields)
-		pipe.Expire(ctx, policiesKey, publishedFor)
+		pipe.Expire(ctx, policiesKey, PublishedFor)
 		return nil
 	})
 	return err
@@ -46,7 +46,7 @@ func decodePublished(name, data string) (*Spec, error) {
 	if err := json.Unmarshal([]byte(data), &p); err != nil {
 		return nil, fmt.Errorf("the policy %q in Redis: %w", name, err)
 	}
-	if time.Since(p.At) > publishedFor {
+	if time.Since(p.At) > PublishedFor {
 		return nil, nil
 	}
 	return &p.Spec, nil

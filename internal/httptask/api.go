@@ -17,7 +17,9 @@ type API struct {
 	BaseURL *url.URL
 	Headers http.Header
 	Dialect upstream.Dialect
-	Queue   string
+	// DialectName is as the config wrote it, if it did.
+	DialectName string
+	Queue       string
 	// Timeout bounds one call, with the reading of its reply.
 	Timeout       time.Duration
 	MaxReplyBytes int64

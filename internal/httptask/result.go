@@ -36,7 +36,9 @@ type Failure struct {
 }
 
 // Failed returns the result of a row that has no reply.
-func Failed(code, message string) Result { return Result{Error: &Failure{Code: code, Message: message}} }
+func Failed(code, message string) Result {
+	return Result{Error: &Failure{Code: code, Message: message}}
+}
 
 // OK reports whether the call succeeded.
 func (r Result) OK() bool {

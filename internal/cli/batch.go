@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/spf13/cobra"
+	"go.uber.org/zap/zapcore"
+
+	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/throttle"
+)
+
+type batchRun struct {
+	*settings
+	fileFlags
+	standIn     apiFlags
+	concurrency uint16
+}
+
+func batchCommand(s *settings) *cobra.Command {
+	b := &batchRun{settings: s}
+	cmd := &cobra.Command{
+		Use:   "batch FILE --api NAME --out FILE",
+		Short: "Turn a file of requests into a file of results, in this process",
+		Long: `Sends each row of FILE ("-" for standard input) and writes a line of OpenAI's
+batch output for it. FILE is JSON Lines (OpenAI or Anthropic batch lines, or bare
+bodies with --url), or CSV or TSV with --template. Run the same command again to
+resume. With --redis, it shares the quota with the workers there.
+
+Without a config, flags describe the API. For the names openai, anthropic, gemini,
+groq and github, the base URL, dialect and key variable have defaults.`,
+		Example: `  worker batch requests.jsonl --api openai --rpm 500 --tpm 200000 --out results.jsonl
+  worker batch requests.jsonl --api openai --config sluice.yaml --dry-run
+  worker batch texts.csv --api openai --url /v1/embeddings --out vectors.jsonl \
+      --template '{"model": "text-embedding-3-small", "input": "{{text}}"}'`,
+		Args: cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error { return b.run(cmd, args[0]) },
+	}
+	b.fileFlags.bind(cmd)
+	b.standIn.bind(cmd)
+	cmd.Flags().Uint16Var(&b.concurrency, "concurrency", 0, "calls at once (default: the config's, or 32)")
+	return cmd
+}
+
+// describe finds the API in the config, or makes it of the flags.
+func (b *batchRun) describe(cmd *cobra.Command) (*httptask.API, *config.Config, error) {
+	purpose := config.Purpose(!b.dryRun)
+	if given := b.standIn.given(cmd); b.configPath() == "" {
+		api, err := b.standIn.api(cmd, b.api, purpose)
+		return api, &config.Config{Concurrency: config.DefaultConcurrency}, err
+	} else if given != "" {
+		return nil, nil, usagef("--%s stands in for a config, and %s is named as well; use one or the other", given, b.configPath())
+	}
+	c, err := b.load(purpose)
+	if err != nil {
+		return nil, nil, err
+	}
+	api, err := c.API(b.api)
+	if err != nil {
+		return nil, nil, usageError{err}
+	}
+	return api, c, nil
+}
+
+func (b *batchRun) run(cmd *cobra.Command, path string) error {
+	ctx := cmd.Context()
+	if b.api == "" || b.out == "" && !b.dryRun {
+		return usagef("batch needs --api NAME and --out FILE (see worker batch --help)")
+	}
+	api, c, err := b.describe(cmd)
+	if err != nil {
+		return err
+	}
+	job, err := b.job(ctx, path)
+	if err != nil {
+		return err
+	}
+	defer job.Input.Close()
+	if b.dryRun {
+		limiter, err := throttle.NewLocal(api.Policy)
+		if err != nil {
+			return err
+		}
+		if b.redisURL() == "" {
+			noteTopRate([]*httptask.API{api})
+		}
+		return dryRun(ctx, job.Input, limiter, api.Dialect)
+	}
+
+	job.API = api
+	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, zapcore.WarnLevel), 3)}
+	if job.Redis, job.Local.Embedded, err = b.connectOrEmbed(ctx, []*httptask.API{api}); err != nil {
+		return err
+	}
+	if job.Limiter, err = b.limiter(ctx, job); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { notef("\nLetting the calls in flight finish. Ctrl-C again stops at once.") })()
+	return runJob(ctx, job)
+}
+
+// limiter takes the fleet's limits if neither a config nor a flag gives any.
+func (b *batchRun) limiter(ctx context.Context, job batch.Job) (*throttle.Limiter, error) {
+	if b.configPath() == "" && len(job.API.Policy.Limits) == 0 {
+		if spec, err := engine.Lookup(ctx, job.Redis, b.api); err != nil {
+			return nil, err
+		} else if spec != nil {
+			return (*throttle.Limiter)(engine.New(job.Redis, *spec)), nil
+		}
+	}
+	return throttle.New(job.Redis, job.API.Policy)
+}

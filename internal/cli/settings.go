@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/redisurl"
+	"github.com/sluice/sluice/throttle"
+)
+
+// settings are the flags that every command takes.
+type settings struct{ config, redis string }
+
+func (s *settings) bind(root *cobra.Command) {
+	// The variables are no flag defaults, which --help would print, password and all.
+	root.PersistentFlags().StringVar(&s.config, "config", "", "the YAML config `FILE` (or SLUICE_CONFIG)")
+	root.PersistentFlags().StringVar(&s.redis, "redis", "", "a redis://, rediss://, redis+cluster:// or redis+sentinel:// `URL` (or SLUICE_REDIS)")
+}
+
+func (s *settings) configPath() string { return cmp.Or(s.config, os.Getenv("SLUICE_CONFIG")) }
+
+func (s *settings) redisURL() string { return cmp.Or(s.redis, os.Getenv("SLUICE_REDIS")) }
+
+func (s *settings) load(purpose config.Purpose) (*config.Config, error) {
+	if s.configPath() == "" {
+		return nil, usagef("no config is named: give --config FILE or set SLUICE_CONFIG")
+	}
+	return config.Load(s.configPath(), purpose)
+}
+
+// connect returns a client of a Redis that has answered. It lasts as long as the process.
+func (s *settings) connect(ctx context.Context) (redis.UniversalClient, error) {
+	if s.redisURL() == "" {
+		return nil, usagef("no Redis is named: give --redis URL or set SLUICE_REDIS; a worker on the embedded Redis prints its URL")
+	}
+	rdb, address, err := redisurl.Open(s.redisURL())
+	if err != nil {
+		return nil, usagef("--redis: %w", err)
+	}
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	if err := rdb.Ping(ctx).Err(); err != nil {
+		return nil, fmt.Errorf("cannot reach Redis at %s: %s", address, strings.Join(strings.Fields(err.Error()), " "))
+	}
+	return rdb, nil
+}
+
+// connectOrEmbed starts an embedded Redis if none is named, and then reports so.
+func (s *settings) connectOrEmbed(ctx context.Context, apis []*httptask.API) (rdb redis.UniversalClient, isEmbedded bool, err error) {
+	if isEmbedded = s.redisURL() == ""; isEmbedded {
+		server, err := embedded.Start()
+		if err != nil {
+			return nil, false, fmt.Errorf("starting the embedded Redis: %w", err)
+		}
+		s.redis = server.URL
+		noteTopRate(apis)
+	}
+	rdb, err = s.connect(ctx)
+	return rdb, isEmbedded, err
+}
+
+func noteTopRate(apis []*httptask.API) {
+	var total float64
+	for _, api := range apis {
+		var rates []float64
+		for _, l := range api.Policy.Limits {
+			if l.Concurrency == 0 && l.Per == "" && cmp.Or(l.Unit, engine.UnitRequests) == engine.UnitRequests {
+				rates = append(rates, float64(l.Rate.N)/l.Rate.Period.Seconds())
+			}
+		}
+		if len(rates) > 0 {
+			total += slices.Min(rates)
+		}
+	}
+	if total > embedded.TopRate {
+		notef("The limits allow %.0f calls a second, and the embedded Redis carries about %d. To use them all, name a real one with --redis.", total, embedded.TopRate)
+	}
+}
+
+// fleet is a running fleet, as a command that manages it sees it.
+type fleet struct {
+	rdb redis.UniversalClient
+	// config is nil if none is named.
+	config *config.Config
+	// limiters has the config's policies, and any other that a worker has published.
+	limiters []*engine.Limiter
+}
+
+func (s *settings) fleet(ctx context.Context) (f *fleet, err error) {
+	f = &fleet{}
+	if s.configPath() != "" {
+		if f.config, err = s.load(config.ToManage); err != nil {
+			return nil, err
+		}
+	}
+	if f.rdb, err = s.connect(ctx); err != nil {
+		return nil, err
+	}
+	if f.config != nil {
+		for _, api := range f.config.APIs {
+			limiter, err := throttle.New(f.rdb, api.Policy)
+			if err != nil {
+				return nil, err
+			}
+			f.limiters = append(f.limiters, (*engine.Limiter)(limiter))
+		}
+	}
+	specs, err := engine.Published(ctx, f.rdb)
+	for _, spec := range specs {
+		if known, _ := f.limiter(spec.Name); known == nil {
+			f.limiters = append(f.limiters, engine.New(f.rdb, spec))
+		}
+	}
+	return f, err
+}
+
+func (f *fleet) limiter(name string) (*throttle.Limiter, error) {
+	var names []string
+	for _, limiter := range f.limiters {
+		if limiter.Spec().Name == name {
+			return (*throttle.Limiter)(limiter), nil
+		}
+		names = append(names, limiter.Spec().Name)
+	}
+	if len(names) == 0 {
+		return nil, usagef("no API is called %q: no worker has run on this Redis, and no --config is given", name)
+	}
+	return nil, usagef("no API is called %q; there are: %s", name, strings.Join(names, ", "))
+}
+
+// manage runs a command against a fleet.
+func (s *settings) manage(do func(ctx context.Context, f *fleet, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		f, err := s.fleet(cmd.Context())
+		if err != nil {
+			return err
+		}
+		return do(cmd.Context(), f, args)
+	}
+}

@@ -1,0 +1,103 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/spf13/cobra"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/monitor"
+	"github.com/sluice/sluice/internal/service"
+	"github.com/sluice/sluice/worker"
+)
+
+// Worker runs the command worker, and returns its exit status.
+func Worker() int {
+	s := &settings{}
+	var listen string
+	root := &cobra.Command{
+		Use:   "worker",
+		Short: "Make HTTP calls to rate-limited APIs, inside a quota that a fleet shares",
+		Long: `Runs a worker for the tasks "http:<api>" of each API in the config. Workers on
+one Redis share each API's quota. With no Redis named, it starts an embedded one.
+
+Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`,
+		Example: `  worker --config sluice.yaml --redis redis://localhost:6379 --listen 8080
+  worker batch requests.jsonl --api openai --out results.jsonl --config sluice.yaml
+  worker status --redis redis://localhost:6379`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return serve(cmd.Context(), s, listen) },
+	}
+	s.bind(root)
+	root.Flags().StringVar(&listen, "listen", "", "serve /, /metrics, /healthz and /readyz on `ADDR`; a bare port binds to loopback")
+	root.AddCommand(batchCommand(s), checkCommand(s), statusCommand(s), limitCommand(s),
+		pauseCommand(s), resumeCommand(s), failedCommand(s), cancelCommand(s))
+	return execute(root)
+}
+
+func serve(ctx context.Context, s *settings, listen string) error {
+	c, err := s.load(config.ToCall)
+	if err != nil {
+		return err
+	}
+	var listener net.Listener
+	if listen != "" {
+		if listener, err = net.Listen("tcp", listenAddress(listen)); err != nil {
+			return usagef("--listen: %w", err)
+		}
+	}
+	rdb, isEmbedded, err := s.connectOrEmbed(ctx, c.APIs)
+	if err != nil {
+		return err
+	}
+	log := newLogger(c.LogLevel, 100)
+	options, metrics := worker.Options{Logger: log}, monitor.NewMetrics()
+	if listener != nil {
+		options.Observer = metrics
+	}
+	server, limiters, err := service.New(rdb, c, options)
+	if err != nil {
+		return err
+	}
+	if listener != nil {
+		defer monitor.Serve(ctx, listener, rdb, limiters, metrics)()
+		log.Info("serving the status page", zap.String("url", "http://"+listener.Addr().String()))
+	}
+	if isEmbedded {
+		notef("No Redis is named, so this worker runs an embedded one: nothing survives a restart.\nTo send it tasks, give enqueue this URL with --redis:")
+		fmt.Println(s.redis)
+	}
+	go keepSharing(ctx, c, rdb)
+	log.Info("worker started", zap.Int("apis", len(c.APIs)), zap.Int("concurrency", c.Concurrency))
+	defer context.AfterFunc(ctx, func() { log.Info("stopping once the calls in flight have finished") })()
+	if err := server.Run(ctx); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// keepSharing tells producers where each API's tasks go, again and again in case Redis loses it.
+func keepSharing(ctx context.Context, c *config.Config, rdb redis.UniversalClient) {
+	for ctx.Err() == nil {
+		pause := time.Minute
+		if c.Share(ctx, rdb) != nil {
+			pause = time.Second
+		}
+		_ = engine.Sleep(ctx, pause)
+	}
+}
+
+// listenAddress keeps a bare port, with or without its colon, off the network.
+func listenAddress(text string) string {
+	if port := strings.TrimPrefix(text, ":"); !strings.Contains(port, ":") {
+		return "127.0.0.1:" + port
+	}
+	return text
+}

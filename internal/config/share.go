@@ -1,0 +1,54 @@
+package config
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/httptask"
+)
+
+// shared is what a producer with no config needs to know of an API. It holds nothing secret.
+type shared struct {
+	Queue   string        `json:"queue"`
+	Dialect string        `json:"dialect"`
+	Timeout time.Duration `json:"timeout"`
+}
+
+const apisKey = engine.KeyPrefix + "apis"
+
+// Share stores each API's queue, dialect and timeout, for as long as a policy is published.
+func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
+	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
+		for _, api := range c.APIs {
+			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout}) // strings and integers cannot fail
+			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
+		}
+		pipe.Expire(ctx, apisKey, engine.PublishedFor)
+		return nil
+	})
+	return err
+}
+
+// Recall fills in what a worker has shared of an API, if any has.
+func Recall(ctx context.Context, rdb redis.UniversalClient, api *httptask.API) error {
+	data, err := rdb.HGet(ctx, apisKey, api.Policy.Name).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	var s shared
+	if err := json.Unmarshal(data, &s); err != nil {
+		return err
+	}
+	api.Queue, api.Timeout = s.Queue, s.Timeout
+	if dialect, err := Dialect(s.Dialect); err == nil { // a later release may know more
+		api.Dialect = dialect
+	}
+	return nil
+}

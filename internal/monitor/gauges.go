@@ -1,0 +1,61 @@
+package monitor
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sluice/sluice/internal/status"
+)
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
+
+var (
+	redisUp  = gauge("sluice_redis_up", "1 if this worker could read the fleet's state.")
+	waiting  = gauge("sluice_waiting", "Tasks in the policy's line, fleet-wide.", "policy")
+	oldest   = gauge("sluice_oldest_wait_seconds", "How long the oldest task in line has waited.", "policy")
+	drain    = gauge("sluice_drain_seconds", "The expected time to drain the line.", "policy")
+	failed   = gauge("sluice_failed_tasks", "The policy's tasks in asynq's archive.", "policy")
+	learned  = gauge("sluice_learned_rate", "The calls a second that refusals have taught, or 0.", "policy")
+	state    = gauge("sluice_state", "1 for the state that the policy is in, else 0.", "policy", "state")
+	rate     = gauge("sluice_limit_rate", "The limit in force, in its units a second.", "policy", "limit")
+	quotaUse = gauge("sluice_quota_use_ratio", "The share of the limit's capacity that is spent.", "policy", "limit")
+)
+
+// gauges is the fleet's state, which every worker reports alike.
+type gauges struct{ sampler *sampler }
+
+func (gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse} {
+		out <- desc
+	}
+}
+
+func (g gauges) Collect(out chan<- prometheus.Metric) {
+	emit := func(desc *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	one := map[bool]float64{true: 1}
+	view := g.sampler.current()
+	if emit(redisUp, one[!view.Stale]); view.Stale {
+		return
+	}
+	for _, p := range view.Policies {
+		emit(waiting, float64(p.Waiting), p.Name)
+		emit(oldest, p.Oldest, p.Name)
+		emit(drain, p.Drain, p.Name)
+		emit(failed, float64(p.Failed), p.Name)
+		emit(learned, p.Learned, p.Name)
+		for _, name := range []string{status.Open, status.AtQuota, status.Cooling, status.Held, status.Paused} {
+			emit(state, one[p.State == name], p.Name, name)
+		}
+		for _, l := range p.Limits {
+			if l.PerSecond > 0 {
+				emit(rate, l.PerSecond, p.Name, l.Name)
+			}
+			if l.Remaining != nil {
+				emit(quotaUse, 1-float64(*l.Remaining)/float64(l.Capacity), p.Name, l.Name)
+			}
+		}
+	}
+}

@@ -1,0 +1,130 @@
+package monitor
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/status"
+)
+
+const (
+	// freshFor bounds what any number of readers can cost Redis.
+	freshFor     = 900 * time.Millisecond
+	queuesEvery  = 30 * time.Second
+	pointsKept   = 300
+	answerWithin = 2 * time.Second
+)
+
+// view is what the page draws.
+type view struct {
+	status.Report
+	History map[string][]point `json:"history"`
+	// Stale is set while Redis does not answer.
+	Stale bool `json:"stale"`
+}
+
+type point struct {
+	At       int64 `json:"at"` // Unix milliseconds
+	Admitted int64 `json:"admitted"`
+	Waiting  int64 `json:"waiting"`
+	// Limit is the calls a second that were allowed then, or 0.
+	Limit float64 `json:"limit"`
+}
+
+// sampler reads the fleet's state: when asked, and slowly in between so that
+// the page opens with a history.
+type sampler struct {
+	rdb      redis.UniversalClient
+	limiters []*engine.Limiter
+	// asks takes a channel, which is closed once the view is fresh.
+	asks chan chan struct{}
+
+	queuesRead time.Time
+
+	mu   sync.Mutex
+	view view
+}
+
+func (s *sampler) run(ctx context.Context) {
+	unasked := max(2*time.Second, time.Duration(len(s.limiters))*500*time.Millisecond)
+	var last time.Time
+	for done := make(chan struct{}); ; {
+		if time.Since(last) >= freshFor {
+			last = time.Now()
+			s.sample(ctx)
+		}
+		close(done)
+		select {
+		case done = <-s.asks:
+		case <-time.After(unasked):
+			done = make(chan struct{})
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (s *sampler) sample(ctx context.Context) {
+	next := s.latest()
+	queues, err := next.Queues, error(nil)
+	if time.Since(s.queuesRead) > queuesEvery {
+		if queues, err = status.ReadQueues(ctx, s.rdb); err == nil {
+			s.queuesRead = time.Now()
+		}
+	}
+	var report status.Report
+	if err == nil {
+		report, err = status.Read(ctx, s.limiters, queues)
+	}
+	if next.Stale = err != nil; !next.Stale {
+		next.Report, next.History = report, maps.Clone(next.History)
+		for _, p := range report.Policies {
+			points := append(next.History[p.Name], point{report.At.UnixMilli(), p.Admitted, p.Waiting, allowed(p)})
+			next.History[p.Name] = points[max(len(points)-pointsKept, 0):]
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.view = next
+}
+
+// allowed is the lowest of the learned rate and the shared limits on requests.
+// One of over an hour says little about any second, and counts only while it binds.
+func allowed(p status.Policy) float64 {
+	least := p.Learned
+	for _, l := range p.Limits {
+		pace := l.Name == p.Binding || float64(l.Capacity) < 3600*l.PerSecond
+		if pace && l.Per == "" && l.Unit == engine.UnitRequests && (least == 0 || l.PerSecond < least) {
+			least = l.PerSecond
+		}
+	}
+	return least
+}
+
+func (s *sampler) latest() view {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.view
+}
+
+// current returns a fresh view, or soon the last one marked as stale.
+func (s *sampler) current() view {
+	done, late := make(chan struct{}), time.After(answerWithin)
+	select {
+	case s.asks <- done:
+		select {
+		case <-done:
+			return s.latest()
+		case <-late:
+		}
+	case <-late:
+	}
+	old := s.latest()
+	old.Stale = true
+	return old
+}
