@@ -1,0 +1,30 @@
+// BullMQ doing the benchmark's job with its built-in limiter.
+//   peer.mjs REDIS work API JOBS MILLIS
+//   peer.mjs REDIS add COUNT TENANT
+import { Queue, Worker } from 'bullmq';
+
+const [redis, role, ...args] = process.argv.slice(2);
+const { hostname: host, port } = new URL(redis);
+const connection = { host, port: Number(port) };
+const queue = new Queue('api', { connection });
+
+if (role === 'add') {
+  const [count, tenant] = args;
+  for (let i = 0; i < Number(count); i++) {
+    await queue.add('call', { id: tenant + i, tenant }, { removeOnComplete: true });
+  }
+  await queue.close();
+  console.log('added');
+} else {
+  const [api, max, duration] = args;
+  const worker = new Worker('api', async job => {
+    const reply = await fetch(`${api}/call`, { method: 'POST', body: JSON.stringify(job.data) });
+    await reply.text();
+    if (reply.status === 429) {
+      await queue.rateLimit(1000 * Number(reply.headers.get('retry-after')));
+      throw Worker.RateLimitError();
+    }
+  }, { connection, concurrency: 32, limiter: { max: Number(max), duration: Number(duration) } });
+  await worker.waitUntilReady();
+  console.log('ready');
+}
