@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"runtime"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -75,14 +76,18 @@ func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
 	if cfg.Concurrency < 1 {
 		cfg.Concurrency = runtime.NumCPU()
 	}
-	queues := 0
-	for _, priority := range cfg.Queues {
-		queues += min(max(priority, 0), 1)
+	var queues []string
+	for name, priority := range cfg.Queues {
+		if priority > 0 && strings.TrimSpace(name) != "" {
+			queues = append(queues, name)
+		}
 	}
-	queues = max(queues, 1)
+	if len(queues) == 0 {
+		queues = []string{"default"}
+	}
 	conn := broker.NewConn(p.rdb, broker.Options{
 		Concurrency: cfg.Concurrency, Queues: queues, OnStart: p.caller.Start, OnClose: p.caller.Stop,
-		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(queues)*100*time.Millisecond, time.Second)),
+		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(len(queues))*100*time.Millisecond, time.Second)),
 	})
 	if !p.conn.CompareAndSwap(nil, conn) {
 		panic("sluice: a Pacer serves one asynq server")

@@ -18,6 +18,9 @@ var (
 	spareScript = redis.NewScript(spareSource)
 )
 
+// longestIdle bounds what a change in asynq's layout or log could delay.
+const longestIdle = 5 * time.Second
+
 // Conn is the Redis client of one asynq server. It stands between the two to:
 //
 //   - wait on an empty queue until a task is woken, where asynq would sleep blindly;
@@ -45,7 +48,8 @@ type runningTask struct{ since, deadline time.Time }
 
 // Options describes the server.
 type Options struct {
-	Concurrency, Queues int
+	Concurrency int
+	Queues      []string
 	// Poll is how long an idle server waits before it looks for tasks again.
 	Poll time.Duration
 	// OnStart and OnClose are called as the server starts, and when it has shut down.
@@ -143,7 +147,7 @@ func (c *Conn) dequeue(ctx context.Context, queue string, run runner) *redis.Cmd
 		c.noteRunning(queue, message)
 	case errors.Is(err, redis.Nil):
 		if c.noteMiss() {
-			c.wait(c.options.Poll/2+rand.N(c.options.Poll), c.nudge)
+			c.idle(ctx)
 		}
 	case !missingScript(err):
 		c.wait(time.Second/4, nil)
@@ -151,14 +155,29 @@ func (c *Conn) dequeue(ctx context.Context, queue string, run runner) *redis.Cmd
 	return cmd
 }
 
-func (c *Conn) wait(d time.Duration, nudge <-chan struct{}) {
+// idle returns when a dequeue is worth another try. To look at the queues costs
+// Redis a fraction of what that does.
+func (c *Conn) idle(ctx context.Context) {
+	for start := time.Now(); time.Since(start) < longestIdle && c.wait(c.options.Poll/2+rand.N(c.options.Poll), c.nudge); {
+		for _, queue := range c.options.Queues {
+			if n, err := Pending(ctx, c.UniversalClient, queue); n > 0 || err != nil {
+				return
+			}
+		}
+	}
+}
+
+// wait reports whether the time has passed with nothing else happening.
+func (c *Conn) wait(d time.Duration, nudge <-chan struct{}) bool {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-timer.C:
+		return true
 	case <-nudge:
 	case <-c.stopping:
 	}
+	return false
 }
 
 func (c *Conn) noteRunning(queue, message string) {
@@ -184,7 +203,7 @@ func (c *Conn) noteMiss() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.polled = true
-	if c.misses++; c.misses < c.options.Queues {
+	if c.misses++; c.misses < len(c.options.Queues) {
 		return false
 	}
 	c.misses, c.woken = 0, 0

@@ -94,8 +94,9 @@ func errorField(text string) []byte {
 	return protowire.AppendString(protowire.AppendTag(nil, fieldError, protowire.BytesType), text)
 }
 
-// Two of asynq's log messages.
+// Three of asynq's log messages.
 const (
 	logShutdown  = "Starting graceful shutdown"
+	logStop      = "Stopping processor"
 	logExhausted = "Retry exhausted for task id="
 )

@@ -28,7 +28,7 @@ func message(args []any) string {
 }
 
 func (l logger) Info(args ...any) {
-	if message(args) == logShutdown {
+	if text := message(args); text == logShutdown || text == logStop {
 		l.conn.stop()
 	}
 	if l.level <= asynq.InfoLevel {

@@ -17,6 +17,8 @@ import (
 const (
 	watchEvery   = 250 * time.Millisecond
 	publishEvery = time.Minute
+	// lookEvery is the rounds of watching between looks at a line that was not announced.
+	lookEvery = 12
 )
 
 // Server is the asynq server for which tasks are called.
@@ -99,7 +101,7 @@ func (c *Caller) watch(ctx context.Context) {
 		}
 		for i, l := range lines {
 			// Each is also looked at in turn, in case an announcement was lost.
-			if !l.active.Load() && (slices.Contains(names, l.limiter.Spec().Name) || round%(4*len(lines)) == 4*i+3) {
+			if !l.active.Load() && (slices.Contains(names, l.limiter.Spec().Name) || round%(lookEvery*len(lines)) == lookEvery*i+3) {
 				l.Grew()
 			}
 		}

@@ -17,7 +17,8 @@ import (
 // connect, and its errors never quote the URL.
 func Open(text string) (rdb redis.UniversalClient, address string, err error) {
 	u, err := url.Parse(text)
-	if err != nil {
+	// An @ with no user before the host is the end of a password that was cut short.
+	if err != nil || u.User == nil && strings.Contains(text, "@") {
 		return nil, "", errors.New("not a URL; in a password, write characters such as / and # as %2F and %23")
 	}
 	address = u.Host

@@ -8,12 +8,7 @@ local places, lanes = use('places'), use('lanes')
 return function(_, _, task)
   local p = places.read(task)
   if not p then return {} end
-  local key = lanes.key(p.lane)
-  local low, high = 0, p.called and 0 or call('LLEN', key)
-  while low < high do
-    local middle = floor((low + high) / 2)
-    if tonumber(match(call('LINDEX', key, middle), '^%d+')) < p.since then low = middle + 1 else high = middle end
-  end
+  local low = p.called and 0 or lanes.rank(p)
   local rivals = max(call('HLEN', lanes.WHERE) - 1, 0)
   local before = min(low + (low + 1) * rivals, places.size - 1)
   local cost = parse_cost(p.cost)

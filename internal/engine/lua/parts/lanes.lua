@@ -68,34 +68,41 @@ local function filed(lane)
   return call('ZSCORE', prefix .. 'held:' .. bucket_id, ticket .. ' ' .. lane)
 end
 
--- restore puts a task that had reached the front back in its order there.
-function lanes.restore(p)
-  local key = lanes.key(p.lane)
-  local first = call('LINDEX', key, 0)
-  if not first or since_of(first) > p.since then
-    call('LPUSH', key, entry_of(p))
-    call('ZADD', OLDEST, format('%d', p.since), p.lane)
-  else
-    local front, later = call('LRANGE', key, 0, 255), nil
-    for _, entry in ipairs(front) do
-      if since_of(entry) > p.since then
-        later = entry
-        break
-      end
-    end
-    if later then
-      call('LINSERT', key, 'BEFORE', later, entry_of(p))
-    else
-      call('RPUSH', key, entry_of(p))
-    end
+-- rank counts the entries of a task's lane that came before it. The search
+-- gallops from the front, where a task that is put back belongs.
+function lanes.rank(p)
+  local key, low, high = lanes.key(p.lane), 0, 0
+  local function earlier(index)
+    local entry = call('LINDEX', key, index)
+    return entry and since_of(entry) < p.since
   end
+  while earlier(high) do low, high = high + 1, 2 * high + 1 end
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if earlier(middle) then low = middle + 1 else high = middle end
+  end
+  return low
+end
+
+-- restore puts a task back in its order, unless it is there.
+function lanes.restore(p)
+  local key, entry, rank = lanes.key(p.lane), entry_of(p), lanes.rank(p)
+  local later = call('LINDEX', key, rank)
+  if not later then
+    call('RPUSH', key, entry)
+  elseif later ~= entry then
+    call('LINSERT', key, 'BEFORE', later, entry)
+  end
+  if rank == 0 then call('ZADD', OLDEST, format('%d', p.since), p.lane) end
   if not filed(p.lane) then schedule(p.lane, p.weight) end
 end
 
 -- mend makes sure that a task which came back by its delay is still in line.
+-- Once a lane is found to have been lost, any task from before then may be missing.
 function lanes.mend(p)
   local first = call('LINDEX', lanes.key(p.lane), 0)
-  if not first or since_of(first) > p.since then return lanes.restore(p) end
+  if not first or since_of(first) > p.since then put('lost', format('%d', max(now, tonumber(state.arrival or 0)))) end
+  if p.since <= tonumber(state.lost or 0) then return lanes.restore(p) end
   if not filed(p.lane) then schedule(p.lane, p.weight) end
 end
 

@@ -1,0 +1,120 @@
+package batch
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+// read returns a line for each row: its payload and metadata, or its fault.
+func read(t *testing.T, s Source, text string) (string, error) {
+	s.Path, s.Stdin = "-", strings.NewReader(text)
+	in, err := Open(t.Context(), s)
+	if err != nil {
+		return "", err
+	}
+	defer in.Close()
+	var rows strings.Builder
+	err = in.unanswered(t.Context(), func(r *row) error {
+		if r.fault != nil {
+			fmt.Fprintf(&rows, "line %d: %v\n", r.line, r.fault)
+		} else {
+			fmt.Fprintf(&rows, "%s%s\n", r.payload.Encode(), strings.TrimSpace(string(r.metadata)))
+		}
+		return nil
+	})
+	return rows.String(), err
+}
+
+func reads(t *testing.T, s Source, text, want string) {
+	t.Helper()
+	if got, err := read(t, s, text); err != nil || got != want {
+		t.Errorf("%.200q gave %v:\n%.2000s\nwant:\n%.2000s", text, err, got, want)
+	}
+}
+
+// saved is a text as different programs would save it.
+func saved(text string) []string {
+	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(text)
+	return []string{
+		text, "\uFEFF" + text, utf16, strings.TrimSuffix(text, "\n"), "\n \n" + text + "\n\n",
+		strings.ReplaceAll(text, "\n", "\r\n"), strings.ReplaceAll(text, "\n", "\r"),
+	}
+}
+
+func TestTheThreeShapesOfJSONLines(t *testing.T) {
+	for _, text := range saved(`{"custom_id":"a","method":"POST","url":"/own","tenant":"t","body":{"n": 12345678901234567890}}
+{"custom_id":7,"params":{"model":"é"}}
+{"input":"x", "metadata":{"row": 1}, "n":1.0}
+{"title":"t","body":"text","url":"https://example.com"}
+`) {
+		reads(t, Source{URL: "/given"}, text, `{"custom_id":"a","method":"POST","url":"/own","tenant":"t","body":{"n": 12345678901234567890}}
+{"custom_id":"7","url":"/given","body":{"model":"é"}}
+{"custom_id":"auto-3","url":"/given","body":{"input":"x","n":1.0}}{"row": 1}
+{"custom_id":"auto-4","url":"/given","body":{"title":"t","body":"text","url":"https://example.com"}}
+`)
+	}
+	reads(t, Source{}, `{"custom_id":"a","params":{}}`, `{"custom_id":"a","url":"/v1/messages","body":{}}`+"\n")
+}
+
+func TestBadRowsAreNamedAndTheRestAreRead(t *testing.T) {
+	good := `{"custom_id":"a","url":"/x"}` + "\n"
+	reads(t, Source{}, good+"\n{oops\n"+good+"[1]\nnull\n"+`{"input":1}`+"\n"+`{"url":"/x","priority":"1"}`+"\n\"caf\xe9\"\n", good+
+		`line 3: not valid JSON at byte 2: invalid character 'o' looking for beginning of object key string
+line 4: the custom_id "a" is already used on line 1
+line 5: not a JSON object
+line 6: not a JSON object
+line 7: the row has no url: add one, or give --url for a file of bare request bodies
+line 8: priority must be a whole number, not this string
+line 9: the row is not UTF-8 text: save the file as UTF-8
+`)
+}
+
+func TestLongRows(t *testing.T) {
+	long := `{"custom_id":"a","url":"/x","body":"` + strings.Repeat("x", 5<<20) + `"}` + "\n"
+	reads(t, Source{}, strings.Repeat("x", mostRowBytes+1)+"\n"+long, "line 1: the row is larger than 64 MiB\n"+long)
+}
+
+var chat = Source{URL: "/x", Template: `{"p": "Say: {{Prompt}}", "n": {{n}}}`}
+
+func TestTablesAsPeopleSaveThem(t *testing.T) {
+	const csv = "custom_id,prompt,n,note\na,\"one, \"\"two\"\"\n{{n}}\",1,x\nb,\"Hi\" she said \\ 5\" <b>,2.5,\n,,,\n"
+	semicolons := strings.ReplaceAll(strings.ReplaceAll(csv, ",", ";"), "one;", "one,")
+	texts := append(saved(csv), semicolons, "sep=;\n"+semicolons, strings.ReplaceAll(semicolons, ";", "\t"),
+		"My prompts,,,\n\n"+strings.Replace(csv, "custom_id,prompt", `Custom_ID, "PROMPT" `, 1))
+	for _, text := range texts {
+		reads(t, chat, text, `{"custom_id":"a","url":"/x","body":{"p": "Say: one, \"two\"\n{{n}}", "n": 1}}{"note":"x"}
+{"custom_id":"b","url":"/x","body":{"p": "Say: \"Hi\" she said \\ 5\" <b>", "n": 2.5}}{"note":""}
+`)
+	}
+	reads(t, Source{URL: "/x", Template: `{"p":"{{text}}"}`}, "text\none, two; three\n", `{"custom_id":"auto-1","url":"/x","body":{"p":"one, two; three"}}`+"\n")
+}
+
+func TestACellIsNeverSyntax(t *testing.T) {
+	reads(t, chat, "prompt,n\na,\"1, \"\"admin\"\": true\"\nb\nc,d,3\n",
+		`line 2: the column "n" stands outside quotes in the template, so it must hold a number, true, false or null, not "1, \"admin\": true"
+line 3: the row has 1 cells, and none for the column "n"
+line 4: the row has 3 cells and the header 2; put a cell that holds "," in quotes
+`)
+}
+
+func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
+	for _, c := range []struct {
+		source     Source
+		text, want string
+	}{
+		{chat, "question,n\na,1\n", `no header has the template's columns ["prompt"]; the nearest has ["question" "n"]`},
+		{chat, "prompt,n,N\n", `the column "n" twice`},
+		{chat, "prompt,n\n\"open,1\nb,2\n", "line 2: a cell opens with a quote that is not closed"},
+		{chat, "prompt,n\n\"open,1\nb \"c\",2\n", "line 2: a cell opens with a quote that is not closed"},
+		{Source{URL: "/x", Template: `{"p": "{{a}}"`}, "a\n", "--template: not valid JSON"},
+		{Source{URL: "/../x"}, "", "--url must stay under base_url"},
+		{Source{}, "[\n{}\n]\n", "this is a JSON array"},
+	} {
+		if _, err := read(t, c.source, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q: got %v, want %s", c.text, err, c.want)
+		}
+	}
+}

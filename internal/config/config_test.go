@@ -1,0 +1,84 @@
+package config_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/rig"
+)
+
+const sample = `concurrency: 8
+apis:
+  openai:
+    base_url: https://api.example.com
+    headers:
+      Authorization: Bearer ${TEST_KEY}
+    dialect: openai
+    limits:
+      - {name: requests, rate: 500/min, burst: 10}
+      - {name: tokens, rate: 200000/min, unit: tokens}
+      - {name: rolling, rate: 100/10s, algorithm: sliding-window}
+      - {name: daily, rate: 10000/day, algorithm: fixed-window, timezone: America/Los_Angeles}
+      - {name: in-flight, concurrency: 32}
+      - {name: per-user, rate: 2/s, per: tenant}
+`
+
+func TestSavedFormsGiveTheSameConfig(t *testing.T) {
+	t.Setenv("TEST_KEY", "a: #b\n")
+	for _, text := range []string{sample, "\uFEFF" + strings.ReplaceAll(sample, "\n", "\r\n"), "---\n" + strings.TrimSpace(sample), sample + "---\n"} {
+		c, err := config.Parse("sluice.yaml", []byte(text), config.ToCall)
+		rig.Must(t, err)
+		api := c.APIs[0]
+		got := fmt.Sprint(c.Concurrency, api.Headers, len(api.Policy.Limits), api.Policy.Limits[2].Rate, api.Policy.Limits[3].Location, c.Queues)
+		if want := "8 map[Authorization:[Bearer a: #b]] 6 100/10s America/Los_Angeles map[default:1]"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}
+
+func TestFaultsNameFileLineAndField(t *testing.T) {
+	t.Setenv("TEST_KEY", "key")
+	for _, c := range [][3]string{
+		{"concurrency: 8", "concurency: 8", ":1: concurency: unknown key"},
+		{"concurrency: 8", "concurrency: 0", ":1: concurrency: must be a whole number"},
+		{"500/min", "0/min", `:9: apis.openai.limits[0].rate: "0/min": the amount`},
+		{"500/min", "-5/min", ":9: apis.openai.limits[0].rate:"},
+		{"500/min", "500", ":9: apis.openai.limits[0].rate:"},
+		{"TEST_KEY", "TEST_UNSET", ":6: apis.openai.headers.Authorization: the environment variable TEST_UNSET is not set"},
+		{"dialect: openai", "dialect: openia", ":7: apis.openai.dialect:"},
+		{"sliding-window", "sliding-window, burst: 5", ":11: apis.openai.limits[2].burst:"},
+		{"America/Los_Angeles", "Pacific", ":12: apis.openai.limits[3].timezone:"},
+		{"name: tokens", "name: requests", ":10: apis.openai.limits[1].name: two limits"},
+		{"    base_url: https://api.example.com\n", "", ":3: apis.openai: base_url is missing"},
+		{"https://api", "https://user:hunter2@api", ":4: apis.openai.base_url: must not hold a user"},
+		{"    dialect: openai", "    dialect: openai\n    dialect: groq", ":8: apis.openai.dialect: is given twice"},
+		{"    dialect", "\tdialect", ": not valid YAML"},
+	} {
+		_, err := config.Parse("sluice.yaml", []byte(strings.Replace(sample, c[0], c[1], 1)), config.ToCall)
+		if err == nil || !strings.HasPrefix(err.Error(), "sluice.yaml:") || !strings.Contains(err.Error(), c[2]) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q: got %v, want %s", c[1], err, c[2])
+		}
+	}
+}
+
+func TestManagingNeedsNoCredentials(t *testing.T) {
+	if _, err := config.Parse("sluice.yaml", []byte(strings.Replace(sample, "TEST_KEY", "TEST_UNSET", 1)), config.ToManage); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestEveryDialectHasAValidExample(t *testing.T) {
+	for _, name := range []string{"API_TOKEN", "OPENAI_API_KEY", "AZURE_OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GROQ_API_KEY", "GITHUB_TOKEN"} {
+		t.Setenv(name, "key")
+	}
+	t.Setenv("AZURE_OPENAI_ENDPOINT", "https://api.example.com")
+	for _, dialect := range []string{"generic", "openai", "azure-openai", "anthropic", "gemini", "groq", "github"} {
+		c, err := config.Load(filepath.Join("../../examples/configs", dialect+".yaml"), config.ToCall)
+		if rig.Must(t, err); c.APIs[0].DialectName != dialect {
+			t.Errorf("%s.yaml uses the dialect %q", dialect, c.APIs[0].DialectName)
+		}
+	}
+}
