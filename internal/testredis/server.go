@@ -29,12 +29,18 @@ type T interface {
 func Program(t T, name string) string {
 	t.Helper()
 	path, err := exec.LookPath(name)
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("%s is not installed", name)
-	} else if err != nil {
-		t.Skipf("%s is not installed", name)
+	if err != nil {
+		Missing(t, name)
 	}
 	return path
+}
+
+// Missing skips a test that needs something, or in CI fails it.
+func Missing(t T, name string) {
+	if t.Helper(); os.Getenv("CI") == "true" {
+		t.Fatalf("%s is not installed", name)
+	}
+	t.Skipf("%s is not installed", name)
 }
 
 var handedOut sync.Map
@@ -70,24 +76,39 @@ func Eventually(t T, within time.Duration, what string, ok func() bool) {
 type Server struct {
 	Port, Addr string
 
-	t       T
-	args    []string
-	process *exec.Cmd
-	exited  chan struct{}
+	t         T
+	env, args []string
+	process   *exec.Cmd
+	exited    chan struct{}
 }
 
 // Start runs a Redis that keeps nothing on disk, unless the arguments say otherwise.
 func Start(t T, args ...string) *Server {
 	t.Helper()
-	return StartWith(t, func(port string) []string {
+	return start(t, nil, usual(t, args...))
+}
+
+// StartIn is Start with more variables in the server's environment.
+func StartIn(t T, env ...string) *Server {
+	t.Helper()
+	return start(t, env, usual(t))
+}
+
+func usual(t T, args ...string) func(port string) []string {
+	return func(port string) []string {
 		return append([]string{"--port", port, "--bind", "127.0.0.1", "--save", "", "--dir", t.TempDir()}, args...)
-	})
+	}
 }
 
 // StartWith runs a Redis with the arguments that args gives for its port.
 func StartWith(t T, args func(port string) []string) *Server {
 	t.Helper()
-	s := &Server{t: t, Port: FreePort(t)}
+	return start(t, nil, args)
+}
+
+func start(t T, env []string, args func(port string) []string) *Server {
+	t.Helper()
+	s := &Server{t: t, env: env, Port: FreePort(t)}
 	s.Addr, s.args = "127.0.0.1:"+s.Port, args(s.Port)
 	t.Cleanup(s.Kill)
 	s.Restart()
@@ -99,7 +120,7 @@ func (s *Server) Restart() {
 	s.t.Helper()
 	var log bytes.Buffer
 	process := exec.Command(Program(s.t, cmp.Or(os.Getenv("SLUICE_TEST_REDIS_SERVER"), "redis-server")), s.args...)
-	process.Stdout, process.Stderr = &log, &log
+	process.Stdout, process.Stderr, process.Env = &log, &log, append(os.Environ(), s.env...)
 	if err := process.Start(); err != nil {
 		s.t.Fatalf("starting Redis: %v", err)
 	}

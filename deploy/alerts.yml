@@ -1,0 +1,39 @@
+# Every worker reports the fleet's gauges alike, so they are joined with max.
+groups:
+  - name: sluice
+    rules:
+      - alert: SluiceRedisUnreachable
+        expr: sluice_redis_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach Redis"
+      - alert: SluicePolicyHeld
+        expr: max by (policy) (sluice_state{state="held"}) == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.policy }} is held: its key is refused, or its credit is gone"
+      - alert: SluiceApiRefusing
+        expr: sum by (policy) (rate(sluice_refused_total[10m])) > 0.02 * sum by (policy) (rate(sluice_admitted_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy }} refuses over 2% of calls: its limits are set too high"
+      - alert: SluiceLongWait
+        expr: max by (policy) (sluice_oldest_wait_seconds) > 3600
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "a task of {{ $labels.policy }} has waited for over an hour"
+      - alert: SluiceLeftPaused
+        expr: max by (policy) (sluice_state{state="paused"}) == 1
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy }} has been paused for an hour"
+      - alert: SluiceTasksFailing
+        expr: max by (policy) (delta(sluice_failed_tasks[15m])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: "tasks of {{ $labels.policy }} are failing: see worker failed list"

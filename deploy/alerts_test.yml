@@ -1,0 +1,22 @@
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'sluice_state{policy="broke", state="held", instance="a"}', values: 1x30}
+      - {series: 'sluice_state{policy="broke", state="held", instance="b"}', values: 1x30}
+      - {series: 'sluice_state{policy="fine", state="held", instance="a"}', values: 0x30}
+      - {series: 'sluice_admitted_total{policy="fast"}', values: 0+100x30}
+      - {series: 'sluice_refused_total{policy="fast"}', values: 0+5x30}
+      - {series: 'sluice_admitted_total{policy="fine"}', values: 0+100x30}
+      - {series: 'sluice_refused_total{policy="fine"}', values: 0+1x30}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: SluicePolicyHeld
+        exp_alerts:
+          - exp_labels: {policy: broke, severity: critical}
+            exp_annotations: {summary: "broke is held: its key is refused, or its credit is gone"}
+      - eval_time: 25m
+        alertname: SluiceApiRefusing
+        exp_alerts:
+          - exp_labels: {policy: fast, severity: warning}
+            exp_annotations: {summary: "fast refuses over 2% of calls: its limits are set too high"}

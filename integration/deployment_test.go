@@ -1,0 +1,115 @@
+//go:build unix
+
+package integration
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"encoding/pem"
+	"fmt"
+	"net"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+func certificate(t *testing.T) (certFile, keyFile string) {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	rig.Must(t, err)
+	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
+	cert, err := x509.CreateCertificate(rand.Reader, template, template, &key.PublicKey, key)
+	rig.Must(t, err)
+	private, err := x509.MarshalPKCS8PrivateKey(key)
+	rig.Must(t, err)
+	return rig.WriteFile(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert}))),
+		rig.WriteFile(t, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private})))
+}
+
+func TestTLSWithTheDocumentedACLUser(t *testing.T) {
+	t.Parallel()
+	doc, err := os.ReadFile("../docs/operations.md")
+	rig.Must(t, err)
+	rule := strings.Fields(regexp.MustCompile(`(?m)^user sluice .*`).FindString(string(doc)))
+	cert, key := certificate(t)
+	port := testredis.FreePort(t)
+	server := testredis.Start(t, append([]string{
+		"--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no", "--user",
+	}, rule[1:]...)...)
+	f := newFleet(t, fmt.Sprintf("rediss://sluice:PASSWORD@127.0.0.1:%s?tls_ca=%s", port, cert), 2)
+	backlog(f)
+	for _, args := range []string{"status", "limit set api/requests 19/s", "limit reset api/requests", "pause api", "resume api", "failed list", "cancel --tenant nobody"} {
+		f.Run("worker", strings.Fields(args)...)
+	}
+	f.Redis = server.Client() // the test's own look at the keys needs more than the user has
+	drains(t, f, 0)
+	rows := rig.WriteFile(t, "rows.jsonl", `{"url":"/x"}`)
+	f.Run("enqueue", rows, "--api", "api", "--out", rows+".fleet")
+	f.Run("worker", "batch", rows, "--api", "api", "--out", rows+".local")
+	denied, err := server.Client().ACLLog(t.Context(), 10).Result()
+	for rig.Must(t, err); len(denied) > 0; denied = denied[1:] {
+		t.Errorf("the ACL denied %s", denied[0].Object)
+	}
+}
+
+func TestSentinelFailover(t *testing.T) {
+	t.Parallel()
+	master := testredis.Start(t, "--repl-diskless-sync-delay", "0")
+	replica := testredis.Start(t, "--replicaof", "127.0.0.1", master.Port).Client()
+	testredis.Eventually(t, time.Minute, "the replica follows", func() bool {
+		return strings.Contains(replica.Info(t.Context(), "replication").Val(), "master_link_status:up")
+	})
+	sentinel := testredis.StartWith(t, func(port string) []string {
+		return []string{rig.WriteFile(t, "sentinel.conf", fmt.Sprintf(
+			"port %s\nbind 127.0.0.1\nsentinel monitor main 127.0.0.1 %s 1\nsentinel down-after-milliseconds main 3000\nsentinel failover-timeout main 10000\n",
+			port, master.Port)), "--sentinel"}
+	})
+	f := newFleet(t, "redis+sentinel://"+sentinel.Addr+"?master_name=main", 2)
+	backlog(f)
+	rig.Must(t, master.Client().Wait(t.Context(), 1, 2*time.Second).Err())
+	master.Kill()
+	drains(t, f, slots)
+}
+
+func TestClusterWhileThePolicysSlotMoves(t *testing.T) {
+	t.Parallel()
+	cluster := testredis.StartCluster(t)
+	f := newFleet(t, cluster.URL(), 2)
+	backlog(f)
+	ctx := t.Context()
+	shardOf := func(policy string) int {
+		return int(f.Redis.ClusterKeySlot(ctx, engine.PolicyPrefix(policy)).Val() / 5462)
+	}
+	shards := map[int]bool{}
+	for i := range 20 {
+		shards[shardOf(fmt.Sprint("api", i))] = true
+	}
+	if len(shards) != 3 {
+		t.Errorf("20 policies are on %d shards", len(shards))
+	}
+
+	number := f.Redis.ClusterKeySlot(ctx, engine.PolicyPrefix("api")).Val()
+	slot, target := fmt.Sprint(number), cluster[(shardOf("api")+1)%3]
+	from, to := cluster[shardOf("api")].Client(), target.Client()
+	id := func(node *redis.Client) string { return node.ClusterMyID(ctx).Val() }
+	testredis.Do(t, to, "CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
+	testredis.Do(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
+	for keys := []string{""}; len(keys) > 0; time.Sleep(200 * time.Millisecond) {
+		if keys = from.ClusterGetKeysInSlot(ctx, int(number), 3).Val(); len(keys) > 0 {
+			testredis.Do(t, from, append([]string{"MIGRATE", "127.0.0.1", target.Port, "", "0", "5000", "REPLACE", "KEYS"}, keys...)...)
+		}
+	}
+	for _, node := range []*redis.Client{to, from} {
+		testredis.Do(t, node, "CLUSTER", "SETSLOT", slot, "NODE", id(to))
+	}
+	drains(t, f, slots)
+}

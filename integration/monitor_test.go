@@ -1,0 +1,139 @@
+//go:build unix
+
+package integration
+
+import (
+	"context"
+	"flag"
+	"io"
+	"net/http"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/sluice/sluice/internal/mockapi"
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+var screenshot = flag.String("screenshot", "", "write a picture of the status page to this `file`")
+
+const markup = `<img src=x onerror="document.title='ran'">`
+
+// watchedFleet has a backlog, and a worker that listens at the URL.
+func watchedFleet(t *testing.T, server *testredis.Server, tenants map[string]int) (*rig.Fleet, string) {
+	f := rig.NewFleet(t, server.URL(), quota, "headers: {X-Api-Key: the-secret-key}, "+limits)
+	port := testredis.FreePort(t)
+	f.AddWorkers(1, "--listen", port)
+	f.Workers[0].Await("http://127.0.0.1:" + port)
+	for tenant, n := range tenants {
+		f.Enqueue(rig.Tasks{N: n, Plain: true, Body: mockapi.Body{Tenant: tenant, Millis: 150}})
+	}
+	f.AwaitCalls(40, patience)
+	return f, "http://127.0.0.1:" + port
+}
+
+func fetch(t *testing.T, url string) (int, string) {
+	resp, err := http.Get(url)
+	rig.Must(t, err)
+	defer func() { _ = resp.Body.Close() }()
+	body, err := io.ReadAll(resp.Body)
+	rig.Must(t, err)
+	return resp.StatusCode, string(body)
+}
+
+func promtool(t *testing.T, stdin string, args ...string) {
+	cmd := exec.Command(testredis.Program(t, "promtool"), args...)
+	cmd.Stdin = strings.NewReader(stdin)
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Errorf("promtool %v: %v\n%s", args, err, out)
+	}
+}
+
+func TestMetricsAlertsAndHealth(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	_, url := watchedFleet(t, server, map[string]int{"acme": 1000})
+	var metrics string
+	testredis.Eventually(t, time.Minute, "the fleet's gauges", func() bool {
+		_, metrics = fetch(t, url+"/metrics")
+		return strings.Contains(metrics, `sluice_state{policy="api",state="at_quota"} 1`)
+	})
+	for _, series := range []string{"admitted_total", "deferred_total", "waiting", "wait_seconds_count", "oldest_wait_seconds"} {
+		if !regexp.MustCompile(`sluice_` + series + `\{[^}]*policy="api"\} 0?\.?0*[1-9]`).MatchString(metrics) {
+			t.Errorf("sluice_%s is missing or zero", series)
+		}
+	}
+	_, page := fetch(t, url+"/page.json")
+	if strings.Contains(metrics, "acme") || strings.Contains(metrics+page, "the-secret-key") || strings.Contains(page, "millis") {
+		t.Error("the metrics name a tenant, or a secret or payload is shown")
+	}
+	rules, err := os.ReadFile("../deploy/alerts.yml")
+	rig.Must(t, err)
+	contains(t, metrics, regexp.MustCompile(`sluice_\w+`).FindAllString(string(rules), -1)...)
+
+	for _, ready := range []int{http.StatusOK, http.StatusServiceUnavailable} {
+		testredis.Eventually(t, time.Minute, "readiness follows Redis", func() bool {
+			status, _ := fetch(t, url+"/readyz")
+			return status == ready
+		})
+		if status, _ := fetch(t, url+"/healthz"); status != http.StatusOK {
+			t.Errorf("/healthz gave %d", status)
+		}
+		server.Kill()
+	}
+	promtool(t, strings.Join(regexp.MustCompile(`(?m)^(# \w+ )?sluice_.*\n`).FindAllString(metrics, -1), ""), "check", "metrics")
+	promtool(t, "", "check", "rules", "../deploy/alerts.yml")
+	promtool(t, "", "test", "rules", "../deploy/alerts_test.yml")
+}
+
+func browser(t *testing.T) context.Context {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(testredis.Program(t, "chromium")),
+		chromedp.WSURLReadTimeout(patience), chromedp.WindowSize(1100, 640), chromedp.Flag("no-sandbox", os.Geteuid() == 0),
+		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewExecAllocator(ctx, options...)
+	t.Cleanup(cancel)
+	ctx, cancel = chromedp.NewContext(ctx)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func TestStatusPageInABrowser(t *testing.T) {
+	t.Parallel()
+	tab := browser(t)
+	f, url := watchedFleet(t, testredis.Start(t), map[string]int{"acme": 4000, "globex": 1500, "initech": 900, markup: 2000})
+	holds := func(condition string) {
+		t.Helper()
+		if _, err := chromedp.Run(tab, chromedp.Poll[bool](condition, chromedp.WithPollingInterval(100*time.Millisecond), chromedp.WithPollingTimeout(time.Minute))); err != nil {
+			t.Fatalf("%s: %v", condition, err)
+		}
+	}
+	shows := func(text string) string { return "document.body.innerText.includes(`" + text + "`)" }
+	rig.Must(t, chromedp.Do(tab, chromedp.Navigate(url)))
+	for _, condition := range []string{
+		shows("At quota"), shows(markup), shows("(binds)"), shows("of 20"),
+		`document.title === 'Sluice' && !document.querySelector('img')`, `!!document.querySelector('svg.calls path.limit')`,
+		`performance.getEntriesByType('resource').every(r => r.name.startsWith(location.origin))`,
+	} {
+		holds(condition)
+	}
+	if *screenshot != "" {
+		f.Run("worker", "cancel", "--tenant", markup)
+		time.Sleep(time.Minute)
+		picture, err := chromedp.Run(tab, chromedp.FullScreenshot(100))
+		rig.Must(t, err)
+		rig.Must(t, os.WriteFile(*screenshot, picture, 0o644))
+	}
+	f.Run("worker", "pause", "api", "--reason", "<b>why</b>")
+	holds(shows("a pause: <b>why</b>"))
+	f.Workers[0].Stop()
+	holds(shows("The worker does not answer"))
+}

@@ -1,0 +1,21 @@
+package rig
+
+import (
+	"os"
+	"os/exec"
+
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+// Go runs the go command, which must succeed, and returns its output. It runs
+// at a low priority, so that a build does not starve the tests beside it.
+func Go(t testredis.T, dir string, env []string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("nice", append([]string{"-n", "15", "go"}, args...)...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), env...)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("go %v: %v\n%s", args, err, out)
+	}
+	return string(out)
+}
