@@ -58,8 +58,9 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 1, 0)
 	}))
 	p.caller = line.NewCaller(rdb, p.rare, line.Server{
-		Room: func() int { return p.conn.Load().Room(int(p.bunks.Load())) },
-		Woke: func(n int) { p.conn.Load().Woke(n) },
+		Room:        func() int { return p.conn.Load().Room(int(p.bunks.Load())) },
+		Woke:        func(n int) { p.conn.Load().Woke(n) },
+		Concurrency: func() int { return p.conn.Load().Concurrency() },
 	})
 	return p
 }

@@ -55,7 +55,11 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	}
 	request, err := t.describe(task)
 	ref := broker.RefOf(ctx)
-	waiter := engine.Task{Ref: ref, Request: engine.Request(request), Deadline: conn.Deadline(ref)}
+	terms := conn.Terms(ref)
+	if terms.Unkept {
+		ctx = broker.WithUnkept(ctx)
+	}
+	waiter := engine.Task{Ref: ref, Request: engine.Request(request), Deadline: terms.Deadline}
 	if err == nil {
 		err = waiter.Request.Validate()
 	}

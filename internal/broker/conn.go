@@ -44,7 +44,10 @@ type Conn struct {
 	polled  bool
 }
 
-type runningTask struct{ since, deadline time.Time }
+type runningTask struct {
+	since time.Time
+	Terms
+}
 
 // Options describes the server.
 type Options struct {
@@ -181,7 +184,7 @@ func (c *Conn) wait(d time.Duration, nudge <-chan struct{}) bool {
 }
 
 func (c *Conn) noteRunning(queue, message string) {
-	id, deadline := readMessage([]byte(message))
+	id, terms := readMessage([]byte(message))
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	// asynq writes nothing for a task whose lease has run out, so one may linger here.
@@ -194,7 +197,7 @@ func (c *Conn) noteRunning(queue, message string) {
 		}
 		delete(c.running, oldest)
 	}
-	c.running[Ref{Queue: queue, ID: id}] = runningTask{time.Now(), deadline}
+	c.running[Ref{Queue: queue, ID: id}] = runningTask{time.Now(), terms}
 	c.woken, c.misses, c.polled = max(c.woken-1, 0), 0, true
 }
 
@@ -236,11 +239,14 @@ func (c *Conn) Room(sleepers int) int {
 	return max(room, 0)
 }
 
-// Deadline returns a running task's own deadline, which is zero if it has none.
-func (c *Conn) Deadline(t Ref) time.Time {
+// Concurrency is how many tasks the server runs at once.
+func (c *Conn) Concurrency() int { return c.options.Concurrency }
+
+// Terms returns those of a running task.
+func (c *Conn) Terms(t Ref) Terms {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.running[t].deadline
+	return c.running[t].Terms
 }
 
 // Spare has a task that asynq is about to archive come back at a time instead.

@@ -25,3 +25,13 @@ func Retried(ctx context.Context) bool {
 	retried, _ := asynq.GetRetryCount(ctx)
 	return retried > 0
 }
+
+type unkeptKey struct{}
+
+// WithUnkept marks the context of a task whose result is deleted when it succeeds.
+func WithUnkept(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unkeptKey{}, true)
+}
+
+// Unkept reports whether the context is so marked.
+func Unkept(ctx context.Context) bool { return ctx.Value(unkeptKey{}) != nil }

@@ -52,13 +52,22 @@ func recognise(keys []string) (script, string) {
 
 // Fields of asynq's task message.
 const (
-	fieldID       protowire.Number = 3
-	fieldError    protowire.Number = 7
-	fieldDeadline protowire.Number = 9
+	fieldID        protowire.Number = 3
+	fieldError     protowire.Number = 7
+	fieldDeadline  protowire.Number = 9
+	fieldRetention protowire.Number = 12
 )
 
-// readMessage returns a task's ID, and its deadline if it has one.
-func readMessage(message []byte) (id string, deadline time.Time) {
+// Terms is what asynq does not tell a handler of its task.
+type Terms struct {
+	// Deadline is the task's own, and zero if it has none.
+	Deadline time.Time
+	// Unkept is set if the task's result is deleted when it succeeds.
+	Unkept bool
+}
+
+func readMessage(message []byte) (id string, terms Terms) {
+	terms.Unkept = true
 	for len(message) > 0 {
 		field, kind, tag := protowire.ConsumeTag(message)
 		if tag < 0 {
@@ -74,12 +83,14 @@ func readMessage(message []byte) (id string, deadline time.Time) {
 			id, _ = protowire.ConsumeString(value)
 		case fieldDeadline:
 			if seconds, _ := protowire.ConsumeVarint(value); seconds > 0 {
-				deadline = time.Unix(int64(seconds), 0)
+				terms.Deadline = time.Unix(int64(seconds), 0)
 			}
+		case fieldRetention:
+			terms.Unkept = false
 		}
 		message = value[length:]
 	}
-	return id, deadline
+	return id, terms
 }
 
 // readType returns a task's type, which is the first field of its message.

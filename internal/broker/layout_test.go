@@ -109,8 +109,8 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	q.ok(server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 		defer ran.Done()
 		ref := RefOf(ctx)
-		if got := conn.Deadline(ref); !got.Equal(deadline) {
-			t.Errorf("the deadline reads as %v, want %v", got, deadline)
+		if got := conn.Terms(ref); !got.Deadline.Equal(deadline) || got.Unkept == (ref.ID == "kept") {
+			t.Errorf("%s reads as %+v", ref.ID, got)
 		}
 		switch ref.ID {
 		case "done", "kept":

@@ -10,6 +10,9 @@ import (
 // Allow admits a request now or not at all. With spend false it only looks.
 func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (Probe, error) {
 	o := &op{name: "allow", keys: l.encodeKeys(r), cost: encodeCost(r.Cost), args: flag(spend)}
+	if l.quick != nil {
+		o.units = CostOf(r.Cost, l.quick.limit.Unit)
+	}
 	if err := l.do(ctx, o); err != nil {
 		standIn := l.standInFor(err)
 		if standIn == nil {

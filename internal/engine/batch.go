@@ -17,6 +17,8 @@ type op struct {
 	once bool
 	// vital marks one that is tried even while Redis is thought to be down.
 	vital bool
+	// units is the cost to a policy's only limit, for quick.lua.
+	units int64
 
 	done      chan struct{}
 	abandoned atomic.Bool
@@ -38,17 +40,21 @@ func (l *Limiter) do(ctx context.Context, o *op) error {
 		l.mu.Unlock()
 		return err
 	}
-	if !l.busy {
-		l.busy = true
+	waits, idle := l.gathering.join(o, len(l.queue)), !l.busy
+	if l.busy = true; idle && !waits {
 		l.mu.Unlock()
 		l.send(ctx, []*op{o})
-		if next := l.nextBatch(); next != nil {
-			go l.sendAll(next)
+		l.mu.Lock()
+		if l.busy = len(l.queue) > 0; l.busy {
+			go l.sendQueued()
 		}
+		l.mu.Unlock()
 		return o.err
 	}
 	o.done = make(chan struct{})
-	l.queue = append(l.queue, o)
+	if l.queue = append(l.queue, o); idle {
+		go l.sendQueued()
+	}
 	l.mu.Unlock()
 	select {
 	case <-o.done:
@@ -60,6 +66,7 @@ func (l *Limiter) do(ctx context.Context, o *op) error {
 }
 
 func (l *Limiter) nextBatch() []*op {
+	l.linger()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	n := min(len(l.queue), mostOps)
@@ -72,8 +79,8 @@ func (l *Limiter) nextBatch() []*op {
 	return batch
 }
 
-func (l *Limiter) sendAll(batch []*op) {
-	for ; batch != nil; batch = l.nextBatch() {
+func (l *Limiter) sendQueued() {
+	for batch := l.nextBatch(); batch != nil; batch = l.nextBatch() {
 		wanted := make([]*op, 0, len(batch))
 		for _, o := range batch {
 			if !o.abandoned.Load() {
@@ -135,6 +142,9 @@ func merge(batch []*op) [][]*op {
 func (o *op) allowsOne() bool { return o.name == "allow" && o.args == "1" }
 
 func (l *Limiter) run(ctx context.Context, groups [][]*op) (reply, error) {
+	if values, err := l.runQuick(ctx, groups); values != nil || err != nil {
+		return values, err
+	}
 	for range 3 {
 		header := *l.header.Load()
 		args := append(make([]string, 0, len(header)+4*len(groups)), header...)

@@ -19,6 +19,7 @@ type Limiter struct {
 	worker   string
 	keyNames []string
 	leased   bool
+	quick    *quick
 
 	header    atomic.Pointer[[]string]
 	serial    atomic.Int64
@@ -26,16 +27,17 @@ type Limiter struct {
 	roundTrip atomic.Int64 // smoothed, in nanoseconds
 	onFreed   atomic.Pointer[func()]
 
-	mu     sync.Mutex
-	busy   bool
-	queue  []*op
-	outage outage
+	mu        sync.Mutex
+	busy      bool
+	queue     []*op
+	gathering gathering
+	outage    outage
 }
 
 // New returns a limiter whose state is in Redis.
 func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	l := newLimiter(redisStore{rdb}, spec)
-	l.rdb = rdb
+	l.rdb, l.quick = rdb, newQuick(&l.spec)
 	return l
 }
 
@@ -46,6 +48,7 @@ func newLimiter(s store, spec Spec) *Limiter {
 	l := &Limiter{
 		spec: spec, store: s, stateKey: PolicyPrefix(spec.Name) + "state",
 		worker: rand.Text()[:12], keyNames: spec.KeyNames(),
+		gathering: gathering{enough: make(chan struct{}, 1)},
 	}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots

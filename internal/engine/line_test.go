@@ -210,3 +210,15 @@ func TestLineServesEveryKindOfLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestDrainTimeFollowsHowLongCallsTake(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "slots", Concurrency: 1}}, func(f *fleet) {
+		first := f.arrives("first", plain)
+		f.flood(11, of("a"))
+		f.Advance(200 * ms)
+		f.ok(first.Permit.Done(f.Context()))
+		if survey, err := f.Survey(f.Context()); err != nil || survey.Drain != 2*time.Second {
+			f.Errorf("got %+v, %v; want ten calls of 200ms before the last", survey, err)
+		}
+	})
+}

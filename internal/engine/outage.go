@@ -58,7 +58,7 @@ func (l *Limiter) recover(unseen Cost) {
 		l.mu.Unlock()
 	}
 	_ = l.noteHealth(err) // callers get it from the outage
-	l.sendAll(l.nextBatch())
+	l.sendQueued()
 }
 
 func (l *Limiter) noteHealth(err error) error {

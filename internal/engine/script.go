@@ -11,22 +11,24 @@ import (
 //go:embed lua
 var luaFiles embed.FS
 
-// source joins the Lua files into one script. Each file in a subfolder becomes
-// a module that use() knows by its base name.
-var source = sync.OnceValue(func() string {
-	read := func(name string) string {
-		text, err := luaFiles.ReadFile(name)
-		if err != nil {
-			panic(err) // the files are embedded
-		}
-		return string(text)
+func readLua(name string) string {
+	text, err := luaFiles.ReadFile(name)
+	if err != nil {
+		panic(err) // the files are embedded
 	}
+	return string(text)
+}
+
+// source joins the Lua files into one script. Each file in a subfolder becomes
+// a module that use() knows by its base name. They are branches of one function,
+// because Redis would make a function of each anew on every run.
+var source = sync.OnceValue(func() string {
 	var script strings.Builder
-	script.WriteString(read("lua/state.lua") + read("lua/limits.lua"))
+	script.WriteString(readLua("lua/state.lua") + readLua("lua/limits.lua") + "function build(module_name)\n")
 	modules, _ := fs.Glob(luaFiles, "lua/*/*.lua") // only a bad pattern fails
 	for _, file := range modules {
-		script.WriteString("function loaders." + strings.TrimSuffix(path.Base(file), ".lua") + "()\n" + read(file) + "end\n")
+		script.WriteString("if module_name == '" + strings.TrimSuffix(path.Base(file), ".lua") + "' then\n" + readLua(file) + "end\n")
 	}
-	script.WriteString(read("lua/run.lua"))
+	script.WriteString("end\n" + readLua("lua/run.lua"))
 	return script.String()
 })

@@ -98,7 +98,7 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 			result.Error = &Failure{Code: "stream_error", Message: err.Error()}
 		}
 	}
-	if storeErr := store(ctx, task, result, body); err == nil {
+	if storeErr := store(ctx, task, result, body, err == nil); err == nil {
 		return storeErr
 	}
 	return err
@@ -184,9 +184,12 @@ func requestID(h http.Header) string {
 
 // store keeps the outcome of an attempt. The call may have been paid for, so it
 // waits for Redis rather than have it made again.
-func store(ctx context.Context, task *asynq.Task, result Result, data []byte) (err error) {
+func store(ctx context.Context, task *asynq.Task, result Result, data []byte, succeeded bool) (err error) {
 	if captured, ok := ctx.Value(captureKey{}).(*Result); ok {
 		*captured = result
+		return nil
+	}
+	if succeeded && broker.Unkept(ctx) {
 		return nil
 	}
 	if task.Headers()[BatchHeader] != "" {

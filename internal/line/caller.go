@@ -27,6 +27,8 @@ type Server struct {
 	Room func() int
 	// Woke tells it that tasks are at the front of their queues.
 	Woke func(n int)
+	// Concurrency is how many tasks it runs at once.
+	Concurrency func() int
 }
 
 // Caller attends to one worker's lines. Every worker has one; there is no leader.

@@ -54,6 +54,7 @@ func signal(c chan struct{}) {
 func (l *Line) Grew() { signal(l.grew) }
 
 func (l *Line) run(ctx context.Context) {
+	l.limiter.Gather(l.caller.server.Concurrency() / 2)
 	for ctx.Err() == nil {
 		calls, err := l.look(ctx)
 		switch {
@@ -108,6 +109,7 @@ func (l *Line) wake(ctx context.Context, tasks []broker.Ref) (gone []broker.Ref,
 	}
 	woken, err := broker.Wake(ctx, l.caller.rdb, tasks)
 	if woken.Moved > 0 {
+		l.limiter.Expect(woken.Moved)
 		l.caller.server.Woke(woken.Moved)
 	}
 	l.stragglers = map[broker.Ref]int{}

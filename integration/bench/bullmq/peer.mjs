@@ -10,9 +10,11 @@ const queue = new Queue('api', { connection });
 
 if (role === 'add') {
   const [count, tenant] = args;
-  for (let i = 0; i < Number(count); i++) {
-    await queue.add('call', { id: tenant + i, tenant }, { removeOnComplete: true });
-  }
+  // As many at once as the benchmark sends to Sluice.
+  let next = 0;
+  await Promise.all(Array.from({ length: 1 + Math.floor(count / 1000) }, async () => {
+    while (next < Number(count)) await queue.add('call', { id: tenant + next++, tenant }, { removeOnComplete: true });
+  }));
   await queue.close();
   console.log('added');
 } else {

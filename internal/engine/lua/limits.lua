@@ -26,7 +26,7 @@ if valid ~= '-' then
   if wall < tonumber(from) or wall >= tonumber(to) then return {-1, wall} end
 end
 
-local limits = {}
+local limits, own_limits = {}, false
 for i = 1, tonumber(ARGV[3]) do
   local name, kind, unit, per, amount, period, burst, extra =
     match(ARGV[3 + i], '(%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (%d+) (.*)')
@@ -34,6 +34,7 @@ for i = 1, tonumber(ARGV[3]) do
     name = name, kind = kind, unit = unit, per = per, extra = extra, buckets = {},
     amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
   }
+  own_limits = own_limits or per == 'worker'
 end
 
 local paused = head.ruled and call('HGET', prefix .. 'rules', '@paused')
@@ -87,18 +88,23 @@ local function value_of(keys, per)
 end
 
 -- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight.
-local one_call = {requests = 1, ['~'] = 1}
+local costs = {['-'] = {requests = 1, ['~'] = 1}}
 local function parse_cost(text)
-  if text == '-' then return one_call end
+  if costs[text] then return costs[text] end
   local cost = {requests = 1, ['~'] = 1}
+  costs[text] = cost
   for unit, n in string.gmatch(text, '([^,=]+)=(%-?%d+)') do cost[unit] = tonumber(n) end
   return cost
 end
 
 -- buckets_for lists what a request draws on. A paced request is one whose
 -- replies are reported; others heed the API's word only once there is one.
+-- The last paced list is kept, since a batch is mostly of like requests.
+local last = {}
 local function buckets_for(keys, cost, paced)
+  if paced and keys == last.keys and cost == last.cost then return last.list end
   local list = {}
+  if paced then last.keys, last.cost, last.list = keys, cost, list end
   for i = 1, #limits do
     list[i] = bucket(limits[i], value_of(keys, limits[i].per))
   end

@@ -18,11 +18,11 @@ local NEVER = 315360000000000 -- ten years, which stands for any longer wait
 local prefix = string.sub(KEYS[1], 1, -6)
 
 -- Modules are built on first use, so a run pays only for what it touches.
-local loaders, loaded = {}, {}
+local loaded, build = {}, nil
 local function use(name)
   local module = loaded[name]
   if not module then
-    module = loaders[name]()
+    module = build(name)
     loaded[name] = module
   end
   return module

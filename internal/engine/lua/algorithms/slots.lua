@@ -22,11 +22,11 @@ return {
     b.held = call('ZCARD', b.leases)
   end,
 
-  -- Nobody knows when a call will end; the guess is that each takes a second.
+  -- Nobody knows when a call will end; the guess is that each takes the usual time.
   earliest = function(b, n, ahead)
     local over = b.held + ahead + n - b.burst
     if n == 0 or over <= 0 then return now end
-    return now + math.ceil(over / b.burst) * SECOND, true
+    return now + math.ceil(over / b.burst) * tonumber(state.took or SECOND), true
   end,
 
   take = function(b, n, _, id)

@@ -5,6 +5,7 @@
 
 local places, lanes = use('places'), use('lanes')
 local HORIZON = 150000  -- how long before its time a task is called
+local LOW = 60000       -- how near the first one's time must be, so that tasks are called in groups
 local LONGEST = 250000  -- between looks, so that a change is seen within a second
 local MOST_CALLED, STEPS, BATCH = 256, 100, 50
 
@@ -62,7 +63,8 @@ end
 
 -- obstacle returns what keeps a task from being called now, and until when.
 -- A bucket of the task's own key comes first, since it holds up nobody else.
-local function obstacle(list, cost, ahead)
+-- A third result of true says that the wait is for a shared limit's steady pace.
+local function obstacle(list, cost, ahead, horizon)
   local shared_at, shared, own_at, own, shared_guess, own_guess = now, nil, now, nil, false, false
   for _, b in ipairs(list) do
     local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead[b] or 0)
@@ -71,12 +73,13 @@ local function obstacle(list, cost, ahead)
     if guess and b.keyed then own_guess = true elseif guess then shared_guess = true end
   end
   local lead = min(slack, HORIZON)
-  if own_guess then return own, min(own_at, now + NEVER) end
+  if own_guess then return own, min(max(own_at, own.algorithm.release and now + SECOND or 0), now + NEVER) end
   if own_at - min(shared_at, now + HORIZON) > lead or own_at - now > HORIZON + lead / 2 then
     return own, min(own_at - floor(lead / 2), now + NEVER)
   end
-  if shared_guess then return shared, shared_at end
-  if shared_at - now > HORIZON then return shared, shared_at - HORIZON / 2 end
+  -- Whoever frees a slot looks at once, so there is no call to look sooner.
+  if shared_guess then return shared, shared.algorithm.release and now + LONGEST or max(shared_at, now + HORIZON / 10) end
+  if shared_at - now > horizon then return shared, shared_at - LOW, true end
 end
 
 -- serve calls tasks in the line's order, and returns when to look again.
@@ -100,17 +103,17 @@ local function serve(room, ahead, wake)
     else
       local cost = parse_cost(p.cost)
       local list = buckets_for(match(lane, '^[^!]*'), cost, true)
-      local b, reopened, time = nil, {}, nil
+      local b, reopened, time, steady = nil, {}, nil, nil
       -- A task that can never fit is called at once, to be told so.
       local hopeless = too_large(list, cost)
       if not hopeless then
         b, reopened = closed(list, score)
-        if not b then b, time = obstacle(list, cost, ahead) end
+        if not b then b, time, steady = obstacle(list, cost, ahead, wake[1] and HORIZON or LOW) end
       end
       if b and state.binding ~= label(b) then put('binding', label(b)) end
       if paused or room == 0 or b and not b.keyed then
         leave_lane()
-        if paused or b then return time or now + LONGEST end
+        if paused or b then return time or now + LONGEST, false, steady end
         return now + LONGEST, true
       elseif b then
         leave_lane()
@@ -135,6 +138,19 @@ local function serve(room, ahead, wake)
   return now
 end
 
+-- share_watch has the others look less often while one worker keeps up alone.
+local function share_watch(next_look, steady, called)
+  local keeper, since = match(state.keeper or '', '(%S+) (%d+)')
+  if steady and called then
+    put('keeper', format('%s %d', worker, now))
+  elseif keeper == worker and not steady then
+    put('keeper', '')
+  elseif keeper and keeper ~= worker and steady and now - since < HORIZON and not own_limits then
+    return now + LONGEST
+  end
+  return next_look
+end
+
 return function(_, _, args)
   if places.size == 0 and call('EXISTS', lanes.READY, lanes.PARKED) == 0 then
     places.sweep = true
@@ -145,7 +161,8 @@ return function(_, _, args)
   local ahead, on_their_way = places.expected()
   local more = overdue(wake, expired)
   unpark()
-  local next_look, cramped = serve(max(min(tonumber(args), MOST_CALLED - on_their_way), 0), ahead, wake)
+  local next_look, cramped, steady = serve(max(min(tonumber(args), MOST_CALLED - on_their_way), 0), ahead, wake)
+  next_look = share_watch(next_look, steady, wake[1])
   if more or state.recheck then next_look = now end
   if not paused and not cramped then
     local first = call('ZRANGE', lanes.PARKED, 0, 0, 'WITHSCORES')

@@ -42,6 +42,7 @@ end
 return function(value, _, args)
   local index, verb, x, y, z = match(args, '(%d+) (%S+) (%d+) (%d+) (%d+)')
   local l = limits[tonumber(index)]
+  last.keys = nil
   local b = bucket(l, l.per == 'worker' and worker or value)
   if verb ~= 'add' and verb ~= 'refill' then
     return {set_rule(l, value, b, verb, tonumber(x), tonumber(y), tonumber(z))}

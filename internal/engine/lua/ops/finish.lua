@@ -7,7 +7,10 @@ local permit = use('permit')
 return function(keys, text, args)
   local id, at, accepted = match(args, '(%S+) (%d+) (%d)')
   local list = buckets_for(keys, {}, false)
-  permit.release(list, id)
+  if permit.release(list, id) then
+    local took = max(now - at, 1000)
+    put('took', format('%d', floor(((state.took or took) * 15 + took) / 16)))
+  end
   for unit, n in string.gmatch(head.resent and '' or text, '([^,=]+)=(%-?%d+)') do
     for i = 1, #limits do
       local b = list[i]

@@ -15,10 +15,16 @@ function permit.extend(values, list, at)
   return values
 end
 
+-- release frees a call's slots, and reports whether the policy has any.
 function permit.release(list, id)
+  local leased = false
   for i = 1, #limits do
-    if list[i].algorithm.release then list[i].algorithm.release(list[i], id) end
+    if list[i].algorithm.release then
+      list[i].algorithm.release(list[i], id)
+      leased = true
+    end
   end
+  return leased
 end
 
 -- lapse voids every reservation that is being slept on.
