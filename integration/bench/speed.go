@@ -20,7 +20,7 @@ var speed = []scenario{
 	{"hot-key", "limiter decisions, 64 callers on one key", 5, decisions(64, 1, 4)},
 	{"many-keys", "the same over 10,000 keys", 5, decisions(64, 10_000, 1.5)},
 	{"one-caller", "the same with one caller", 5, decisions(1, 1, 0.85)},
-	{"unbound", "20,000 empty tasks when no limit binds, 32 at once", 5, unbound},
+	{"unbound", "4 × 10,000 empty tasks when no limit binds, 32 at once", 5, unbound},
 	{"cpu", "Redis CPU a task, to enqueue and drain 4,000 at 200/s", 3, redisCPU},
 	{"top-rate", "4 workers, a burst of 100 ms, 15 s of tasks in line", 3, topRate},
 }
@@ -42,15 +42,17 @@ func decisions(callers, keys int, target float64) func(*trial) {
 
 func unbound(t *trial) {
 	var bare, paced float64
-	t.part(func(t *trial) { bare = t.emptyTasks(false) })
-	t.part(func(t *trial) { paced = t.emptyTasks(true) })
+	for range 4 { // in turns, to meet the same noise
+		t.part(func(t *trial) { bare += t.emptyTasks(false) / 4 })
+		t.part(func(t *trial) { paced += t.emptyTasks(true) / 4 })
+	}
 	t.note("tasks a second", paced, "")
 	t.percent("against bare asynq", paced/bare).atLeast(80)
 }
 
 // emptyTasks returns the tasks a second of one server in this process.
 func (t *trial) emptyTasks(paced bool) float64 {
-	const n = 20_000
+	const n = 10_000
 	f := t.fleet(0, mockapi.Quota{}, "")
 	f.Enqueue(rig.Tasks{N: n, Plain: true})
 	var ran atomic.Int64

@@ -30,6 +30,7 @@ const longestIdle = 5 * time.Second
 type Conn struct {
 	redis.UniversalClient
 	options Options
+	endings pipe
 
 	nudge    chan struct{}
 	stopping chan struct{}
@@ -62,7 +63,7 @@ type Options struct {
 // NewConn wraps a client, which stays open when the Conn is closed.
 func NewConn(rdb redis.UniversalClient, o Options) *Conn {
 	c := &Conn{
-		UniversalClient: rdb, options: o, nudge: make(chan struct{}, 1), stopping: make(chan struct{}),
+		UniversalClient: rdb, options: o, endings: pipe{rdb: rdb}, nudge: make(chan struct{}, 1), stopping: make(chan struct{}),
 		running: map[Ref]runningTask{}, spared: map[Ref]time.Time{}, start: sync.OnceFunc(o.OnStart),
 	}
 	c.stop = sync.OnceFunc(func() { close(c.stopping) })
@@ -82,6 +83,9 @@ func (c *Conn) Close() error {
 // EvalSha implements redis.Scripter.
 func (c *Conn) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	return c.intercept(ctx, keys, args, func(ctx context.Context) *redis.Cmd {
+		if kind, _ := recognise(keys); kind == finish {
+			return c.endings.evalSha(ctx, sha, keys, args...)
+		}
 		return c.UniversalClient.EvalSha(ctx, sha, keys, args...)
 	})
 }

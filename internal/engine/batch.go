@@ -22,11 +22,11 @@ type op struct {
 
 	done      chan struct{}
 	abandoned atomic.Bool
-	// rank is this operation's position among equal ones that were merged.
-	rank  int64
-	sent  time.Time
-	reply reply
-	err   error
+	// Of the equal operations that were merged with this one, rank came before it and later after.
+	rank, later int64
+	sent        time.Time
+	reply       reply
+	err         error
 }
 
 // do runs an operation. While one run of the script is out, further callers
@@ -111,6 +111,9 @@ func (l *Limiter) send(ctx context.Context, batch []*op) {
 		l.noteRoundTrip(time.Since(sent))
 	}
 	for _, group := range groups {
+		if name := group[0].name; name == "refuse" || name == "pause" || name == "change" {
+			l.forgetEpoch()
+		}
 		var answer reply
 		if err == nil {
 			n := int(values.int(0))
@@ -122,22 +125,28 @@ func (l *Limiter) send(ctx context.Context, batch []*op) {
 	}
 }
 
-// merge groups neighbours that ask to allow the same thing, which the script
+// merge groups neighbours that ask for the same thing, which the script
 // then does in one step.
 func merge(batch []*op) [][]*op {
 	groups := make([][]*op, 0, len(batch))
 	for start, end := 0, 1; start < len(batch); start, end = end, end+1 {
 		first := batch[start]
-		for ; end < len(batch) && first.allowsOne() && batch[end].allowsOne(); end++ {
-			if batch[end].keys != first.keys || batch[end].cost != first.cost {
-				break
-			}
-			batch[end].rank = int64(end - start)
+		for end < len(batch) && first.mergesWith(batch[end]) {
+			end++
+		}
+		for i, o := range batch[start:end] {
+			o.rank, o.later = int64(i), int64(end-start-1-i)
 		}
 		groups = append(groups, batch[start:end])
 	}
 	return groups
 }
+
+func (o *op) mergesWith(next *op) bool {
+	return (o.allowsOne() && next.allowsOne() || o.name == "pass" && next.name == "pass") && o.keys == next.keys && o.cost == next.cost
+}
+
+func (o *op) asks() bool { return o.name == "ask" || o.name == "pass" }
 
 func (o *op) allowsOne() bool { return o.name == "allow" && o.args == "1" }
 

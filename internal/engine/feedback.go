@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -126,8 +127,10 @@ func (p *Permit) Report(ctx context.Context, quotas []Remaining) error {
 		if !charged || q.Remaining < 0 || q.Remaining > MostUnits || q.Limit > MostUnits || q.Reset <= 0 {
 			continue
 		}
-		mark, _, _ := strings.Cut(rest, ",")
-		fmt.Fprintf(&args, " %s,%s,%d,%d,%s,%s", q.Unit, mark, q.Remaining, max(q.Limit, 0), micros(q.Reset), flag(q.Refills && q.Limit > q.Remaining))
+		text, _, _ := strings.Cut(rest, ",")
+		mark, _ := strconv.ParseInt(text, 10, 64) // the script wrote it
+		mark = max(mark-p.later*CostOf(p.request.Cost, q.Unit), 0)
+		fmt.Fprintf(&args, " %s,%d,%d,%d,%s,%s", q.Unit, mark, q.Remaining, max(q.Limit, 0), micros(q.Reset), flag(q.Refills && q.Limit > q.Remaining))
 	}
 	if args.Len() == 0 {
 		return nil

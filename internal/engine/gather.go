@@ -40,7 +40,7 @@ func (l *Limiter) Expect(n int) {
 
 // join notes an operation, and reports whether it should wait for more.
 func (g *gathering) join(o *op, queued int) bool {
-	if o.name == "ask" {
+	if o.asks() {
 		now := time.Now()
 		g.gap, g.lastAsk = g.gap+(min(now.Sub(g.lastAsk), 4*busyGap)-g.gap)/8, now
 		if !g.waits() && queued == 0 && g.gap < busyGap {
@@ -67,7 +67,7 @@ func (l *Limiter) linger() {
 	for {
 		l.mu.Lock()
 		g := &l.gathering
-		waits, left := len(l.queue) > 0 && l.queue[0].name == "ask" && g.waits(), time.Until(g.until)
+		waits, left := len(l.queue) > 0 && l.queue[0].asks() && g.waits(), time.Until(g.until)
 		l.mu.Unlock()
 		if !waits {
 			return

@@ -24,7 +24,9 @@ type Limiter struct {
 	header    atomic.Pointer[[]string]
 	serial    atomic.Int64
 	passed    atomic.Int64 // accepted calls that Redis has yet to count
+	flowing   atomic.Int64 // tasks in a row that went with no wait
 	roundTrip atomic.Int64 // smoothed, in nanoseconds
+	epoch     atomic.Pointer[epochReading]
 	onFreed   atomic.Pointer[func()]
 
 	mu        sync.Mutex

@@ -29,9 +29,25 @@ type Turn struct {
 // ErrRefusedForGood ends a task that the API refuses while others pass.
 var ErrRefusedForGood = errors.New("the API keeps refusing this task while it accepts others")
 
+// flowingAfter is how many tasks in a row must go with no wait before the next tries to pass.
+const flowingAfter = 16
+
 // Ask admits a task that can go within the longest sleep, or gives it a place.
 func (l *Limiter) Ask(ctx context.Context, t Task, longest time.Duration) (Turn, error) {
-	return l.ask(ctx, t, "new", longest, 0, Turn{})
+	if l.flowing.Load() >= flowingAfter {
+		o := &op{name: "pass", keys: l.encodeKeys(t.Request), cost: encodeCost(t.Request.Cost), args: "1"}
+		if err := l.do(ctx, o); err == nil && len(o.reply) > 0 {
+			return Turn{Probe: o.reply.probe(), Permit: l.newPermit("-", t.Request, o, true), since: o.reply.int(6)}, nil
+		}
+		l.flowing.Store(0)
+	}
+	turn, err := l.ask(ctx, t, "new", longest, 0, Turn{})
+	if turn.Permit != nil && turn.Waited == 0 && !l.leased {
+		l.flowing.Add(1)
+	} else {
+		l.flowing.Store(0)
+	}
+	return turn, err
 }
 
 // AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.

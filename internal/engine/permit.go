@@ -21,6 +21,7 @@ type Permit struct {
 	at      string // the call's time on the policy's clock
 	epoch   string
 	marks   string
+	later   int64 // calls that the marks count, though they came after this one
 	paced   bool
 	probing bool      // the call tests whether a hold can be lifted
 	sent    time.Time // when the script that admitted it left
@@ -39,7 +40,7 @@ func (l *Limiter) newPermit(id string, r Request, o *op, paced bool) *Permit {
 	r.Cost = maps.Clone(r.Cost)
 	p := &Permit{
 		limiter: l, id: id, keys: o.keys, request: r, probe: o.reply.probe(), paced: paced, sent: o.sent,
-		at: itoa(o.reply.int(6)), epoch: o.reply.text(7), probing: o.reply.int(8) == 1, marks: o.reply.text(9),
+		at: itoa(o.reply.int(6)), epoch: o.reply.text(7), probing: o.reply.int(8) == 1, marks: o.reply.text(9), later: o.later,
 	}
 	p.due = time.Now().Add(p.probe.Wait)
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
@@ -70,8 +71,7 @@ func (p *Permit) await(ctx context.Context) error {
 		if err := Sleep(ctx, p.Delay()); err != nil {
 			return err
 		}
-		epoch, err := l.store.epoch(ctx, l.stateKey)
-		if err == nil && epoch != p.epoch || err != nil && l.spec.Outage == OutageHold {
+		if valid, err := l.stillIn(ctx, p.epoch); err == nil && !valid || err != nil && l.spec.Outage == OutageHold {
 			return ErrLapsed
 		}
 	}

@@ -9,6 +9,7 @@
 --   adjust(b, n, at)         settle a call: n > 0 is a debt and n < 0 a refund
 --   level(b)                 what remains, and when the bucket is full again
 --   save(b)                  the string to store, and when it may be forgotten
+--   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
 -- What fits at one time must fit at any later one.
 
 local ADMITTED, DENIED, TOO_LARGE, OVERFLOW = 1, 2, 3, 4

@@ -93,6 +93,10 @@ return {
     clamp(b)
   end,
 
+  saves = function(b, n, time)
+    return (b.burst - n) * b.period >= time * b.amount
+  end,
+
   level = function(b)
     return b.tokens, time_of(b, b.burst)
   end,

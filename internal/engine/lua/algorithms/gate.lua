@@ -81,6 +81,10 @@ return {
 
   adjust = function() end,
 
+  saves = function(b)
+    return b.hold == 0 and gap(b, now) == 0
+  end,
+
   -- refuse records that a call made at `at` was turned away. A wait of 0 means
   -- that the API named none. Calls that left before the episode began belong to it.
   refuse = function(b, at, wait, kind, reason)

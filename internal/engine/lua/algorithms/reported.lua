@@ -45,6 +45,10 @@ return {
   -- The API may not give back what a call left unused; its next reply will say.
   adjust = function() end,
 
+  saves = function(b, n, time)
+    return now >= b.expires or b.gap == 0 or span(b, b.size - n) >= time
+  end,
+
   -- report takes a reply's word, unless that of a later call is already in. It
   -- returns true if calls reserved up to `last` are more than the API will take.
   report = function(b, at, mark, remaining, size, reset, refills, last)

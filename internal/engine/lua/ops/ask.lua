@@ -7,7 +7,7 @@
 -- result  a probe, extended, then the task's arrival, wait so far, deferrals and history
 
 local places, permit = use('places'), use('permit')
-local CALLED_SLEEP = 300000
+local CALLED_SLEEP, BEAT = 300000, 25000
 
 -- open_to reports whether a newcomer can go without passing anyone that it
 -- competes with, and what the called tasks have first claim to.
@@ -18,6 +18,15 @@ local function open_to(list)
     if b.keyed and call('ZSCORE', prefix .. 'parked', b.id) then return false end
   end
   return true, (places.expected())
+end
+
+-- on_the_beat delays a call to the next beat, if every limit saves up what it
+-- gains meanwhile. Calls that go together cost Redis and the worker much less.
+local function on_the_beat(list, cost, at)
+  for _, b in ipairs(list) do
+    if not b.algorithm.saves or not b.algorithm.saves(b, cost[b.limit.unit] or 0, 3 * BEAT) then return at end
+  end
+  return at + (-at) % BEAT
 end
 
 local function answer(values, list, at, p)
@@ -55,6 +64,7 @@ return function(keys, text, args)
     local at, binding, firm = decide(list, cost, ahead)
     if firm and at - now <= (has_turn and CALLED_SLEEP or tonumber(longest)) and (p.deadline == 0 or at < p.deadline) then
       if ahead then at = decide(list, cost) end
+      if has_turn and at > now and p.deadline == 0 then at = on_the_beat(list, cost, at) end
       charge(list, cost, at, id)
       return answer(probe(ADMITTED, at, binding or tightest(list, cost)), list, at, p)
     end

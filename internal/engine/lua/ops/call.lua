@@ -3,7 +3,7 @@
 -- result  when to look again (-1 if the line is empty), 1 if room ran out, the
 --         number of tasks to wake, those tasks, and then tasks past their deadline
 
-local places, lanes = use('places'), use('lanes')
+local places, lanes
 local HORIZON = 150000  -- how long before its time a task is called
 local LOW = 60000       -- how near the first one's time must be, so that tasks are called in groups
 local LONGEST = 250000  -- between looks, so that a change is seen within a second
@@ -108,7 +108,7 @@ local function serve(room, ahead, wake)
       local hopeless = too_large(list, cost)
       if not hopeless then
         b, reopened = closed(list, score)
-        if not b then b, time, steady = obstacle(list, cost, ahead, wake[1] and HORIZON or LOW) end
+        if not b then b, time, steady = obstacle(list, cost, ahead, wake[1] and room > 0 and HORIZON or LOW) end
       end
       if b and state.binding ~= label(b) then put('binding', label(b)) end
       if paused or room == 0 or b and not b.keyed then
@@ -138,20 +138,11 @@ local function serve(room, ahead, wake)
   return now
 end
 
--- share_watch has the others look less often while one worker keeps up alone.
-local function share_watch(next_look, steady, called)
-  local keeper, since = match(state.keeper or '', '(%S+) (%d+)')
-  if steady and called then
-    put('keeper', format('%s %d', worker, now))
-  elseif keeper == worker and not steady then
-    put('keeper', '')
-  elseif keeper and keeper ~= worker and steady and now - since < HORIZON and not own_limits then
-    return now + LONGEST
-  end
-  return next_look
-end
-
 return function(_, _, args)
+  -- While one worker keeps up with a steady pace, the others leave the line to it.
+  local keeper, until_time = match(state.keeper or '', '(%S+) (%d+)')
+  if keeper and keeper ~= worker and now < tonumber(until_time) then return {LONGEST, 0, 0} end
+  places, lanes = use('places'), use('lanes')
   if places.size == 0 and call('EXISTS', lanes.READY, lanes.PARKED) == 0 then
     places.sweep = true
     call('UNLINK', lanes.WHERE, lanes.OLDEST, prefix .. 'turns')
@@ -162,7 +153,11 @@ return function(_, _, args)
   local more = overdue(wake, expired)
   unpark()
   local next_look, cramped, steady = serve(max(min(tonumber(args), MOST_CALLED - on_their_way), 0), ahead, wake)
-  next_look = share_watch(next_look, steady, wake[1])
+  if steady and wake[1] and not own_limits then
+    put('keeper', format('%s %d', worker, min(next_look, now + HORIZON) + LOW / 2))
+  elseif keeper and not steady then
+    put('keeper', '')
+  end
   if more or state.recheck then next_look = now end
   if not paused and not cramped then
     local first = call('ZRANGE', lanes.PARKED, 0, 0, 'WITHSCORES')

@@ -1,0 +1,55 @@
+package broker
+
+import (
+	"context"
+	"runtime"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// pipe sends scripts that are ready together in one round trip. None waits for
+// company: tasks that were admitted together just tend to end together.
+type pipe struct {
+	rdb redis.UniversalClient
+
+	mu      sync.Mutex
+	next    *trip
+	sending bool
+}
+
+type trip struct {
+	redis.Pipeliner
+	done chan struct{}
+}
+
+func (p *pipe) evalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	p.mu.Lock()
+	if p.next == nil {
+		p.next = &trip{p.rdb.Pipeline(), make(chan struct{})}
+	}
+	mine := p.next
+	cmd := mine.EvalSha(ctx, sha, keys, args...)
+	if !p.sending {
+		p.sending = true
+		go p.send()
+	}
+	p.mu.Unlock()
+	<-mine.done
+	return cmd
+}
+
+func (p *pipe) send() {
+	for {
+		runtime.Gosched() // lets those that are about to add a script do so
+		p.mu.Lock()
+		trip := p.next
+		p.next, p.sending = nil, trip != nil
+		p.mu.Unlock()
+		if trip == nil {
+			return
+		}
+		_, _ = trip.Exec(context.Background()) // each script has its own error
+		close(trip.done)
+	}
+}
