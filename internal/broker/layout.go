@@ -111,3 +111,6 @@ const (
 	logStop      = "Stopping processor"
 	logExhausted = "Retry exhausted for task id="
 )
+
+// leaseTime is how long asynq leases a task that it has just dequeued.
+const leaseTime = 30 * time.Second

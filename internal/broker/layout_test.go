@@ -3,9 +3,12 @@ package broker
 import (
 	"context"
 	"errors"
+	"io"
 	"maps"
 	"slices"
+	"strconv"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -99,11 +102,15 @@ func TestFailCountListAndDrop(t *testing.T) {
 	}
 }
 
+func serverOn(rdb redis.UniversalClient) (*Conn, *asynq.Server) {
+	conn := NewConn(rdb, Options{Concurrency: 4, Queues: []string{"default"}, Poll: 10 * time.Millisecond, OnStart: func() {}, OnClose: func() {}})
+	return conn, asynq.NewServer(conn, asynq.Config{Concurrency: 4, TaskCheckInterval: time.Microsecond, Logger: conn.Logger(zap.NewNop().Sugar(), asynq.InfoLevel)})
+}
+
 func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	q := newQueue(t)
 	deadline := time.Now().Add(time.Hour).Truncate(time.Second)
-	conn := NewConn(q.rdb, Options{Concurrency: 4, Queues: []string{"default"}, Poll: 10 * time.Millisecond, OnStart: func() {}, OnClose: func() {}})
-	server := asynq.NewServer(conn, asynq.Config{Concurrency: 4, TaskCheckInterval: time.Microsecond, Logger: conn.Logger(zap.NewNop().Sugar(), asynq.InfoLevel)})
+	conn, server := serverOn(q.rdb)
 	var ran sync.WaitGroup
 	ran.Add(5)
 	q.ok(server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
@@ -135,4 +142,63 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 		t.Error("the server's stop went unnoticed")
 	}
 	server.Shutdown()
+}
+
+// forgetful loses the reply to the first dequeue that finds a task.
+type forgetful struct {
+	*redis.Client
+	lost atomic.Bool
+}
+
+func (f *forgetful) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	cmd := f.Client.EvalSha(ctx, sha, keys, args...)
+	if kind, _ := recognise(keys); kind == dequeue && cmd.Err() == nil && !f.lost.Swap(true) {
+		return redis.NewCmdResult(nil, io.ErrUnexpectedEOF)
+	}
+	return cmd
+}
+
+func TestOnlyATaskWhoseDequeueWasLostIsPutBack(t *testing.T) {
+	q := newQueue(t)
+	conn, server := serverOn(&forgetful{Client: q.rdb})
+	release := make(chan struct{})
+	q.add("running")
+	q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
+		<-release
+		return nil
+	})))
+	defer server.Shutdown()
+	defer close(release)
+	q.reaches("running", asynq.TaskStateActive)
+	q.add("lost", asynq.MaxRetry(0))
+	q.reaches("lost", asynq.TaskStateActive)
+	q.ok(q.PauseQueue("default"))
+
+	conn.unstrand(t.Context(), "default", time.Now().Add(leaseTime-strandedAfter))
+	q.reaches("lost", asynq.TaskStateActive)
+	conn.unstrand(t.Context(), "default", time.Now().Add(leaseTime+time.Second))
+	q.reaches("lost", asynq.TaskStatePending)
+	q.reaches("running", asynq.TaskStateActive)
+}
+
+func TestShutdownLeavesNoTaskThatWasDequeuedAhead(t *testing.T) {
+	q := newQueue(t)
+	for i := range 3000 {
+		q.add(strconv.Itoa(i))
+	}
+	for range 5 {
+		_, server := serverOn(q.rdb)
+		var ran atomic.Int64
+		q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
+			ran.Add(1)
+			return nil
+		})))
+		for ran.Load() < 100 && q.rdb.Exists(t.Context(), queueKey("default", "pending")).Val() == 1 {
+			continue
+		}
+		server.Shutdown()
+		if info, err := q.GetQueueInfo("default"); err != nil || info.Active > 0 {
+			t.Fatalf("got %+v, %v", info, err)
+		}
+	}
 }

@@ -23,23 +23,23 @@ type trip struct {
 	done chan struct{}
 }
 
-func (p *pipe) evalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+func (p *pipe) send(ctx context.Context, run runner) *redis.Cmd {
 	p.mu.Lock()
 	if p.next == nil {
 		p.next = &trip{p.rdb.Pipeline(), make(chan struct{})}
 	}
 	mine := p.next
-	cmd := mine.EvalSha(ctx, sha, keys, args...)
+	cmd := run(ctx, mine)
 	if !p.sending {
 		p.sending = true
-		go p.send()
+		go p.flush()
 	}
 	p.mu.Unlock()
 	<-mine.done
 	return cmd
 }
 
-func (p *pipe) send() {
+func (p *pipe) flush() {
 	for {
 		runtime.Gosched() // lets those that are about to add a script do so
 		p.mu.Lock()

@@ -2,31 +2,36 @@ package engine
 
 import (
 	"context"
+	"sync"
 	"time"
 )
 
 // epochLasts is how long one reading of the epoch serves the sleepers that wake
-// after it. It bounds how late they learn of another worker's pause or cooldown.
+// with it. It bounds how late they learn of another worker's pause or cooldown.
 const epochLasts = 12 * time.Millisecond
 
 // epochReading is the policy's epoch, which changes when reservations are voided.
 type epochReading struct {
-	epoch string
-	at    time.Time
+	at   time.Time
+	read func() (string, error)
 }
 
-// stillIn reports whether reservations made in an epoch still stand.
-func (l *Limiter) stillIn(ctx context.Context, epoch string) (bool, error) {
-	last, start := l.epoch.Load(), time.Now()
-	if last != nil && last.epoch == epoch && start.Sub(last.at) < epochLasts {
-		return true, nil
+// readEpoch returns the epoch as of a moment ago, and no earlier than since.
+func (l *Limiter) readEpoch(ctx context.Context, since time.Time) (string, error) {
+	l.mu.Lock()
+	if l.epoch.at.Before(since) || time.Since(l.epoch.at) >= epochLasts {
+		l.epoch = epochReading{time.Now(), sync.OnceValues(func() (string, error) {
+			return l.store.epoch(context.WithoutCancel(ctx), l.stateKey)
+		})}
 	}
-	now, err := l.store.epoch(ctx, l.stateKey)
-	if err == nil {
-		l.epoch.CompareAndSwap(last, &epochReading{now, start})
-	}
-	return now == epoch, err
+	read := l.epoch.read
+	l.mu.Unlock()
+	return read()
 }
 
 // forgetEpoch follows an operation of this limiter that may have changed it.
-func (l *Limiter) forgetEpoch() { l.epoch.Store(&epochReading{}) }
+func (l *Limiter) forgetEpoch() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.epoch = epochReading{}
+}

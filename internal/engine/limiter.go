@@ -26,7 +26,6 @@ type Limiter struct {
 	passed    atomic.Int64 // accepted calls that Redis has yet to count
 	flowing   atomic.Int64 // tasks in a row that went with no wait
 	roundTrip atomic.Int64 // smoothed, in nanoseconds
-	epoch     atomic.Pointer[epochReading]
 	onFreed   atomic.Pointer[func()]
 
 	mu        sync.Mutex
@@ -34,6 +33,7 @@ type Limiter struct {
 	queue     []*op
 	gathering gathering
 	outage    outage
+	epoch     epochReading
 }
 
 // New returns a limiter whose state is in Redis.

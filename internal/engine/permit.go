@@ -71,7 +71,8 @@ func (p *Permit) await(ctx context.Context) error {
 		if err := Sleep(ctx, p.Delay()); err != nil {
 			return err
 		}
-		if valid, err := l.stillIn(ctx, p.epoch); err == nil && !valid || err != nil && l.spec.Outage == OutageHold {
+		epoch, err := l.readEpoch(ctx, p.due.Add(-p.probe.Wait))
+		if err == nil && epoch != p.epoch || err != nil && l.spec.Outage == OutageHold {
 			return ErrLapsed
 		}
 	}
