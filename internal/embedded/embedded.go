@@ -9,7 +9,7 @@ import (
 )
 
 // TopRate is about the most tasks a second that the embedded Redis carries.
-const TopRate = 300
+const TopRate = 400
 
 const tick = time.Second / 2
 

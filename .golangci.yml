@@ -1,0 +1,18 @@
+version: "2"
+linters:
+  default: standard
+  enable: [bodyclose, errorlint, misspell, nilnesserr, revive, unconvert, unparam]
+  settings:
+    misspell:
+      ignore-rules: [cancelled, cancelling]
+    revive:
+      rules:
+        - name: exported
+        - name: package-comments
+        - name: var-naming
+        - name: error-return
+        - name: error-strings
+        - name: receiver-naming
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,32 @@
+//go:build unix
+
+package install
+
+import (
+	"regexp"
+	"testing"
+
+	"github.com/sluice/sluice/internal/rig"
+)
+
+func TestExamplesRun(t *testing.T) {
+	for name, want := range map[string]string{
+		"quickstart": `The API saw 400 tasks in [\d.]+ s, 0 of them twice`,
+		"adopt":      `\A([\d.]+ sent email \d+\n){10}\z`,
+		"generate":   `(a haiku about \w+\n){8}That took [1-5]?\d\.\d s`,
+		"web":        `(?s)acme: 429.*globex: 202.*a story about globex`,
+		"batch":      `(?s)(3 of 3 rows succeeded.*){2}"metadata":\{"source":"canals"\}`,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if out := rig.Go(t, root, nil, "run", "./examples/"+name); !regexp.MustCompile(want).MatchString(out) {
+				t.Errorf("no match for %s in:\n%s", want, out)
+			}
+		})
+	}
+}
+
+// The SDKs are very large, and compile in half the time when they are not optimised.
+func TestVendorSDKs(t *testing.T) {
+	rig.Go(t, root+"/examples/sdk", nil, "test", "-count=1", "-vet=off", "-gcflags=github.com/openai/...=-N -l", "-gcflags=github.com/anthropics/...=-N -l", ".")
+}

@@ -1,0 +1,126 @@
+//go:build unix
+
+// Package install uses the project from outside, as a stranger does.
+package install
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"golang.org/x/mod/module"
+	"golang.org/x/mod/zip"
+
+	"github.com/sluice/sluice/internal/mockapi"
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+const root, version = "../..", "v0.1.0"
+
+func git(t *testing.T, dir string, args ...string) string {
+	cmd := exec.Command(testredis.Program(t, "git"), append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull)
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("git %v: %v\n%s", args, err, out)
+	}
+	return string(out)
+}
+
+// release copies the checkout into a repository of its own, with a tag.
+func release(t *testing.T) string {
+	dir := t.TempDir()
+	source, err := filepath.Abs(root)
+	rig.Must(t, err)
+	git(t, dir, "init")
+	git(t, dir, "--work-tree", source, "add", "--all")
+	git(t, dir, "commit", "--message", "release")
+	git(t, dir, "tag", version)
+	return dir
+}
+
+func fromZip(t *testing.T, repo string) (proxy string, env []string) {
+	dir := t.TempDir()
+	versions := filepath.Join(dir, rig.Module, "@v")
+	rig.Must(t, os.MkdirAll(versions, 0o755))
+	archive, err := os.Create(filepath.Join(versions, version+".zip"))
+	rig.Must(t, err)
+	rig.Must(t, zip.CreateFromVCS(archive, module.Version{Path: rig.Module, Version: version}, repo, version, ""))
+	rig.Must(t, archive.Close())
+	for name, text := range map[string]string{
+		"list": version + "\n", version + ".info": fmt.Sprintf(`{"Version":%q}`, version), version + ".mod": git(t, repo, "show", version+":go.mod"),
+	} {
+		rig.Must(t, os.WriteFile(filepath.Join(versions, name), []byte(text), 0o644))
+	}
+	return "file://" + dir + ",", nil
+}
+
+func fromGit(_ *testing.T, repo string) (proxy string, env []string) {
+	return "", []string{
+		"GONOPROXY=" + rig.Module, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
+		"GIT_CONFIG_KEY_0=url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + rig.Module,
+	}
+}
+
+func TestInstallAndUse(t *testing.T) {
+	repo := release(t)
+	readme, err := os.ReadFile(filepath.Join(root, "README.md"))
+	rig.Must(t, err)
+	example := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindSubmatch(readme)[1]
+	// The dependencies come from the module cache that this test was built from, if they are there.
+	known := strings.Fields(rig.Go(t, root, nil, "env", "GOMODCACHE", "GOPROXY"))
+	dependencies := "file://" + filepath.Join(known[0], "cache", "download") + "," + known[1]
+
+	for name, source := range map[string]func(*testing.T, string) (string, []string){"zip": fromZip, "git": fromGit} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			proxy, env := source(t, repo)
+			env = append(env, "GOPROXY="+proxy+dependencies, "GOSUMDB=off", "GOBIN="+dir, "GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -trimpath")
+			rig.Go(t, dir, env, "install", rig.Module+"/cmd/...@"+version)
+			rig.Bin = dir
+			server := testredis.Start(t)
+			f := rig.NewFleet(t, server.URL(), mockapi.Quota{}, "limits: [{name: requests, rate: 20/s, burst: 1}]")
+			for _, command := range []string{"worker", "enqueue"} {
+				if got := f.Run(command, "--version"); got != command+" version "+version+"\n" {
+					t.Errorf("--version printed %q", got)
+				}
+			}
+			f.AddWorkers(2)
+			rows := rig.WriteFile(t, "rows.jsonl", strings.Repeat(`{"url":"/x"}`+"\n", 20))
+			if out := f.Run("enqueue", rows, "--api", "api", "--out", rows+".out"); len(f.API.Record().Calls) != 20 {
+				t.Errorf("the API saw %d of 20 rows:\n%s", len(f.API.Record().Calls), out)
+			}
+			for _, w := range f.Workers {
+				w.Stop()
+			}
+
+			program := strings.Replace(string(example), "localhost:6379", server.Addr, 1)
+			app := filepath.Dir(rig.WriteFile(t, "main.go", program))
+			for _, args := range []string{"mod init example.com/app", "get " + rig.Module + "/worker@" + version, "build -o app"} {
+				rig.Go(t, app, env, strings.Fields(args)...)
+			}
+			if p := rig.Start(t, exec.Command(filepath.Join(app, "app"))); p.Wait() != 0 || !strings.Contains(p.Output(), "hello, acme") {
+				t.Errorf("the README's example printed:\n%s", p.Output())
+			}
+		})
+	}
+}
+
+func TestLibrariesLinkNothingOfTheCommands(t *testing.T) {
+	for packages, unwanted := range map[string][]string{
+		"./throttle/... ./backoff":     {"asynq", "cobra", "prometheus", "miniredis", "opentelemetry"},
+		"./worker ./worker/workertest": {"cobra", "prometheus", "miniredis", "opentelemetry", "yaml"},
+	} {
+		for dependency := range strings.Lines(rig.Go(t, root, nil, append([]string{"list", "-deps"}, strings.Fields(packages)...)...)) {
+			if slices.ContainsFunc(unwanted, func(name string) bool { return strings.Contains(dependency, name) }) {
+				t.Errorf("%s link %s", packages, dependency)
+			}
+		}
+	}
+}
