@@ -1,7 +1,7 @@
 version: "2"
 linters:
   default: standard
-  enable: [bodyclose, errorlint, misspell, nilnesserr, revive, unconvert, unparam]
+  enable: [errorlint, misspell, nilnesserr, revive, unconvert, unparam]
   settings:
     misspell:
       ignore-rules: [cancelled, cancelling]

@@ -63,7 +63,7 @@ func TestRealFailuresGetExactlyTheirAttempts(t *testing.T) {
 			s.send(fmt.Sprint(retries), asynq.MaxRetry(retries))
 		}
 		for retries := range 3 {
-			_, err := s.wait(fmt.Sprint(retries))
+			err := s.wait(fmt.Sprint(retries))
 			if failed, ok := errors.AsType[*worker.TaskError](err); !ok || failed.Message != "boom" || s.ran(failed.ID) != retries+1 {
 				s.Errorf("MaxRetry(%d): %d runs, then %v", retries, s.ran(fmt.Sprint(retries)), err)
 			}
@@ -109,7 +109,7 @@ func TestDeadlineInLineSaysSo(t *testing.T) {
 		_, err := s.client.Enqueue(s.Context(), worker.Task{Type: "call", Policy: "api"}, asynq.TaskID("ours"), asynq.Deadline(time.Now().Add(5*time.Second)))
 		s.ok(err)
 		for _, id := range []string{"plain", "ours"} {
-			if _, err := s.wait(id); err == nil || !strings.Contains(err.Error(), "deadline passed while it waited") || s.ran(id) != 0 {
+			if err := s.wait(id); err == nil || !strings.Contains(err.Error(), "deadline passed while it waited") || s.ran(id) != 0 {
 				s.Errorf("%s ran %d times and ended with %v", id, s.ran(id), err)
 			}
 		}
@@ -138,7 +138,7 @@ func TestTaskThatCanNeverFitFailsAlone(t *testing.T) {
 			s.ok(err)
 		}
 		s.succeeds("fits", 1)
-		if _, err := s.wait("huge"); err == nil || !strings.Contains(err.Error(), `101 tokens can never fit the limit "tokens"`) {
+		if err := s.wait("huge"); err == nil || !strings.Contains(err.Error(), `101 tokens can never fit the limit "tokens"`) {
 			s.Errorf("got %v", err)
 		}
 	})

@@ -127,15 +127,16 @@ func (s *shop) send(id string, opts ...asynq.Option) {
 	s.ok(err)
 }
 
-func (s *shop) wait(id string) ([]byte, error) {
+func (s *shop) wait(id string) error {
 	ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
 	defer cancel()
-	return s.client.Wait(ctx, "", id)
+	_, err := s.client.Wait(ctx, "", id)
+	return err
 }
 
 func (s *shop) succeeds(id string, runs int) {
 	s.Helper()
-	if _, err := s.wait(id); err != nil || s.ran(id) != runs {
+	if err := s.wait(id); err != nil || s.ran(id) != runs {
 		s.Fatalf("%s ran %d times and ended with %v, want %d times and success", id, s.ran(id), err, runs)
 	}
 }

@@ -148,7 +148,7 @@ func TestLeakyQueueRefusesOurClientAndKeepsWhatAsynqHas(t *testing.T) {
 		s.inLine(4)
 		s.resume()
 		s.succeeds("plain", 1)
-		if _, err := s.wait("3"); !errors.Is(err, asynq.ErrTaskNotFound) {
+		if err := s.wait("3"); !errors.Is(err, asynq.ErrTaskNotFound) {
 			s.Errorf("waiting for the refused task gave %v", err)
 		}
 	})

@@ -62,9 +62,10 @@ func parseTemplate(source string) (*template, error) {
 	inString, done := false, 0
 	for _, at := range placeholder.FindAllStringSubmatchIndex(source, -1) {
 		for i := done; i < at[0]; i++ {
-			if source[i] == '\\' {
+			switch source[i] {
+			case '\\':
 				i++
-			} else if source[i] == '"' {
+			case '"':
 				inString = !inString
 			}
 		}

@@ -130,14 +130,14 @@ func Phases(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) ([]Phas
 func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix string) ([]Ref, error) {
 	var tasks []Ref
 	for _, set := range []string{"scheduled", "retry"} {
-		scan := rdb.ZScan(ctx, queueKey(queue, set), 0, prefix+"*", 1000).Iterator()
-		for member := true; scan.Next(ctx); member = !member {
-			if member {
-				tasks = append(tasks, Ref{Queue: queue, ID: scan.Val()})
+		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
+			pairs, next, err := rdb.ZScan(ctx, queueKey(queue, set), cursor, prefix+"*", 1000).Result()
+			if cursor = next; err != nil {
+				return nil, err
 			}
-		}
-		if err := scan.Err(); err != nil {
-			return nil, err
+			for i := 0; i < len(pairs); i += 2 {
+				tasks = append(tasks, Ref{Queue: queue, ID: pairs[i]})
+			}
 		}
 	}
 	for start := int64(0); ; start += 1000 {
