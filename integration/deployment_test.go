@@ -80,36 +80,48 @@ func TestSentinelFailover(t *testing.T) {
 	drains(t, f, slots)
 }
 
-func TestClusterWhileThePolicysSlotMoves(t *testing.T) {
-	t.Parallel()
-	cluster := testredis.StartCluster(t)
-	f := newFleet(t, cluster.URL(), 2)
-	backlog(f)
-	ctx := t.Context()
-	shardOf := func(policy string) int {
-		return int(f.Redis.ClusterKeySlot(ctx, engine.PolicyPrefix(policy)).Val() / 5462)
-	}
-	shards := map[int]bool{}
-	for i := range 20 {
-		shards[shardOf(fmt.Sprint("api", i))] = true
-	}
-	if len(shards) != 3 {
-		t.Errorf("20 policies are on %d shards", len(shards))
-	}
+func shardOf(t *testing.T, f *rig.Fleet, key string) (shard, slot int) {
+	slot = int(f.Redis.ClusterKeySlot(t.Context(), key).Val())
+	return slot / 5462, slot
+}
 
-	number := f.Redis.ClusterKeySlot(ctx, engine.PolicyPrefix("api")).Val()
-	slot, target := fmt.Sprint(number), cluster[(shardOf("api")+1)%3]
-	from, to := cluster[shardOf("api")].Client(), target.Client()
+func TestClusterWhileASlotMoves(t *testing.T) {
+	t.Parallel()
+	for name, key := range map[string]string{"policy": engine.PolicyPrefix("api"), "queue": "asynq:{default}:"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			cluster := testredis.StartCluster(t)
+			f := newFleet(t, cluster.URL(), 2)
+			backlog(f)
+			shard, slot := shardOf(t, f, key)
+			moveSlot(t, slot, cluster[shard], cluster[(shard+1)%3])
+			drains(t, f, slots)
+
+			shards := map[int]bool{}
+			for i := range 20 {
+				shard, _ := shardOf(t, f, engine.PolicyPrefix(fmt.Sprint("api", i)))
+				shards[shard] = true
+			}
+			if len(shards) != 3 {
+				t.Errorf("20 policies are on %d shards", len(shards))
+			}
+		})
+	}
+}
+
+// moveSlot takes about three seconds, so that workers meet the slot half moved.
+func moveSlot(t *testing.T, number int, source, target *testredis.Server) {
+	ctx, slot, from, to := t.Context(), fmt.Sprint(number), source.Client(), target.Client()
 	id := func(node *redis.Client) string { return node.ClusterMyID(ctx).Val() }
 	testredis.Do(t, to, "CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
 	testredis.Do(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
+	step := 1 + int(from.ClusterCountKeysInSlot(ctx, number).Val()/15)
 	for keys := []string{""}; len(keys) > 0; time.Sleep(200 * time.Millisecond) {
-		if keys = from.ClusterGetKeysInSlot(ctx, int(number), 3).Val(); len(keys) > 0 {
+		if keys = from.ClusterGetKeysInSlot(ctx, number, step).Val(); len(keys) > 0 {
 			testredis.Do(t, from, append([]string{"MIGRATE", "127.0.0.1", target.Port, "", "0", "5000", "REPLACE", "KEYS"}, keys...)...)
 		}
 	}
 	for _, node := range []*redis.Client{to, from} {
 		testredis.Do(t, node, "CLUSTER", "SETSLOT", slot, "NODE", id(to))
 	}
-	drains(t, f, slots)
 }

@@ -62,8 +62,12 @@ func TestRedisKilledAndRestartedFromItsAppendOnlyFile(t *testing.T) {
 	time.Sleep(6 * time.Second)
 	server.Restart()
 	drains(t, f, slots)
+	spentNoRetry(t, f)
 	for _, w := range f.Workers {
 		w.Stop()
+		if cpu := w.Cmd.ProcessState.UserTime() + w.Cmd.ProcessState.SystemTime(); cpu > 3*time.Second {
+			t.Errorf("a worker spun: it used %v of CPU", cpu)
+		}
 		if lines := strings.Count(w.Output(), "\n"); lines > 40 {
 			t.Errorf("an outage of 6 s logged %d lines:\n%.3000s", lines, w.Output())
 		}
@@ -113,4 +117,11 @@ func TestSlowAndCutConnections(t *testing.T) {
 	}
 	link.delay.Store(0)
 	drains(t, f, slots)
+	spentNoRetry(t, f)
+}
+
+func spentNoRetry(t *testing.T, f *rig.Fleet) {
+	if info, err := asynq.NewInspectorFromRedisClient(f.Redis).GetQueueInfo("default"); err != nil || info.FailedTotal > 0 {
+		t.Errorf("got %+v, %v; want no failures", info, err)
+	}
 }

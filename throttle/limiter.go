@@ -140,8 +140,7 @@ func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, g
 func (l *Limiter) refusal(r Request, p engine.Probe) error {
 	switch p.Verdict {
 	case engine.TooLarge:
-		limit, _ := l.core().Spec().Find(p.Limit)
-		return &CostError{p.Limit, limit.Unit, engine.CostOf(r.Cost, limit.Unit), p.Capacity}
+		return new(CostError(l.core().Spec().Excess(r.Cost, p)))
 	case engine.Overflow:
 		return fmt.Errorf("%w: limit %q", ErrQueueFull, p.Limit)
 	default:

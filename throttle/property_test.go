@@ -43,7 +43,8 @@ func breach(l throttle.Limit, calls []call) error {
 		var sum int64
 		for _, last := range calls[i:] {
 			sum += last.cost
-			span, kept := last.at-first.at, true
+			span := last.at - first.at
+			var kept bool
 			switch {
 			case l.Algorithm == throttle.SlidingWindow:
 				kept = span >= period || sum <= l.Rate.N

@@ -134,9 +134,7 @@ func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engin
 		t.noteFailure(ctx, err)
 		probe = engine.Probe{Limit: "@outage"}
 	case probe.Verdict == engine.TooLarge:
-		limit, _ := t.limiter.Spec().Find(probe.Limit)
-		cost := engine.CostOf(waiter.Request.Cost, limit.Unit)
-		return final{&throttle.CostError{Limit: limit.Name, Unit: limit.Unit, Cost: cost, Capacity: probe.Capacity}}
+		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
 	}
 	// asynq cuts the time down to a whole second.
 	delay := t.pacer.options.Jitter.Deferral(probe.Wait, turn.Deferrals) + time.Second

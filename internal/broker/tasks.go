@@ -39,11 +39,11 @@ func Wake(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) (Woken, e
 		byQueue[t.Queue] = append(byQueue[t.Queue], t)
 	}
 	for queue, tasks := range byQueue {
-		args := []any{queueKey(queue, ""), time.Now().UnixNano()}
+		keys, args := []string{queueKey(queue, "pending"), queueKey(queue, "retry"), queueKey(queue, "scheduled")}, []any{time.Now().UnixNano()}
 		for _, t := range tasks {
-			args = append(args, t.ID)
+			keys, args = append(keys, taskKey(t)), append(args, t.ID)
 		}
-		results, err := wakeScript.Run(ctx, rdb, []string{queueKey(queue, "pending")}, args...).Int64Slice()
+		results, err := wakeScript.Run(ctx, rdb, keys, args...).Int64Slice()
 		if err != nil {
 			return woken, err
 		}

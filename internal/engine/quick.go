@@ -32,7 +32,8 @@ func newQuick(spec *Spec) *quick {
 	if l.Kind != KindBucket || l.Param >= 0 || l.Per == PerWorker || len(l.Values) > 0 || l.Burst > 1<<51/l.Period.Microseconds() {
 		return nil
 	}
-	return &quick{limit: l, header: []any{l.Name, l.Amount, l.Period.Microseconds(), l.Burst}, bucketKey: PolicyPrefix(spec.Name) + l.Name + ":bucket:"}
+	header := []any{l.Name + ":bucket", l.Name + ":floor", " " + words(itoa(l.Amount), micros(l.Period)), l.Amount, l.Period.Microseconds(), l.Burst}
+	return &quick{limit: l, header: header, bucketKey: PolicyPrefix(spec.Name) + l.Name + ":bucket:"}
 }
 
 // runQuick answers as the main script would, or with nil if that must.
@@ -62,7 +63,7 @@ func (l *Limiter) runQuick(ctx context.Context, groups [][]*op) (reply, error) {
 	values := make(reply, 0, 8*len(groups))
 	for ; len(answers) > 0; answers = answers[4:] {
 		// Allow changes the verdict for those that were admitted.
-		values = append(values, int64(7), int64(Denied), answers[1], answers[2], answers[3], q.header[3], q.header[0], answers[0])
+		values = append(values, int64(7), int64(Denied), answers[1], answers[2], answers[3], q.limit.Burst, q.limit.Name, answers[0])
 	}
 	return values, nil
 }

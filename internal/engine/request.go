@@ -125,3 +125,16 @@ func (s *Spec) Find(name string) (*Limit, int) {
 	}
 	return nil, 0
 }
+
+// Excess has the fields of throttle.CostError, which it converts to.
+type Excess struct {
+	Limit          string
+	Unit           string
+	Cost, Capacity int64
+}
+
+// Excess explains a verdict of TooLarge.
+func (s *Spec) Excess(cost Cost, p Probe) Excess {
+	limit, _ := s.Find(p.Limit)
+	return Excess{limit.Name, limit.Unit, CostOf(cost, limit.Unit), p.Capacity}
+}

@@ -29,14 +29,16 @@ var refusals = map[Class]engine.RefusalKind{SlowDown: engine.TooFast, QuotaSpent
 
 // denied is the error for a call that cannot go in time.
 func denied(limiter *engine.Limiter, r engine.Request, p engine.Probe) error {
-	if limit, _ := limiter.Spec().Find(p.Limit); p.Verdict == engine.TooLarge {
-		return &throttle.CostError{Limit: p.Limit, Unit: limit.Unit, Cost: engine.CostOf(r.Cost, limit.Unit), Capacity: p.Capacity}
-	} else if p.Verdict == engine.Overflow {
+	switch p.Verdict {
+	case engine.TooLarge:
+		return new(throttle.CostError(limiter.Spec().Excess(r.Cost, p)))
+	case engine.Overflow:
 		return throttle.ErrQueueFull
+	default:
+		return &throttle.DeniedError{Probe: throttle.Probe{
+			Limit: p.Limit, Remaining: p.Remaining, Capacity: p.Capacity, RetryAfter: p.Wait, ResetAfter: p.ResetAfter,
+		}}
 	}
-	return &throttle.DeniedError{Probe: throttle.Probe{
-		Limit: p.Limit, Remaining: p.Remaining, Capacity: p.Capacity, RetryAfter: p.Wait, ResetAfter: p.ResetAfter,
-	}}
 }
 
 // hear passes a reply's meaning to the fleet.
