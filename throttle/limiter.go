@@ -26,13 +26,19 @@ type Request struct {
 	Priority int
 }
 
+// What a [Probe] names as its limit while no call may start.
+const (
+	LimitPaused   = engine.Paused
+	LimitCooldown = engine.Cooldown
+)
+
 // Probe is the limiter's answer.
 type Probe struct {
 	Allowed bool
 	// Limit is the limit that binds: the one with the longest wait, or when
 	// there is no wait, the one with the fewest such calls left. It may also be
-	// "@paused", "@cooldown", "@pace" for the learned rate, or "@reported-UNIT"
-	// for the quota in the API's headers.
+	// [LimitPaused], [LimitCooldown], "@pace" for the learned rate, or
+	// "@reported-UNIT" for the quota in the API's headers.
 	Limit string
 	// Remaining and Capacity are that limit's, in its unit.
 	Remaining, Capacity int64

@@ -68,7 +68,7 @@ func TestOutageHoldsByDefaultAndSparesRedis(t *testing.T) {
 }
 
 func TestOutageFallsBackAndThenChargesWhatWasSpent(t *testing.T) {
-	for mode, admitted := range map[throttle.OutageMode]int64{throttle.LocalShare: 10, throttle.LetThrough: 25} {
+	for mode, admitted := range map[throttle.OutageMode]int64{throttle.OutageLocal: 10, throttle.OutageAllow: 25} {
 		onUnreliable(t, func(w *world, u *unreliable) {
 			w.policy(throttle.Policy{Name: "api", Limits: []throttle.Limit{hourly}, Outage: mode, FleetSize: 4})
 			u.down.Store(true)

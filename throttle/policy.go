@@ -29,9 +29,9 @@ type Policy struct {
 	// NoLearning keeps the configured rate after refusals. Cooldowns still apply.
 	NoLearning bool
 
-	// Outage is what happens while Redis is unreachable. The default is [Hold].
+	// Outage is what happens while Redis is unreachable. The default is [OutageHold].
 	Outage OutageMode
-	// FleetSize is the number of shares into which [LocalShare] cuts each limit.
+	// FleetSize is the number of shares into which [OutageLocal] cuts each limit.
 	FleetSize int
 }
 
@@ -39,12 +39,12 @@ type Policy struct {
 type OutageMode string
 
 const (
-	// Hold admits nothing. Allow and Reserve return [ErrUnavailable]; Wait waits.
-	Hold OutageMode = engine.OutageHold
-	// LocalShare has each limiter keep to its share of the limits, in process.
-	LocalShare OutageMode = engine.OutageLocal
-	// LetThrough admits everything.
-	LetThrough OutageMode = engine.OutageAllow
+	// OutageHold admits nothing. Allow and Reserve return [ErrUnavailable]; Wait waits.
+	OutageHold OutageMode = engine.OutageHold
+	// OutageLocal has each limiter keep to its share of the limits, in process.
+	OutageLocal OutageMode = engine.OutageLocal
+	// OutageAllow admits everything.
+	OutageAllow OutageMode = engine.OutageAllow
 )
 
 const (
@@ -62,7 +62,7 @@ func (p Policy) Validate() error {
 func (p Policy) compile() (engine.Spec, error) {
 	spec := engine.Spec{
 		Name: p.Name, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
-		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, Hold)), FleetSize: int64(p.FleetSize),
+		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
 	}
 	if err := p.checkSettings(); err != nil {
 		err.Policy, err.Limit = p.Name, -1
@@ -97,9 +97,9 @@ func (p Policy) checkSettings() *PolicyError {
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")
-	case p.Outage != "" && p.Outage != Hold && p.Outage != LocalShare && p.Outage != LetThrough:
+	case p.Outage != "" && p.Outage != OutageHold && p.Outage != OutageLocal && p.Outage != OutageAllow:
 		return invalid("outage", fmt.Sprintf("%.40q is not hold, local or allow", p.Outage))
-	case p.Outage == LocalShare && (p.FleetSize < 1 || p.FleetSize > mostShares):
+	case p.Outage == OutageLocal && (p.FleetSize < 1 || p.FleetSize > mostShares):
 		return invalid("fleet_size", fmt.Sprintf("a local share needs the number of workers, from 1 to %d", mostShares))
 	}
 	return nil

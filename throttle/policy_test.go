@@ -49,7 +49,7 @@ func TestValidateNamesTheField(t *testing.T) {
 		"name":       {Name: "a{b}"},
 		"weights":    {Name: "p", Weights: map[string]int{"a": 0}},
 		"outage":     {Name: "p", Outage: "open"},
-		"fleet_size": {Name: "p", Outage: throttle.LocalShare},
+		"fleet_size": {Name: "p", Outage: throttle.OutageLocal},
 	} {
 		if got, ok := errors.AsType[*throttle.PolicyError](p.Validate()); !ok || got.Field != field {
 			t.Errorf("%s: got %v", field, got)

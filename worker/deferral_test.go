@@ -4,17 +4,22 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -170,5 +175,64 @@ func TestInspectorMayDeleteOrRunATaskInLine(t *testing.T) {
 		if s.ran("deleted")+s.ran("archived") != 0 {
 			s.Error("a task ran after an operator had removed it")
 		}
+	})
+}
+
+func TestTokensThatOnlyTheTransportKnowsAreWaitedForInLine(t *testing.T) {
+	onBoth(t, throttle.Limit{Name: "tokens", Rate: throttle.Rate{N: 1000, Period: 2 * time.Second}, Unit: "tokens"}, func(s *shop) {
+		api := mockapi.Start(mockapi.Quota{})
+		defer api.Close()
+		client := &http.Client{Transport: &upstream.Transport{Limiter: s.limiter, Dialect: upstream.OpenAI()}}
+		s.serve(func(ctx context.Context, _ *asynq.Task) error {
+			req, _ := http.NewRequestWithContext(ctx, http.MethodPost, api.URL, strings.NewReader(`{"max_tokens":900,"uses":900}`))
+			resp, err := client.Do(req)
+			if err != nil {
+				return err
+			}
+			return resp.Body.Close()
+		})
+		for i := range 4 {
+			s.send(fmt.Sprint(i), asynq.MaxRetry(0), asynq.Timeout(3*time.Second))
+		}
+		for i := range 4 {
+			s.ok(s.wait(fmt.Sprint(i)))
+		}
+		if calls := len(api.Record().Calls); calls != 4 {
+			s.Errorf("%d calls for 4 tasks", calls)
+		}
+	})
+}
+
+// stalling is a Redis on which the limiter's next script takes three seconds.
+type stalling struct {
+	redis.UniversalClient
+	next atomic.Bool
+}
+
+func (r *stalling) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
+	if slices.ContainsFunc(args, func(arg any) bool { op, _ := arg.(*string); return op != nil && (*op == "ask" || *op == "finish") }) && r.next.Swap(false) {
+		time.Sleep(3 * time.Second)
+	}
+	return r.UniversalClient.EvalSha(ctx, sha, keys, args...)
+}
+
+func TestSlowRedisDoesNotSpendATasksTimeout(t *testing.T) {
+	slots := throttle.Limit{Name: "slots", Concurrency: 2}
+	onBoth(t, slots, func(s *shop) {
+		slow := &stalling{UniversalClient: s.rdb}
+		var err error
+		s.limiter, err = throttle.New(slow, throttle.Policy{Name: "api", Limits: []throttle.Limit{slots}})
+		s.ok(err)
+		slow.next.Store(true)
+		s.serve(func(context.Context, *asynq.Task) error {
+			slow.next.Store(true)
+			return nil
+		})
+		s.send("t", asynq.MaxRetry(0), asynq.Timeout(2*time.Second))
+		s.succeeds("t", 1)
+		testredis.Eventually(s, time.Minute, "the slots are free", func() bool {
+			p, _ := s.limiter.Peek(s.Context(), throttle.Request{})
+			return p.Remaining == 2
+		})
 	})
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/line"
 )
 
@@ -15,6 +16,8 @@ var (
 	ErrDeferred = errors.New("sluice: deferred")
 	// ErrDeadline ends a task that was still in line at its deadline.
 	ErrDeadline = line.ErrDeadline
+	// ErrRefused ends a task that the API keeps refusing while it accepts others.
+	ErrRefused = engine.ErrRefusedForGood
 )
 
 type deferral struct {

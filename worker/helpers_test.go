@@ -76,7 +76,7 @@ func (s *shop) ok(err error) {
 func (s *shop) server() *worker.Server {
 	return worker.NewServer(s.rdb, worker.Config{
 		Options: worker.Options{Logger: zap.NewNop()}, Concurrency: 8,
-		Queues: map[string]int{"default": 2, "other": 1}, Retry: backoff.Jitter{Initial: time.Millisecond},
+		Queues: map[string]int{"default": 2, "other": 1}, RetryJitter: backoff.Jitter{Initial: time.Millisecond},
 	})
 }
 

@@ -26,9 +26,9 @@ type Options struct {
 	Logger *zap.Logger
 	// Observer is optional.
 	Observer Observer
-	// Jitter is added to a deferred task's retry-after. That delay brings the
+	// DeferralJitter is added to a deferred task's retry-after. That delay brings the
 	// task back if the line loses it.
-	Jitter backoff.Jitter
+	DeferralJitter backoff.Jitter
 }
 
 // Pacer adds throttling to one asynq server: wrap its handlers with
@@ -121,9 +121,7 @@ func hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
 	}
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		if d, ok := errors.AsType[*deferral](err); ok {
-			if broker.LastAttempt(ctx) {
-				conn.Spare(broker.RefOf(ctx), time.Now().Add(d.delay))
-			}
+			conn.Spare(broker.RefOf(ctx), time.Now().Add(d.delay))
 			return
 		}
 		if errors.Is(err, asynq.ErrLeaseExpired) {

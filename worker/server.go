@@ -26,8 +26,8 @@ type Config struct {
 	// ShutdownTimeout cuts a shutdown short, and requeues the tasks that still
 	// run. By default each has as long as its own timeout.
 	ShutdownTimeout time.Duration
-	// Retry is the delay after a real failure.
-	Retry backoff.Jitter
+	// RetryJitter is the delay after a real failure.
+	RetryJitter backoff.Jitter
 }
 
 // Server is a ready-made worker: an asynq server with a [Pacer], zap logs and a
@@ -76,7 +76,7 @@ func (s *Server) Run(ctx context.Context) error {
 		LogLevel:        asynq.WarnLevel,
 		ErrorHandler:    asynq.ErrorHandlerFunc(s.logFailure),
 		RetryDelayFunc: func(retried int, _ error, _ *asynq.Task) time.Duration {
-			return s.config.Retry.Failure(retried)
+			return s.config.RetryJitter.Failure(retried)
 		},
 	}))
 	var handler asynq.Handler = asynq.HandlerFunc(s.route)

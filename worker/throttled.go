@@ -66,7 +66,11 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if err != nil {
 		return t.giveUp(ctx, waiter, err)
 	}
-	turn, err := t.await(ctx, waiter)
+	turn, err := inTime(ctx, func() (engine.Turn, error) { return t.await(ctx, waiter) }, func(late engine.Turn) {
+		if late.Permit != nil {
+			_ = late.Permit.Cancel(ctx) // what is not given back is only lost quota
+		}
+	})
 	if err != nil || turn.Permit == nil {
 		return t.turnAway(ctx, waiter, turn, err)
 	}
@@ -75,8 +79,14 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if !again {
 		return err
 	}
-	turn, putErr := t.limiter.PutBack(context.WithoutCancel(ctx), waiter, turn)
-	if errors.Is(putErr, engine.ErrRefusedForGood) {
+	if revised := turn.Permit.Postponed(); revised != nil {
+		waiter.Request = *revised
+	}
+	admitted := turn
+	turn, putErr := inTime(ctx, func() (engine.Turn, error) {
+		return t.limiter.PutBack(context.WithoutCancel(ctx), waiter, admitted)
+	}, func(engine.Turn) {})
+	if errors.Is(putErr, ErrRefused) {
 		return final{fmt.Errorf("%w: %w", putErr, err)}
 	}
 	return t.turnAway(ctx, waiter, turn, putErr)
@@ -105,11 +115,18 @@ func (t *throttled) await(ctx context.Context, waiter engine.Task) (engine.Turn,
 
 // run calls the handler, and reports whether the task must wait and go again.
 func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *engine.Permit) (again bool, err error) {
-	defer func() { t.noteFailure(ctx, permit.Done(ctx)) }()
+	defer t.tell(ctx, permit.Done)
+	permit.AllowPostponing()
 	callCtx := permit.Context(ctx)
 	err = t.next.ProcessTask(callCtx, task)
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
-		t.noteFailure(ctx, permit.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason}))
+		t.tell(ctx, func(ctx context.Context) error {
+			return permit.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
+		})
+	}
+	if err != nil && permit.Postponed() != nil {
+		t.tell(ctx, permit.Surrender)
+		return true, err
 	}
 	if refusal := permit.Refused(); refusal != nil {
 		t.noteRefusal(ctx, *refusal)
@@ -137,7 +154,7 @@ func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engin
 		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
 	}
 	// asynq cuts the time down to a whole second.
-	delay := t.pacer.options.Jitter.Deferral(probe.Wait, turn.Deferrals) + time.Second
+	delay := t.pacer.options.DeferralJitter.Deferral(probe.Wait, turn.Deferrals) + time.Second
 	if !waiter.Deadline.IsZero() {
 		left := time.Until(waiter.Deadline)
 		if left < lastChance {
@@ -153,6 +170,12 @@ func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engin
 func (t *throttled) giveUp(ctx context.Context, waiter engine.Task, cause error) error {
 	t.noteFailure(ctx, t.limiter.Leave(context.WithoutCancel(ctx), waiter.Ref))
 	return final{cause}
+}
+
+// tell has the limiter hear something, which is not worth failing the task for.
+func (t *throttled) tell(ctx context.Context, f func(context.Context) error) {
+	_, err := inTime(ctx, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
+	t.noteFailure(ctx, err)
 }
 
 func (t *throttled) observe(ctx context.Context, kind EventKind, limit string, wait time.Duration) {

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"context"
+	"crypto/rand"
 	_ "embed"
 	"errors"
 	"strings"
@@ -24,7 +25,7 @@ var (
 //   - repeat a task's last write until Redis takes it, where asynq would drop it;
 //   - put back a task whose dequeue lost its reply, which asynq would count as a crash;
 //   - share round trips between tasks;
-//   - keep a deferred task with no retries left out of the archive.
+//   - defer a task exactly once, and even if it has no retries left.
 type Conn struct {
 	redis.UniversalClient
 	options Options
@@ -123,11 +124,22 @@ func (c *Conn) intercept(ctx context.Context, keys []string, args []any, run run
 	task, ctx := Ref{Queue: queue, ID: id}, context.WithoutCancel(ctx)
 	back, spared := c.noteEnding(task)
 	defer c.noteEnded(task)
-	if kind == archive && spared {
-		keys := []string{taskKey(task), keys[1], keys[2], queueKey(queue, "retry")}
-		return c.persist(func() *redis.Cmd { return spareScript.Run(ctx, c.UniversalClient, keys, id, args[1], back.Unix()) })
+	if kind == fail && spared {
+		return c.spare(ctx, []string{taskKey(task), keys[1], keys[2], queueKey(queue, "retry")}, id, args[1], back.Unix(), rand.Text()[:8])
 	}
 	return c.persist(func() *redis.Cmd { return c.endings.send(ctx, run) })
+}
+
+func (c *Conn) spare(ctx context.Context, keys []string, args ...any) *redis.Cmd {
+	return c.persist(func() *redis.Cmd {
+		cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
+			return spareScript.EvalSha(ctx, via, keys, args...)
+		})
+		if missingScript(cmd.Err()) {
+			return spareScript.Eval(ctx, c.UniversalClient, keys, args...)
+		}
+		return cmd
+	})
 }
 
 func missingScript(err error) bool { return redis.HasErrorPrefix(err, "NOSCRIPT") }

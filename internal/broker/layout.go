@@ -28,8 +28,8 @@ type script int
 const (
 	other script = iota
 	dequeue
-	finish // done, completed, requeued or to be retried
-	archive
+	finish // done, completed or requeued
+	fail   // to be retried, or archived
 )
 
 // recognise tells a script by its keys, and returns its queue.
@@ -42,10 +42,10 @@ func recognise(keys []string) (script, string) {
 	switch {
 	case is(0, "pending") && is(1, "paused"):
 		return dequeue, queue(0)
-	case is(0, "active") && is(1, "lease"), is(1, "active") && is(3, "retry"):
+	case is(0, "active") && is(1, "lease"):
 		return finish, queue(1)
-	case is(1, "active") && is(3, "archived"):
-		return archive, queue(1)
+	case is(1, "active") && (is(3, "retry") || is(3, "archived")):
+		return fail, queue(1)
 	}
 	return other, ""
 }

@@ -41,7 +41,11 @@ func (q queue) ok(err error) {
 }
 
 func (q queue) add(id string, opts ...asynq.Option) Ref {
-	_, err := asynq.NewClientFromRedisClient(q.rdb).Enqueue(asynq.NewTask("kind", nil), append(opts, asynq.TaskID(id))...)
+	headers := map[string]string{LineHeader: ""}
+	if id == "stranger" {
+		headers = nil
+	}
+	_, err := asynq.NewClientFromRedisClient(q.rdb).Enqueue(asynq.NewTaskWithHeaders("kind", nil, headers), append(opts, asynq.TaskID(id))...)
 	q.ok(err)
 	return Ref{Queue: "default", ID: id}
 }
@@ -61,17 +65,17 @@ func TestWakePutsOnlyWaitingTasksAtTheFront(t *testing.T) {
 	q := newQueue(t)
 	pending, first, second, archived := q.add("pending"), q.add("first", later), q.add("second", later), q.add("archived")
 	q.ok(q.ArchiveTask("default", "archived"))
-	missing := Ref{Queue: "default", ID: "missing"}
-	woken, err := Wake(t.Context(), q.rdb, []Ref{first, archived, second, pending, missing})
+	missing, stranger := Ref{Queue: "default", ID: "missing"}, q.add("stranger", later)
+	woken, err := Wake(t.Context(), q.rdb, []Ref{first, archived, second, pending, missing, stranger})
 	q.ok(err)
-	if woken.Moved != 2 || !slices.Equal(woken.Gone, []Ref{archived, missing}) {
+	if woken.Moved != 2 || !slices.Equal(woken.Gone, []Ref{archived, missing, stranger}) {
 		t.Errorf("got %+v", woken)
 	}
 	tasks, err := q.ListPendingTasks("default")
 	q.ok(err)
 	info, err := q.GetQueueInfo("default")
 	q.ok(err)
-	if len(tasks) != 3 || tasks[0].ID != "first" || tasks[1].ID != "second" || info.Scheduled != 0 || info.Archived != 1 {
+	if len(tasks) != 3 || tasks[0].ID != "first" || tasks[1].ID != "second" || info.Scheduled != 1 || info.Archived != 1 {
 		t.Errorf("the queue is %+v", info)
 	}
 	phases, err := Phases(t.Context(), q.rdb, []Ref{first, archived, missing})
@@ -200,5 +204,29 @@ func TestShutdownLeavesNoTaskThatWasDequeuedAhead(t *testing.T) {
 		if info, err := q.GetQueueInfo("default"); err != nil || info.Active > 0 {
 			t.Fatalf("got %+v, %v", info, err)
 		}
+	}
+}
+
+func TestResentDeferralLeavesTheNextRunAlone(t *testing.T) {
+	q := newQueue(t)
+	conn, server := serverOn(q.rdb)
+	release := make(chan struct{})
+	q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
+		<-release
+		return nil
+	})))
+	defer server.Shutdown()
+	defer close(release)
+	task := q.add("t")
+	q.reaches("t", asynq.TaskStateActive)
+	keys := []string{taskKey(task), queueKey("default", "active"), queueKey("default", "lease"), queueKey("default", "retry")}
+	message := q.rdb.HGet(t.Context(), keys[0], "msg").Val()
+	for _, moved := range []int64{1, 0} {
+		if got, err := conn.spare(t.Context(), keys, "t", message, time.Now().Add(time.Hour).Unix(), "the-same").Int64(); err != nil || got != moved {
+			t.Fatalf("got %d, %v; want %d", got, err, moved)
+		}
+		_, err := Wake(t.Context(), q.rdb, []Ref{task})
+		q.ok(err)
+		q.reaches("t", asynq.TaskStateActive)
 	}
 }

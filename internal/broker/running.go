@@ -92,7 +92,7 @@ func (c *Conn) Terms(t Ref) Terms {
 	return c.running[t].Terms
 }
 
-// Spare has a task that asynq is about to archive come back at a time instead.
+// Spare has a task that asynq is about to retry or archive come back at a time instead.
 func (c *Conn) Spare(t Ref, back time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

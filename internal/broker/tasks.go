@@ -23,6 +23,9 @@ var (
 	typesScript = redis.NewScript(typesSource)
 )
 
+// LineHeader marks a task that is scheduled only in order to wait in line.
+const LineHeader = "sluice-v1-line"
+
 // Woken sorts tasks by what Wake found.
 type Woken struct {
 	Moved int
@@ -39,7 +42,7 @@ func Wake(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) (Woken, e
 		byQueue[t.Queue] = append(byQueue[t.Queue], t)
 	}
 	for queue, tasks := range byQueue {
-		keys, args := []string{queueKey(queue, "pending"), queueKey(queue, "retry"), queueKey(queue, "scheduled")}, []any{time.Now().UnixNano()}
+		keys, args := []string{queueKey(queue, "pending"), queueKey(queue, "retry"), queueKey(queue, "scheduled")}, []any{time.Now().UnixNano(), LineHeader}
 		for _, t := range tasks {
 			keys, args = append(keys, taskKey(t)), append(args, t.ID)
 		}

@@ -109,7 +109,7 @@ func (p *Permit) Accept() {
 	}
 }
 
-// Remaining has the fields of upstream.Quota, which converts to it.
+// Remaining has the fields of upstream.Allowance, which converts to it.
 type Remaining struct {
 	Unit      string
 	Remaining int64

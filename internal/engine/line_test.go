@@ -222,3 +222,22 @@ func TestDrainTimeFollowsHowLongCallsTake(t *testing.T) {
 		}
 	})
 }
+
+func TestParkedLaneSeesANewConfigAndACancelledHead(t *testing.T) {
+	daily := throttle.Limit{Name: "daily", Rate: throttle.Rate{N: 100, Period: throttle.Day}, Unit: "tokens", Per: "tenant", Algorithm: throttle.FixedWindow}
+	withLimits(t, []throttle.Limit{daily}, func(f *fleet) {
+		f.arrives("first", tokens(90))
+		f.arrives("costly", tokens(50))
+		f.servesInOrder(time.Second, "")
+		f.arrives("cheap", tokens(5))
+		f.arrives("next", tokens(50))
+		f.ok(f.Leave(f.Context(), f.tasks["costly"].Ref))
+		f.servesInOrder(time.Second, "cheap")
+
+		daily.Rate.N = 1000
+		redeployed, err := throttle.New(f.Client, throttle.Policy{Name: "api", Limits: []throttle.Limit{daily}})
+		f.ok(err)
+		f.Limiter = (*engine.Limiter)(redeployed)
+		f.servesInOrder(6*time.Second, "next")
+	})
+}

@@ -13,27 +13,29 @@ const lateness = 50 * time.Millisecond
 
 // Permit is one admitted call.
 type Permit struct {
-	limiter *Limiter
-	id      string
-	keys    string
-	request Request
-	probe   Probe
-	at      string // the call's time on the policy's clock
-	epoch   string
-	marks   string
-	later   int64 // calls that the marks count, though they came after this one
-	paced   bool
-	probing bool      // the call tests whether a hold can be lifted
-	sent    time.Time // when the script that admitted it left
-	due     time.Time
-	history history
+	limiter    *Limiter
+	id         string
+	keys       string
+	request    Request
+	probe      Probe
+	at         string // the call's time on the policy's clock
+	epoch      string
+	marks      string
+	later      int64 // calls that the marks count, though they came after this one
+	paced      bool
+	probing    bool      // the call tests whether a hold can be lifted
+	sent       time.Time // when the script that admitted it left
+	due        time.Time
+	history    history
+	deferrable bool
 
-	mu      sync.Mutex
-	ended   bool
-	used    Cost
-	claimed bool
-	outcome outcome
-	lease   lease
+	mu        sync.Mutex
+	ended     bool
+	used      Cost
+	claimed   bool
+	postponed *Request
+	outcome   outcome
+	lease     lease
 }
 
 func (l *Limiter) newPermit(id string, r Request, o *op, paced bool) *Permit {
@@ -109,11 +111,13 @@ func (p *Permit) end() bool {
 }
 
 // Cancel gives back a call that was not made.
-func (p *Permit) Cancel(ctx context.Context) error {
+func (p *Permit) Cancel(ctx context.Context) error { return p.cancel(ctx, false) }
+
+func (p *Permit) cancel(ctx context.Context, whole bool) error {
 	if !p.end() {
 		return nil
 	}
-	return p.giveBack(ctx, &op{name: "cancel", cost: encodeCost(p.request.Cost), args: words(p.id, p.at, flag(p.paced)), once: true})
+	return p.giveBack(ctx, &op{name: "cancel", cost: encodeCost(p.request.Cost), args: words(p.id, p.at, flag(p.paced), flag(whole)), once: true})
 }
 
 // Done frees the call's slots and settles its cost. Only the first end counts.

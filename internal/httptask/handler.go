@@ -64,6 +64,7 @@ func (h *Handler) Describe(task *asynq.Task) (throttle.Request, error) {
 	if err != nil {
 		return throttle.Request{}, fmt.Errorf("the task's payload: %w", err)
 	}
+	p.URL = h.api.BaseURL.Path + "/" + strings.TrimPrefix(p.URL, "/") // either may name the model
 	return Describe(h.limiter, h.api.Dialect, p), nil
 }
 

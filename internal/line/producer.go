@@ -3,6 +3,7 @@ package line
 import (
 	"context"
 	"fmt"
+	"maps"
 	"sync"
 	"time"
 
@@ -71,7 +72,9 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	if !waiter.Deadline.IsZero() {
 		delay = min(delay, time.Until(waiter.Deadline)-time.Second)
 	}
-	info, err := p.client.EnqueueContext(ctx, task, append(opts, asynq.ProcessIn(delay))...)
+	headers := map[string]string{broker.LineHeader: ""}
+	maps.Copy(headers, task.Headers())
+	info, err := p.client.EnqueueContext(ctx, asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers), append(opts, asynq.ProcessIn(delay))...)
 	if err != nil || info.State != asynq.TaskStateScheduled {
 		return info, err
 	}

@@ -3,7 +3,7 @@
 //
 // A request that is turned away gets 429 with Retry-After, and every answer
 // gets the RateLimit headers. A cost that can never fit gets 413. While Redis
-// is down, the policy's Outage decides; under throttle.Hold the answer is 503.
+// is down, the policy's Outage decides; under throttle.OutageHold the answer is 503.
 package httplimit
 
 import (

@@ -60,7 +60,7 @@ func TestGatewayTurnsAwayOnlyTheUserOverTheLimit(t *testing.T) {
 }
 
 func TestOutageFollowsThePolicy(t *testing.T) {
-	for mode, want := range map[throttle.OutageMode]int{throttle.Hold: 503, throttle.LetThrough: 404, throttle.LocalShare: 429} {
+	for mode, want := range map[throttle.OutageMode]int{throttle.OutageHold: 503, throttle.OutageAllow: 404, throttle.OutageLocal: 429} {
 		server := miniredis.RunT(t)
 		server.SetError("ERR down")
 		limiter, err := throttle.New(testredis.Connect(t, server.Addr()), throttle.Policy{Name: "site", Limits: perUser, Outage: mode, FleetSize: 2})

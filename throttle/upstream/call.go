@@ -55,8 +55,8 @@ func (c *call) hear(reply Reply) {
 	} else if reply.Class != Transient {
 		payer.Accept()
 	}
-	quotas := make([]engine.Remaining, len(reply.Quotas))
-	for i, q := range reply.Quotas {
+	quotas := make([]engine.Remaining, len(reply.Allowances))
+	for i, q := range reply.Allowances {
 		quotas[i] = engine.Remaining(q)
 	}
 	_ = payer.Report(c.ctx, quotas)

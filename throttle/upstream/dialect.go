@@ -19,7 +19,7 @@ type Class int
 // The classes of reply.
 const (
 	// Accepted is a success.
-	Accepted Class = iota
+	Accepted Class = iota + 1
 	// Failed is a fault of the request, which no retry will mend.
 	Failed
 	// Transient is a fault that a retry may mend. It counts as an attempt.
@@ -31,6 +31,14 @@ const (
 	// Blocked holds the whole policy, and probes rarely: the key or the credit is gone.
 	Blocked
 )
+
+func (c Class) String() string {
+	names := []string{"accepted", "failed", "transient", "slow down", "quota spent", "blocked"}
+	if c < Accepted || c > Blocked {
+		return fmt.Sprintf("Class(%d)", int(c))
+	}
+	return names[c-Accepted]
+}
 
 // Dialect says how one provider's replies are read. The zero value knows RFC
 // 9110's statuses and Retry-After. To add a provider, change a copy of the
@@ -61,6 +69,7 @@ type Rule struct {
 	// Field is a gjson path into the body, whose value must contain Contains in any case.
 	Field, Contains string
 
+	// Class defaults to what the status alone would give.
 	Class Class
 	// Reason is shown in the log and the status. It is fixed text, because a
 	// provider's own words may quote the key.
@@ -76,15 +85,15 @@ type Reply struct {
 	Class  Class
 	Reason string
 	// Wait is the time that the API asked for, or 0.
-	Wait   time.Duration
-	Quotas []Quota
+	Wait       time.Duration
+	Allowances []Allowance
 }
 
 // Read classifies a response. The body matters only if the status is not 2xx.
 // Values that are malformed, negative, past or absurd are ignored.
 func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
 	now := replyTime(header)
-	reply := Reply{Quotas: d.quotas(header, now)}
+	reply := Reply{Class: Accepted, Allowances: d.quotas(header, now)}
 	if status >= 200 && status < 300 {
 		return reply
 	}
@@ -94,7 +103,9 @@ func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
 	reply.Wait = d.wait(header, body, now)
 	rule := standardRule(status, reply.Wait > 0)
 	if i := slices.IndexFunc(d.Rules, func(r Rule) bool { return r.matches(status, header, body) }); i >= 0 {
+		standard := rule.Class
 		rule = d.Rules[i]
+		rule.Class = cmp.Or(rule.Class, standard)
 	}
 	reply.Class = rule.Class
 	reply.Reason = strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", status, cmp.Or(rule.Reason, http.StatusText(status))), ": ")
@@ -102,7 +113,7 @@ func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
 		year, month, day := now.In(rule.Midnight).Date()
 		reply.Wait = time.Date(year, month, day+1, 0, 0, 0, 0, rule.Midnight).Sub(now)
 	}
-	reply.Wait = cmp.Or(reply.Wait, waitForReset(reply.Quotas), rule.Wait)
+	reply.Wait = cmp.Or(reply.Wait, waitForReset(reply.Allowances), rule.Wait)
 	return reply
 }
 

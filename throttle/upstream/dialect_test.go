@@ -95,7 +95,7 @@ var quotas = []struct{ dialect, header, want string }{
 func TestQuotaHeadersAreRead(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		for _, q := range quotas {
-			if got := fmt.Sprint(dialects[q.dialect].Read(200, headerOf(q.header), nil).Quotas); got != q.want {
+			if got := fmt.Sprint(dialects[q.dialect].Read(200, headerOf(q.header), nil).Allowances); got != q.want {
 				t.Errorf("%+v: got %s", q, got)
 			}
 		}
@@ -149,7 +149,7 @@ func FuzzDialects(f *testing.F) {
 		for name, d := range dialects {
 			reply := d.Read(status, headerOf(header), []byte(body))
 			sane := reply.Wait >= 0 && reply.Wait <= 48*time.Hour
-			for _, q := range reply.Quotas {
+			for _, q := range reply.Allowances {
 				sane = sane && q.Remaining >= 0 && q.Limit >= 0 && q.Reset > 0 && q.Reset <= 48*time.Hour
 			}
 			costs := []throttle.Cost{d.Usage.Read([]byte(body))}

@@ -44,6 +44,6 @@ func ExampleDialect() {
 	})
 
 	reply := dialect.Read(400, http.Header{}, []byte(`{"error": {"code": "THROTTLED"}}`))
-	fmt.Println(reply.Class == upstream.SlowDown, reply.Wait, reply.Reason)
-	// Output: true 5s HTTP 400: throttled
+	fmt.Println(reply.Class, reply.Wait, reply.Reason)
+	// Output: slow down 5s HTTP 400: throttled
 }

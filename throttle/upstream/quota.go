@@ -24,8 +24,8 @@ type QuotaHeaders struct {
 	RoundedTo int64
 }
 
-// Quota is what a reply says is left of one unit.
-type Quota struct {
+// Allowance is what a reply says is left of one unit.
+type Allowance struct {
 	Unit      string
 	Remaining int64
 	// Limit is 0 if the reply does not say.
@@ -34,11 +34,11 @@ type Quota struct {
 	Refills bool
 }
 
-func (d Dialect) quotas(header http.Header, now time.Time) []Quota {
+func (d Dialect) quotas(header http.Header, now time.Time) []Allowance {
 	if len(d.Quotas) == 0 {
 		return commonQuota(header, now)
 	}
-	var quotas []Quota
+	var quotas []Allowance
 	for _, names := range d.Quotas {
 		if q, ok := names.read(header.Get(names.Limit), header.Get(names.Remaining), header.Get(names.Reset), now); ok {
 			quotas = append(quotas, q)
@@ -60,8 +60,8 @@ func count(text string) int64 {
 	return int64(n)
 }
 
-func (h QuotaHeaders) read(limit, remaining, reset string, now time.Time) (Quota, bool) {
-	q := Quota{Unit: h.Unit, Remaining: count(remaining), Limit: max(count(limit), 0)}
+func (h QuotaHeaders) read(limit, remaining, reset string, now time.Time) (Allowance, bool) {
+	q := Allowance{Unit: h.Unit, Remaining: count(remaining), Limit: max(count(limit), 0)}
 	if q.Remaining < 0 || count(limit) == 0 {
 		return q, false
 	}
@@ -95,13 +95,13 @@ func parameters(text string) map[string]string {
 }
 
 // commonQuota reads every common form, and keeps the quota with the least left.
-func commonQuota(header http.Header, now time.Time) []Quota {
-	var least []Quota
+func commonQuota(header http.Header, now time.Time) []Allowance {
+	var least []Allowance
 	consider := func(h QuotaHeaders, limit, remaining, reset string) {
 		h.Unit = engine.UnitRequests
 		q, ok := h.read(limit, remaining, reset, now)
 		if ok && (least == nil || q.Remaining < least[0].Remaining || q.Remaining == least[0].Remaining && q.Reset > least[0].Reset) {
-			least = []Quota{q}
+			least = []Allowance{q}
 		}
 	}
 	for _, prefix := range []string{"Ratelimit-", "X-Ratelimit-", "X-Rate-Limit-"} {

@@ -2,14 +2,10 @@ package upstream
 
 import (
 	"bytes"
-	"cmp"
-	"context"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/throttle"
@@ -28,8 +24,9 @@ const (
 // its usage is settled, when the body has been read or closed.
 //
 // In a task throttled by the same policy, the first call uses the task's permit,
-// and later ones wait for their own. A refusal is returned as a
-// [*throttle.CooldownError]; the handler returns it, and the task is deferred.
+// and pays for any tokens or model that the task did not name. If it would have
+// to wait for those, or the API refuses it, it returns an error; the handler
+// returns that, and the task is deferred. Later calls wait for their own permits.
 //
 // Outside a task a call waits for its turn, and when told to slow down it waits
 // and goes again, up to 8 times. Any other refusal is returned as it came.
@@ -111,46 +108,6 @@ func readable(req *http.Request) (*http.Request, []byte, error) {
 type joined struct {
 	io.Reader
 	io.Closer
-}
-
-// admit pays for a call: from the task's permit as far as that goes, and for
-// the rest by waiting.
-func (t *Transport) admit(ctx context.Context, wanted engine.Request) (*call, error) {
-	limiter := (*engine.Limiter)(t.Limiter)
-	c := &call{ctx: ctx, meter: t.Dialect.Usage.meter()}
-	if task := engine.PermitFrom(ctx); task != nil && task.Covers(limiter) {
-		c.task, c.claimed = task, task.Claim()
-		admitted := task.Request()
-		keys, cost := map[string]string{}, engine.Cost{}
-		maps.Copy(keys, admitted.Keys)
-		for key, value := range wanted.Keys {
-			keys[key] = cmp.Or(value, keys[key])
-		}
-		for unit, n := range wanted.Cost {
-			if _, paid := admitted.Cost[unit]; !paid || !c.claimed {
-				cost[unit] = n
-			}
-		}
-		if c.claimed && len(cost) == 0 {
-			return c, nil
-		} else if c.claimed {
-			cost[engine.UnitRequests] = 0
-		}
-		cost[engine.UnitSlots] = 0 // the task holds a slot already, and could wait for itself
-		wanted = engine.Request{Tenant: admitted.Tenant, Keys: keys, Cost: cost}
-	}
-	bound := engine.Forever
-	if deadline, ok := ctx.Deadline(); ok {
-		bound = time.Until(deadline)
-	}
-	own, probe, err := limiter.Wait(ctx, wanted, bound, true)
-	if err != nil {
-		return nil, err
-	} else if own == nil {
-		return nil, denied(limiter, wanted, probe)
-	}
-	c.own, c.ctx = own, own.Guard(ctx)
-	return c, nil
 }
 
 func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, error) {

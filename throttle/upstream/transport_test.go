@@ -166,3 +166,33 @@ func TestStreamPassesUnbufferedAndHoldsItsSlot(t *testing.T) {
 		return &http.Response{StatusCode: http.StatusOK, Body: body}
 	})
 }
+
+func TestFirstCallThatMustWaitDefersItsTaskAtNoCost(t *testing.T) {
+	withAPI(t, func(s *script) {
+		s.inTask(1, nil)
+		s.inTask(1, nil)
+		if outcome := s.inTask(1, nil); !outcome.Deferred || len(s.calls) != 2 {
+			s.Errorf("got %+v after %d calls", outcome, len(s.calls))
+		}
+		s.hasLeft(998, 200)
+	}, reply(200, `{}`))
+}
+
+func TestTaskThatNamedNoModelIsHeldToThatOfItsCall(t *testing.T) {
+	withAPI(t, func(s *script) {
+		var err error
+		s.limiter, err = throttle.NewLocal(throttle.Policy{Name: "api", Limits: []throttle.Limit{
+			{Name: "requests", Rate: throttle.Rate{N: 1000, Period: throttle.Day}, Burst: 1000}, {Name: "slots", Concurrency: 1},
+			{Name: "model", Rate: throttle.PerSecond(1000), Per: "model", Values: map[string]throttle.Quota{"m": {Rate: throttle.PerMinute(1), Burst: 2}}},
+		}})
+		rig.Must(s, err)
+		for i := range 5 {
+			if outcome := s.inTask(1, nil); outcome.Err != nil || outcome.Deferred != (i >= 2) {
+				s.Errorf("task %d: %+v", i, outcome)
+			}
+		}
+		if p, _ := s.limiter.Peek(s.Context(), throttle.Request{Cost: throttle.Cost{"requests": 1000}}); len(s.calls) != 2 || p.Remaining != 998 {
+			s.Errorf("%d calls left %+v", len(s.calls), p)
+		}
+	}, used100)
+}

@@ -82,7 +82,7 @@ func parseTime(text string, now time.Time) (wait time.Duration, coarse bool) {
 
 // waitForReset is the wait that spent windows imply. A quota that refills is
 // left out: its reset is when it is full, not when the next call may go.
-func waitForReset(quotas []Quota) (wait time.Duration) {
+func waitForReset(quotas []Allowance) (wait time.Duration) {
 	for _, q := range quotas {
 		if q.Remaining == 0 && !q.Refills {
 			wait = max(wait, q.Reset)

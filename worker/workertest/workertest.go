@@ -46,13 +46,17 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 		return Outcome{Err: err}
 	}
 	core := (*engine.Permit)(permit)
+	core.AllowPostponing()
 	// An in-process limiter has no errors to return from here on.
 	defer func() { _ = permit.Done(ctx) }()
 	outcome := Outcome{Ran: true, Probe: permit.Probe(), Err: h.ProcessTask(permit.Context(ctx), task)}
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](outcome.Err); ok {
 		_ = core.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
 	}
-	if outcome.Err != nil && core.Refused() != nil {
+	if outcome.Err != nil && core.Postponed() != nil {
+		_ = core.Surrender(ctx)
+	}
+	if outcome.Err != nil && (core.Refused() != nil || core.Postponed() != nil) {
 		outcome.Deferred, outcome.Err = true, nil
 	}
 	return outcome

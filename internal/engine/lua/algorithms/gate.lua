@@ -59,8 +59,8 @@ return {
     end
   end,
 
-  earliest = function(b, _, ahead)
-    local first = max(now, b.cool, b.free)
+  earliest = function(b, n, ahead)
+    local first = max(now, b.cool, n > 0 and b.free or 0)
     b.label = (b.cool > now or b.hold > 0) and '@cooldown' or '@pace'
     if b.hold > 0 and ahead > 0 then return first + b.hold, true end
     local space, calls = gap(b, first)
@@ -75,7 +75,8 @@ return {
     b.last, b.count, b.warm = max(b.last, at), b.count + 1, min(b.warm + 1, COLD_CALLS)
   end,
 
-  undo = function(b, n)
+  undo = function(b, n, at)
+    if n > 0 and b.last == at then b.free = min(b.free, max(at, now)) end
     b.count = max(b.count - min(n, 1), 0)
   end,
 

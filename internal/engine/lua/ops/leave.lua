@@ -13,6 +13,9 @@ return function(_, _, args)
       left[p.lane] = true
     end
   end
-  for lane in pairs(left) do lanes.note_front(lane, lanes.first(lane)) end
+  for lane in pairs(left) do
+    lanes.note_front(lane, lanes.first(lane))
+    lanes.unpark(lane)
+  end
   return {}
 end

@@ -152,7 +152,17 @@ function lanes.park(member, b, time)
   local ticket, lane = match(member, '(%d+) (%S+)')
   call('ZREM', READY, member)
   file(lane, ticket, b.id)
-  if time then call('ZADD', PARKED, format('%d', time), b.id) end
+  if not time then return end
+  -- A new config may make room sooner, so each is looked at again: in 5 s, or as
+  -- soon as 50 looks a second get round to it.
+  if time > now + 5 * SECOND then time = min(time, now + 5 * SECOND + call('ZCARD', PARKED) * SECOND / 50) end
+  call('ZADD', PARKED, format('%d', time), b.id)
+end
+
+-- unpark has the bucket that a lane waits behind, if any, looked at again now.
+function lanes.unpark(lane)
+  local bucket_id = match(call('HGET', WHERE, lane) or '', ' (.+)')
+  if bucket_id then call('ZADD', PARKED, 0, bucket_id) end
 end
 
 -- promote readies the first lane behind a bucket. One at a time is enough,

@@ -1,0 +1,86 @@
+package upstream
+
+import (
+	"context"
+	"maps"
+	"time"
+
+	"github.com/sluice/sluice/internal/engine"
+)
+
+// longestFirstWait is how long a task's first call waits in its worker. Past
+// that, the task waits in line instead: it has made no call that would be repeated.
+const longestFirstWait = time.Second
+
+// admit pays for a call: from the task's permit as far as that goes, and for
+// the rest by waiting.
+func (t *Transport) admit(ctx context.Context, wanted engine.Request) (*call, error) {
+	limiter := (*engine.Limiter)(t.Limiter)
+	c := &call{ctx: ctx, meter: t.Dialect.Usage.meter()}
+	bound, unpaid, mayPostpone := engine.Forever, wanted, false
+	if deadline, ok := ctx.Deadline(); ok {
+		bound = time.Until(deadline)
+	}
+	if task := engine.PermitFrom(ctx); task != nil && task.Covers(limiter) {
+		c.task, c.claimed = task, task.Claim()
+		mayPostpone = c.claimed && task.CanPostpone()
+		wanted = c.forTask(wanted)
+		if unpaid = c.unpaid(wanted); unpaid.Cost == nil {
+			return c, nil
+		}
+	}
+	if mayPostpone {
+		bound = min(bound/2, longestFirstWait)
+	}
+	own, probe, err := limiter.Wait(ctx, unpaid, bound, true)
+	if own != nil {
+		c.own, c.ctx = own, own.Guard(ctx)
+		return c, nil
+	}
+	if mayPostpone && probe.Verdict != engine.TooLarge && ctx.Err() == nil {
+		c.task.Postpone(wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, denied(limiter, unpaid, probe)
+}
+
+// forTask is the task's request, with what its call has shown.
+func (c *call) forTask(seen engine.Request) engine.Request {
+	admitted := c.task.Request()
+	r := engine.Request{Tenant: admitted.Tenant, Priority: admitted.Priority, Keys: map[string]string{}, Cost: engine.Cost{}}
+	maps.Copy(r.Keys, admitted.Keys)
+	for key, value := range seen.Keys {
+		if value != "" {
+			r.Keys[key] = value
+		}
+	}
+	if maps.Copy(r.Cost, seen.Cost); c.claimed {
+		maps.Copy(r.Cost, admitted.Cost)
+	}
+	return r
+}
+
+// unpaid is what the task's permit leaves to pay of r. Its Cost is nil for nothing.
+func (c *call) unpaid(r engine.Request) engine.Request {
+	admitted := c.task.Request()
+	switch r.Cost = maps.Clone(r.Cost); {
+	case c.claimed && c.task.Probing():
+		return engine.Request{}
+	case c.claimed && !maps.Equal(r.Keys, admitted.Keys):
+		// The task was admitted against another model's limits.
+		c.claimed = false
+		_ = c.task.Surrender(c.ctx)
+	case c.claimed:
+		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return names(c.task, unit) })
+		if len(r.Cost) == 0 {
+			return engine.Request{}
+		}
+		r.Cost[engine.UnitRequests] = 0
+	}
+	if !c.task.Ended() {
+		r.Cost[engine.UnitSlots] = 0 // the task holds a slot already, and could wait for itself
+	}
+	return r
+}
