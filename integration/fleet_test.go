@@ -78,6 +78,9 @@ func TestEmbeddedWorkerPrintsTheURLThatEnqueueNeeds(t *testing.T) {
 	if enqueue.Wait() != 0 {
 		t.Error(enqueue.Output())
 	}
+	f.RedisURL = url
+	f.Start("enqueue", "--type", "http:api", "--payload", `{"url":"/x","body":{"status":401}}`, "--wait").Await("the API key was refused")
+	f.Start("enqueue", "--type", "http:api", "--payload", `{"url":"/x"}`, "--queue", "other", "--wait").Await("a worker for the queue other")
 	worker.Stop()
 }
 

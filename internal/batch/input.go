@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -27,6 +28,9 @@ type Source struct {
 // Input is a file of requests that has been read through once. Only a few dozen
 // bytes of each row are kept; the rows themselves are read again to be sent.
 type Input struct {
+	// FirstURL is the path of the first row that has one.
+	FirstURL string
+
 	name     string
 	url      string
 	template *template
@@ -53,6 +57,7 @@ func Open(ctx context.Context, s Source) (*Input, error) {
 	if err == nil {
 		err = in.scan(ctx, func(r *row) error {
 			in.rejectRepeat(r)
+			in.FirstURL = cmp.Or(in.FirstURL, r.payload.URL)
 			in.rows[r.key] = entry{sum: r.sum, line: uint32(r.line)}
 			return nil
 		})
@@ -75,6 +80,8 @@ func (in *Input) configure(s Source) (err error) {
 		return fmt.Errorf(`%s is a table, and needs --template with the request's body, such as '{"input": "{{text}}"}'`, s.Path)
 	case s.Template == "":
 		return nil
+	case strings.Contains(s.URL, "{{"):
+		return errors.New("--url is the same for every row, and cannot name a column; for a path of each row's own, use JSON Lines")
 	case s.URL == "":
 		return errors.New("--template needs --url, the path to call")
 	}

@@ -72,6 +72,11 @@ line 9: the row is not UTF-8 text: save the file as UTF-8
 `)
 }
 
+func TestWhatCouldBeMisreadIsABadRow(t *testing.T) {
+	reads(t, Source{}, `{"url":"/x","bdoy":{}}`, `line 1: the row has no body, and its field "bdoy" would not be sent`+"\n")
+	reads(t, chat, "prompt;n\na;1.256\n", `line 2: 1.256 in the column "n" could mean thousands or a fraction; leave the point out, or add a 0`+"\n")
+}
+
 func TestLongRows(t *testing.T) {
 	long := `{"custom_id":"a","url":"/x","body":"` + strings.Repeat("x", 5<<20) + `"}` + "\n"
 	reads(t, Source{}, strings.Repeat("x", mostRowBytes+1)+"\n"+long, "line 1: the row is larger than 64 MiB\n"+long)
@@ -83,7 +88,7 @@ func TestTablesAsPeopleSaveThem(t *testing.T) {
 	const csv = "custom_id,prompt,n,note\na,\"one, \"\"two\"\"\n{{n}}\",1,x\nb,\"Hi\" she said \\ 5\" <b>,2.5,\n,,,\n"
 	semicolons := strings.ReplaceAll(strings.ReplaceAll(csv, ",", ";"), "one;", "one,")
 	texts := append(saved(csv), semicolons, "sep=;\n"+semicolons, strings.ReplaceAll(semicolons, ";", "\t"),
-		"My prompts,,,\n\n"+strings.Replace(csv, "custom_id,prompt", `Custom_ID, "PROMPT" `, 1))
+		"My prompts,,,\n\n"+strings.Replace(csv, "custom_id,prompt", `Custom Id, "PROMPT" `, 1))
 	for _, text := range texts {
 		reads(t, chat, text, `{"custom_id":"a","url":"/x","body":{"p": "Say: one, \"two\"\n{{n}}", "n": 1}}{"note":"x"}
 {"custom_id":"b","url":"/x","body":{"p": "Say: \"Hi\" she said \\ 5\" <b>", "n": 2.5}}{"note":""}
@@ -110,6 +115,8 @@ func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
 		{chat, "prompt,n\n\"open,1\nb,2\n", "line 2: a cell opens with a quote that is not closed"},
 		{chat, "prompt,n\n\"open,1\nb \"c\",2\n", "line 2: a cell opens with a quote that is not closed"},
 		{Source{URL: "/x", Template: `{"p": "{{a}}"`}, "a\n", "--template: not valid JSON"},
+		{chat, "prompt\tn\n\"Hello\t1\nnail 5\"\t2\n", "line 2: a quote opens here and closes on line 3"},
+		{Source{URL: "/users/{{n}}", Template: chat.Template}, "", "cannot name a column"},
 		{Source{URL: "/../x"}, "", "--url must stay under base_url"},
 		{Source{}, "[\n{}\n]\n", "this is a JSON array"},
 	} {

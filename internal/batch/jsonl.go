@@ -5,7 +5,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -80,7 +83,20 @@ func (r *row) parse(line []byte, url string) error {
 	if r.payload.URL = cmp.Or(r.payload.URL, url); r.payload.URL == "" {
 		return errors.New("the row has no url: add one, or give --url for a file of bare request bodies")
 	}
+	if stray := strayKey(fields); stray != "" && r.payload.Body == nil && !strings.EqualFold(r.payload.Method, "GET") {
+		return fmt.Errorf("the row has no body, and its field %.40q would not be sent", stray)
+	}
 	return r.payload.Check()
+}
+
+// strayKey returns the first key that a batch line does not have, or "".
+func strayKey(fields map[string]json.RawMessage) string {
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if !slices.Contains(envelopeKeys, strings.ToLower(key)) {
+			return key
+		}
+	}
+	return ""
 }
 
 // isEnvelope tells a batch line from a bare body, which may have a "body" or a "url" of its own.
@@ -89,12 +105,7 @@ func isEnvelope(fields map[string]json.RawMessage) bool {
 	if fields["custom_id"] != nil {
 		return wraps || fields["url"] != nil && fields["method"] != nil
 	}
-	for key := range fields {
-		if !slices.Contains(envelopeKeys, key) {
-			return false
-		}
-	}
-	return wraps
+	return wraps && strayKey(fields) == ""
 }
 
 // bareBody leaves out the fields that are not sent, and keeps the rest as written.

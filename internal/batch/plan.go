@@ -3,7 +3,6 @@ package batch
 import (
 	"context"
 	"fmt"
-	"io"
 	"time"
 
 	"github.com/sluice/sluice/internal/engine"
@@ -15,8 +14,8 @@ import (
 // Plan is what a batch would take, if it had the quota to itself and every
 // estimate were right.
 type Plan struct {
-	Rows, Bad int
-	Tokens    int64
+	Rows, Answered, Bad int
+	Tokens              int64
 	// Binding is the limit that takes longest, or "" if none makes a row wait.
 	Binding  string
 	Duration time.Duration
@@ -27,18 +26,24 @@ type demand struct {
 	value string
 }
 
-// DryRun works out the plan, and reports bad rows to w. It calls nothing.
-func DryRun(ctx context.Context, in *Input, limiter *throttle.Limiter, dialect upstream.Dialect, w io.Writer) (Plan, error) {
+// DryRun works out the plan, and reports bad rows to Progress. It calls nothing.
+func DryRun(ctx context.Context, j Job) (Plan, error) {
+	in, limiter, dialect := j.Input, j.Limiter, j.API.Dialect
 	spec := (*engine.Limiter)(limiter).Spec()
 	plan, totals := Plan{Rows: in.Rows()}, map[demand]float64{}
-	err := in.unanswered(ctx, func(r *row) error {
+	before, err := in.match(j.Out, j.RetryFailed)
+	if err != nil {
+		return plan, err
+	}
+	plan.Answered = before.succeeded + before.failed
+	err = in.unanswered(ctx, func(r *row) error {
 		request := engine.Request(httptask.Describe(limiter, dialect, r.payload))
 		if r.fault == nil {
 			r.fault = tooCostly(spec, request)
 		}
 		if r.fault != nil {
 			plan.Bad++
-			_, _ = fmt.Fprintf(w, "%s: line %d: %v\n", in.name, r.line, r.fault)
+			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.name, r.line, r.fault)
 			return nil
 		}
 		plan.Tokens += request.Cost[upstream.Tokens]

@@ -94,7 +94,16 @@ func (t *table) next() (*row, error) {
 		} else if err != nil {
 			return nil, err
 		}
-		cells, err := splitCells(line, t.separator, t.line)
+		// Many programs quote nothing in a TSV, so a quote may only seem to join rows.
+		wholeRows := t.separator == "\t" && strings.Count(line, "\t") == len(t.columns)-1
+		cells, err := splitCells(line, t.separator, func() (string, error) {
+			more, err := t.line()
+			wholeRows = wholeRows && strings.Count(more, "\t") == len(t.columns)-1
+			return more, err
+		})
+		if err == nil && wholeRows && t.in.number > r.line {
+			err = fmt.Errorf("a quote opens here and closes on line %d, but the lines between look like rows; put such cells in quotes, and double the quotes in them", t.in.number)
+		}
 		if err != nil {
 			// Where the next row begins is now anyone's guess.
 			return nil, fmt.Errorf("line %d: %w", r.line, err)
@@ -127,7 +136,7 @@ func (t *table) fill(r *row, cells []string) (err error) {
 	case !blank(cells[min(len(t.columns), len(cells)):]):
 		return fmt.Errorf("the row has %d cells and the header %d; put a cell that holds %q in quotes", len(cells), len(t.columns), t.separator)
 	}
-	if r.payload.Body, err = t.template.fill(func(column string) string { return values[column] }); err != nil {
+	if r.payload.Body, err = t.template.fill(func(column string) string { return values[column] }, t.separator == ";"); err != nil {
 		return err
 	}
 	delete(values, "custom_id")

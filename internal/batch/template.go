@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/httptask"
@@ -28,11 +29,15 @@ type hole struct {
 
 var (
 	placeholder = regexp.MustCompile(`\{\{([^{}"\\\n]+)\}\}`)
+	thousands   = regexp.MustCompile(`^-?[1-9]\d{0,2}\.\d{3}$`)
 	scalar      = regexp.MustCompile(`^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)$`)
 )
 
 // columnName is how a header and a template are compared.
-func columnName(s string) string { return strings.ToLower(strings.Join(strings.Fields(s), " ")) }
+func columnName(s string) string {
+	words := strings.FieldsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '_' || r == '-' })
+	return strings.ToLower(strings.Join(words, "_"))
+}
 
 // loadTemplate takes the JSON itself, or the name of a file that holds it.
 func loadTemplate(arg string) (*template, error) {
@@ -77,12 +82,13 @@ func parseTemplate(source string) (*template, error) {
 	if len(t.holes) == 0 {
 		return nil, errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
 	}
-	sample, _ := t.fill(func(string) string { return "0" })
+	sample, _ := t.fill(func(string) string { return "0" }, false)
 	return t, httptask.Explain(json.Unmarshal(sample, new(json.RawMessage)))
 }
 
 // fill writes each cell as a value: as text in a string, and elsewhere as a number or the like.
-func (t *template) fill(cell func(column string) string) ([]byte, error) {
+// Where semicolons separate cells, a point may separate thousands.
+func (t *template) fill(cell func(column string) string, semicolons bool) ([]byte, error) {
 	body := []byte(t.texts[0])
 	for i, h := range t.holes {
 		value := cell(h.column)
@@ -90,7 +96,9 @@ func (t *template) fill(cell func(column string) string) ([]byte, error) {
 			quoted, _ := httptask.Line(value) // a string always encodes
 			quoted = bytes.TrimSpace(quoted)
 			body = append(body, quoted[1:len(quoted)-1]...)
-		} else if plain := strings.ToLower(strings.TrimSpace(value)); scalar.MatchString(plain) {
+		} else if plain := strings.ToLower(strings.TrimSpace(value)); semicolons && thousands.MatchString(plain) {
+			return nil, fmt.Errorf("%s in the column %q could mean thousands or a fraction; leave the point out, or add a 0", plain, h.column)
+		} else if scalar.MatchString(plain) {
 			body = append(body, plain...)
 		} else {
 			return nil, fmt.Errorf("the column %q stands outside quotes in the template, so it must hold a number, true, false or null, not %.40q", h.column, value)

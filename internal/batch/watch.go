@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/hibiken/asynq"
-
 	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/status"
 )
@@ -51,10 +49,8 @@ func (r *run) waitingOn(ctx context.Context, limits engine.Status) string {
 	if reason := status.Stoppage(limits); reason != "" {
 		return reason
 	}
-	if r.Local == nil {
-		if servers, err := asynq.NewInspectorFromRedisClient(r.Redis).Servers(); err == nil && len(servers) == 0 {
-			return "a worker: none is running"
-		}
+	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
+		return "a worker for the queue " + status.Printable(r.queue)
 	}
 	if line, err := (*engine.Limiter)(r.Limiter).Survey(ctx); err == nil && line.Binding != "" {
 		return status.Cause(line.Binding)

@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap/zapcore"
@@ -80,18 +81,20 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer job.Input.Close()
+	job.API = api
 	if b.dryRun {
-		limiter, err := throttle.NewLocal(api.Policy)
-		if err != nil {
+		if job.Limiter, err = throttle.NewLocal(api.Policy); err != nil {
 			return err
 		}
 		if b.redisURL() == "" {
 			noteTopRate([]*httptask.API{api})
 		}
-		return dryRun(ctx, job.Input, limiter, api.Dialect)
+		return dryRun(ctx, job)
 	}
 
-	job.API = api
+	if base := strings.TrimSuffix(api.BaseURL.Path, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
+		notef("The base URL ends in %[1]s and the rows' url begins with it, so the calls go to %[1]s%[1]s/…", base)
+	}
 	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, zapcore.WarnLevel), 3)}
 	if job.Redis, job.Local.Embedded, err = b.connectOrEmbed(ctx, []*httptask.API{api}); err != nil {
 		return err

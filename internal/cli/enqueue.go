@@ -13,7 +13,9 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -117,6 +119,9 @@ func (e *enqueueRun) sendOne(ctx context.Context, f *fleet, _ []string) error {
 	} else if !e.wait {
 		return printf("%s\n", info.ID)
 	}
+	waiting, done := context.WithCancel(ctx)
+	defer done()
+	go explainWait(waiting, f, info)
 	result, err := client.Wait(ctx, info.Queue, info.ID)
 	if ctx.Err() != nil {
 		return fmt.Errorf("%w; the task %s goes on", context.Cause(ctx), info.ID)
@@ -125,6 +130,19 @@ func (e *enqueueRun) sendOne(ctx context.Context, f *fleet, _ []string) error {
 		defer notef("")
 	}
 	return errors.Join(err, printf("%s", result))
+}
+
+// explainWait says, now and then, why a task has not run.
+func explainWait(ctx context.Context, f *fleet, sent *asynq.TaskInfo) {
+	for pause := 2 * time.Second; engine.Sleep(ctx, pause) == nil; pause = min(2*pause, time.Minute) {
+		if status.Unserved(f.rdb, sent.Queue) {
+			notef("Waiting on a worker for the queue %s.", status.Printable(sent.Queue))
+		} else if info, err := status.Find(f.rdb, sent.ID); err == nil {
+			if task, err := status.ReadTask(ctx, f.limiters, info); err == nil && task.WaitingOn != "" {
+				notef("Waiting on %s. %s", task.WaitingOn, status.Printable(task.LastError))
+			}
+		}
+	}
 }
 
 func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) error {
@@ -139,7 +157,7 @@ func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) erro
 	defer job.Input.Close()
 	job.Redis, job.API, job.Limiter = f.rdb, api, limiter
 	if e.dryRun {
-		return dryRun(ctx, job.Input, limiter, api.Dialect)
+		return dryRun(ctx, job)
 	} else if e.out != "" {
 		return runJob(ctx, job)
 	}

@@ -11,8 +11,6 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/status"
-	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/throttle/upstream"
 )
 
 // fileFlags are what worker batch and enqueue FILE share.
@@ -41,17 +39,20 @@ func (f *fileFlags) job(ctx context.Context, path string) (batch.Job, error) {
 	}, err
 }
 
-func dryRun(ctx context.Context, in *batch.Input, limiter *throttle.Limiter, dialect upstream.Dialect) error {
-	plan, err := batch.DryRun(ctx, in, limiter, dialect, os.Stderr)
+func dryRun(ctx context.Context, job batch.Job) error {
+	plan, err := batch.DryRun(ctx, job)
 	if err != nil {
 		return err
 	}
 	tokens, binding, duration := fmt.Sprint(plan.Tokens), plan.Binding, "about "+status.Duration(plan.Duration.Seconds())
-	if dialect.Estimate == nil && plan.Tokens == 0 {
+	if job.API.Dialect.Estimate == nil && plan.Tokens == 0 {
 		tokens = "none, without a dialect that counts them"
 	}
 	if binding == "" {
 		binding, duration = "none", "as fast as the API answers"
+	}
+	if plan.Answered > 0 {
+		notef("%s answers %d of the rows, which are left out of the estimates.", job.Out, plan.Answered)
 	}
 	err = status.Align(os.Stdout, fmt.Sprintf("rows:\t%d\nbad rows:\t%d\nestimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n",
 		plan.Rows, plan.Bad, tokens, binding, duration))
@@ -80,7 +81,7 @@ func runJob(ctx context.Context, job batch.Job) error {
 	case err != nil:
 		return fmt.Errorf("%w; %d rows are left. Run the same command to resume", err, left)
 	case sum.Failed > 0:
-		return fmt.Errorf("%d rows failed, and their lines say why; --retry-failed runs them again", sum.Failed)
+		return fmt.Errorf("%d rows failed, and their lines say why. Mend any that are invalid; --retry-failed runs the others again", sum.Failed)
 	}
 	return nil
 }

@@ -54,6 +54,9 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 		},
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
 			return changeLimit(ctx, f, args[0], *value, func(limiter *throttle.Limiter, limit string) error {
+				if found, _ := (*engine.Limiter)(limiter).Spec().Find(limit); found != nil && found.Kind != engine.KindSlots && q.Concurrency != 0 {
+					return usagef("%s is a rate: give its period too, as in %d/min", args[0], q.Concurrency)
+				}
 				if !ifAbsent {
 					return limiter.Override(ctx, limit, *value, q)
 				}

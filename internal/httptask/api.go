@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"time"
 
@@ -42,12 +43,14 @@ func Describe(limiter *throttle.Limiter, dialect upstream.Dialect, p Payload) th
 	return r
 }
 
+var unsafeInQuery = regexp.MustCompile(`[^!-~]+`)
+
 // resolve puts a checked path under the base URL, whose query comes first.
 func (a *API) resolve(path *url.URL) *url.URL {
 	u := *a.BaseURL
 	u.Path = strings.TrimSuffix(u.Path, "/") + "/" + strings.TrimPrefix(path.Path, "/")
 	u.RawPath = strings.TrimSuffix(a.BaseURL.EscapedPath(), "/") + "/" + strings.TrimPrefix(path.EscapedPath(), "/")
-	u.RawQuery = strings.Trim(u.RawQuery+"&"+strings.ReplaceAll(path.RawQuery, " ", "%20"), "&")
+	u.RawQuery = strings.Trim(u.RawQuery+"&"+unsafeInQuery.ReplaceAllStringFunc(path.RawQuery, url.PathEscape), "&")
 	return &u
 }
 

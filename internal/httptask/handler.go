@@ -93,8 +93,8 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		err = h.noReply(err)
 		result = Failed("request_failed", err.Error())
 	} else if err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
-		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: requestID(resp.Header)}
-		result.Response.setBody(body, resp.Header.Get("Content-Type"))
+		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header))}
+		result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 		if err != nil && result.OK() {
 			result.Error = &Failure{Code: "stream_error", Message: err.Error()}
 		}
@@ -151,12 +151,14 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	return req, err
 }
 
+func (h *Handler) redact(text string) string { return string(h.secrets.Redact([]byte(text))) }
+
 // noReply words an error without the URL, whose query may hold a key.
 func (h *Handler) noReply(err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	text := string(h.secrets.Redact([]byte(err.Error())))
+	text := h.redact(err.Error())
 	if errors.Is(err, context.DeadlineExceeded) {
 		text = fmt.Sprintf("no whole reply within the timeout (%v for a call)", h.api.Timeout)
 	}

@@ -35,6 +35,7 @@ func serve(t *testing.T) *httptask.API {
 	})
 	mux.HandleFunc("/base/echo", func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
+		w.Header().Set("X-Request-Id", r.Header.Get("Authorization"))
 		_, _ = fmt.Fprint(w, r.Method, " ", r.URL.RawQuery, " ", r.Header.Get("Authorization"), " ", r.Header.Get("X-Own"), " ", string(body))
 	})
 	mux.HandleFunc("/base/idempotency", func(w http.ResponseWriter, r *http.Request) {
@@ -108,9 +109,9 @@ func TestWhatBecomesOfATask(t *testing.T) {
 
 func TestBodiesPassUnchangedAndTheKeyIsNotKept(t *testing.T) {
 	api := serve(t)
-	_, result := run(t, api, `{"url":"/echo?q=2","headers":{"X-Own":"mine"},"body":{"n": 12345678901234567890123, "f": 1.0}}`)
-	if got, want := string(result.Response.Body), `"POST v=1\u0026q=2 Bearer [redacted] mine {\"n\": 12345678901234567890123, \"f\": 1.0}"`; got != want {
-		t.Errorf("got %s, want %s", got, want)
+	_, result := run(t, api, `{"url":"/echo?q=é 2","headers":{"X-Own":"mine"},"body":{"n": 12345678901234567890123, "f": 1.0}}`)
+	if got, want := string(result.Response.Body), `"POST v=1\u0026q=%C3%A9%202 Bearer [redacted] mine {\"n\": 12345678901234567890123, \"f\": 1.0}"`; got != want || strings.Contains(result.Response.RequestID, key) {
+		t.Errorf("got %s with the ID %s, want %s", got, result.Response.RequestID, want)
 	}
 	if _, result = run(t, api, `{"url":"/image"}`); string(result.Response.Body) != `"iVBORw=="` || result.Response.BodyEncoding != "base64" {
 		t.Errorf("an image became %+v", result.Response)

@@ -13,9 +13,14 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+var errScheme = errors.New("must begin with redis://, rediss://, redis+cluster:// or redis+sentinel://")
+
 // Open returns a client, and the address without its credentials. It does not
 // connect, and its errors never quote the URL.
 func Open(text string) (rdb redis.UniversalClient, address string, err error) {
+	if !strings.Contains(text, "://") {
+		return nil, "", errScheme
+	}
 	u, err := url.Parse(text)
 	// An @ with no user before the host is the end of a password that was cut short.
 	if err != nil || u.User == nil && strings.Contains(text, "@") {
@@ -25,7 +30,7 @@ func Open(text string) (rdb redis.UniversalClient, address string, err error) {
 	var topology string
 	u.Scheme, topology, _ = strings.Cut(u.Scheme, "+")
 	if u.Scheme != "redis" && u.Scheme != "rediss" || topology != "" && topology != "cluster" && topology != "sentinel" {
-		return nil, "", errors.New("must begin with redis://, rediss://, redis+cluster:// or redis+sentinel://")
+		return nil, "", errScheme
 	}
 	query := u.Query()
 	take := func(name string) string {

@@ -10,7 +10,7 @@ import (
 
 func TestWrongURLsAreExplainedWithoutTheirPasswords(t *testing.T) {
 	for url, want := range map[string]string{
-		"localhost:6379":                               "must begin with redis://",
+		"127.0.0.1:6379":                               "must begin with redis://",
 		"redis://:hunter2/x@127.0.0.1":                 "not a URL",
 		"redis://:123/hunter2@127.0.0.1":               "not a URL",
 		"redis://:123?hunter2@127.0.0.1":               "not a URL",

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -43,6 +44,12 @@ func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
 		}
 	}
 	return nil, fmt.Errorf("there is no task %q: it has finished and was not kept, or never existed", id)
+}
+
+// Unserved reports whether no running worker serves a queue.
+func Unserved(rdb redis.UniversalClient, queue string) bool {
+	servers, err := asynq.NewInspectorFromRedisClient(rdb).Servers()
+	return err == nil && !slices.ContainsFunc(servers, func(s *asynq.ServerInfo) bool { return s.Queues[queue] > 0 })
 }
 
 // ReadTask says why a task waits, and about when it will run.
