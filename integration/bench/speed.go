@@ -103,7 +103,7 @@ func redisCPU(t *trial) {
 
 func topRate(t *trial) {
 	best := 0
-	for rate, held := 1000, true; held; rate += 500 {
+	for rate, held := 1000, true; held; rate += 1000 {
 		t.part(func(t *trial) {
 			f := t.bucketFleet(4, rate, rate/10)
 			f.Run("worker", "pause", "api")
@@ -115,5 +115,5 @@ func topRate(t *trial) {
 			}
 		})
 	}
-	t.note("the highest rate paced at 98%, in steps of 500", float64(best), "/s").atLeast(2000)
+	t.note("the highest rate paced at 98%, in steps of 1,000", float64(best), "/s").atLeast(2000)
 }

@@ -26,7 +26,6 @@ func TestExamplesRun(t *testing.T) {
 	}
 }
 
-// The SDKs are very large, and compile in half the time when they are not optimised.
 func TestVendorSDKs(t *testing.T) {
-	rig.Go(t, root+"/examples/sdk", nil, "test", "-count=1", "-vet=off", "-gcflags=github.com/openai/...=-N -l", "-gcflags=github.com/anthropics/...=-N -l", ".")
+	rig.Go(t, root+"/examples/sdk", nil, "test", "-count=1", "-vet=off", ".")
 }
