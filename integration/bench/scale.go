@@ -15,7 +15,7 @@ import (
 
 var scale = []scenario{
 	{"quiet", "a quiet tenant's task, just after another enqueued 100,000 at 200/s", 3, quietTenant},
-	{"million", "100,000 tasks of 10,000 tenants waiting at 200/s, then 1,000,000 of 100,000", 1, million},
+	{"million", "100,000 tasks of 10,000 tenants waiting at 200/s, and 1,000,000 of 100,000", 1, million},
 	{"idle", "an idle worker", 1, idle},
 }
 
@@ -27,58 +27,74 @@ func quietTenant(t *trial) {
 	t.note("starts after", t.awaitTenant(f, "quiet", 1, start), " s").atMost(1)
 }
 
-type cost struct{ cpu, bytes, status, slowest float64 }
-
+// million drains both lines at once, so that the machine's noise falls on both.
 func million(t *trial) {
-	var asynqBytes float64
+	bare, named := t.scheduledBytes(true), t.scheduledBytes(false)
+	large, largeBytes := t.longLine(1_000_000, 100_000)
+	small, smallBytes := t.longLine(100_000, 10_000)
+
+	const span = 40 * time.Second
+	var before [2]load
+	var cpu [2]float64
+	var slowest time.Duration
+	fleets := [2]*rig.Fleet{small, large}
+	for i, f := range fleets {
+		testredis.Do(t, f.Redis, "CONFIG", "SET", "slowlog-log-slower-than", "500", "slowlog-max-len", "100000")
+		testredis.Do(t, f.Redis, "SLOWLOG", "RESET")
+		before[i] = t.load(f.Redis)
+	}
+	time.Sleep(span)
+	for i, f := range fleets {
+		used, _ := t.since(f.Redis, before[i])
+		cpu[i] = used.cpu / float64(len(f.API.Record().Between(before[i].at, span).Calls))
+		for _, entry := range f.Redis.SlowLogGet(context.Background(), -1).Val() {
+			if strings.HasPrefix(entry.Args[0], "eval") {
+				slowest = max(slowest, entry.Duration)
+			}
+		}
+	}
+	for _, f := range fleets {
+		f.Run("worker", "pause", "api")
+	}
+	t.note("Redis CPU a task, larger against smaller", cpu[1]/cpu[0], "×").atMost(1.3)
+	t.note("Redis CPU for a status, larger against smaller", t.statusCPU(large)/t.statusCPU(small), "×")
+	t.note("bytes of a scheduled task in asynq alone", bare, "")
+	t.note("bytes a waiting task beyond that", max(smallBytes, largeBytes)-bare, "").atMost(250)
+	t.note("of those, the header that names its tenant", named-bare, "")
+	t.note("the slowest script while draining", slowest.Seconds()*1000, " ms").atMost(10)
+}
+
+// scheduledBytes is the memory of a task that is scheduled, and in no line.
+func (t *trial) scheduledBytes(plain bool) (bytes float64) {
 	t.part(func(t *trial) {
 		f := t.fleet(0, mockapi.Quota{}, "")
 		before := t.load(f.Redis)
-		f.Enqueue(rig.Tasks{N: 100_000, Plain: true, Vary: among(10_000), Options: []asynq.Option{asynq.ProcessIn(time.Hour)}})
+		f.Enqueue(rig.Tasks{N: 100_000, Plain: plain, Vary: among(10_000), Options: []asynq.Option{asynq.ProcessIn(time.Hour)}})
 		used, _ := t.since(f.Redis, before)
-		asynqBytes = used.memory / 100_000
+		bytes = used.memory / 100_000
 	})
-	var small, large cost
-	t.part(func(t *trial) { small = t.longLine(100_000, 10_000) })
-	t.part(func(t *trial) { large = t.longLine(1_000_000, 100_000) })
-	t.note("Redis CPU a task, larger against smaller", large.cpu/small.cpu, "×").atMost(1.3)
-	t.note("Redis CPU for a status, larger against smaller", large.status/small.status, "×")
-	t.note("bytes of a scheduled task in asynq alone", asynqBytes, "")
-	t.note("bytes a waiting task beyond that", max(small.bytes, large.bytes)-asynqBytes, "").atMost(250)
-	t.note("the slowest script while draining", max(small.slowest, large.slowest), " ms").atMost(10)
+	return bytes
 }
 
-func (t *trial) longLine(tasks, tenants int) (c cost) {
-	ctx := context.Background()
+// longLine starts a fleet with tasks in line, and returns the memory of each.
+func (t *trial) longLine(tasks, tenants int) (*rig.Fleet, float64) {
 	f := t.fleet(4, mockapi.Quota{Rate: 200, Burst: 20}, "limits: [{name: requests, rate: 200/s, burst: 20}, {name: per-user, rate: 10/s, per: tenant}]")
 	before := t.load(f.Redis)
 	f.Enqueue(rig.Tasks{N: tasks, Vary: among(tenants)})
 	time.Sleep(2 * time.Second)
 	used, _ := t.since(f.Redis, before)
-	c.bytes = used.memory / float64(f.Waiting())
+	return f, used.memory / float64(f.Waiting())
+}
 
-	testredis.Do(t, f.Redis, "CONFIG", "SET", "slowlog-log-slower-than", "500", "slowlog-max-len", "100000")
-	testredis.Do(t, f.Redis, "SLOWLOG", "RESET")
-	before = t.load(f.Redis)
-	time.Sleep(20 * time.Second)
-	used, _ = t.since(f.Redis, before)
-	c.cpu = used.cpu / float64(len(f.API.Record().Between(before.at, 20*time.Second).Calls))
-
-	f.Run("worker", "pause", "api")
+func (t *trial) statusCPU(f *rig.Fleet) float64 {
 	limiter := f.Limiter()
-	before = t.load(f.Redis)
-	for range 2000 {
-		_, err := limiter.Survey(ctx)
+	before := t.load(f.Redis)
+	for range 5000 {
+		_, err := limiter.Survey(context.Background())
 		rig.Must(t, err)
 	}
-	used, _ = t.since(f.Redis, before)
-	c.status = used.cpu
-	for _, entry := range f.Redis.SlowLogGet(ctx, -1).Val() {
-		if strings.HasPrefix(entry.Args[0], "eval") {
-			c.slowest = max(c.slowest, entry.Duration.Seconds()*1000)
-		}
-	}
-	return c
+	used, _ := t.since(f.Redis, before)
+	return used.cpu
 }
 
 func idle(t *trial) {
