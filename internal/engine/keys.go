@@ -57,16 +57,6 @@ func unescapeReason(s string) string {
 	return unescape(s)
 }
 
-// TaskRef names an asynq task.
-type TaskRef struct{ Queue, ID string }
-
-func (t TaskRef) encode() string { return url.QueryEscape(t.Queue) + ":" + url.QueryEscape(t.ID) }
-
-func decodeTask(s string) TaskRef {
-	queue, id, _ := strings.Cut(s, ":")
-	return TaskRef{Queue: unescape(queue), ID: unescape(id)}
-}
-
 // encodeCost writes "tokens=9,requests=2", or "-" for one plain request.
 func encodeCost(cost Cost) string {
 	if len(cost) == 0 {

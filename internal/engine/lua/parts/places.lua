@@ -1,6 +1,7 @@
 -- The line's record of each waiting task, and the totals that go with it.
 --
--- places   hash of task -> "since called deferrals weight deadline history cost lane"
+-- places   hash of task -> "since called deferrals weight deadline history cost lane",
+--          or "since lane" where the rest is as USUAL
 -- called   hash of task -> "time worker cost lane", for calls not yet answered
 -- due      sorted set of tasks to look at by a time: a deadline, or a missed call
 -- tenants  sorted set of tenants by tasks waiting
@@ -8,6 +9,7 @@
 
 local KEY, CALLED, DUE = prefix .. 'places', prefix .. 'called', prefix .. 'due'
 local DEADLINE_LEAD = 400000
+local USUAL = ' 0 0 1 0 - - '
 
 local places = {size = call('HLEN', KEY), KEY = KEY, CALLED = CALLED, DUE = DUE}
 local tenants, totals, shrunk = {}, {}, false
@@ -24,8 +26,9 @@ end
 function places.read(task)
   local raw = places.size > 0 and call('HGET', KEY, task)
   if not raw then return nil end
-  local since, called, deferrals, weight, deadline, history, cost, lane =
-    match(raw, '(%d+) (%d) (%d+) (%d+) (%d+) (%S+) (%S+) (%S+)')
+  local since, middle, lane = match(raw, '^(%d+)(.* )(%S+)')
+  local called, deferrals, weight, deadline, history, cost =
+    match(middle == ' ' and USUAL or middle, '^ (%d) (%d+) (%d+) (%d+) (%S+) (%S+)')
   return {
     task = task, since = tonumber(since), called = called == '1', deferrals = tonumber(deferrals),
     weight = tonumber(weight), deadline = tonumber(deadline), history = history, cost = cost, lane = lane,
@@ -33,8 +36,8 @@ function places.read(task)
 end
 
 function places.write(p)
-  call('HSET', KEY, p.task, format('%d %d %d %d %d %s %s %s',
-    p.since, p.called and 1 or 0, p.deferrals, p.weight, p.deadline, p.history, p.cost, p.lane))
+  local middle = format(' %d %d %d %d %s %s ', p.called and 1 or 0, p.deferrals, p.weight, p.deadline, p.history, p.cost)
+  call('HSET', KEY, p.task, format('%d%s%s', p.since, middle == USUAL and ' ' or middle, p.lane))
 end
 
 -- look_at has the task brought back at a time, or just before its deadline if
