@@ -16,6 +16,7 @@ import (
 var scale = []scenario{
 	{"quiet", "a quiet tenant's task, just after another enqueued 100,000 at 200/s", 3, quietTenant},
 	{"million", "100,000 tasks of 10,000 tenants waiting at 200/s, and 1,000,000 of 100,000", 1, million},
+	{"status", "1,000 tasks of 100 tenants waiting, and 1,000,000 of 100,000", 1, statusCost},
 	{"idle", "an idle worker", 1, idle},
 }
 
@@ -53,11 +54,7 @@ func million(t *trial) {
 			}
 		}
 	}
-	for _, f := range fleets {
-		f.Run("worker", "pause", "api")
-	}
 	t.note("Redis CPU a task, larger against smaller", cpu[1]/cpu[0], "×").atMost(1.3)
-	t.note("Redis CPU for a status, larger against smaller", t.statusCPU(large)/t.statusCPU(small), "×")
 	t.note("bytes of a scheduled task in asynq alone", bare, "")
 	t.note("bytes a waiting task beyond that", max(smallBytes, largeBytes)-bare, "").atMost(250)
 	t.note("of those, the header that names its tenant", named-bare, "")
@@ -86,12 +83,36 @@ func (t *trial) longLine(tasks, tenants int) (*rig.Fleet, float64) {
 	return f, used.memory / float64(f.Waiting())
 }
 
-func (t *trial) statusCPU(f *rig.Fleet) float64 {
-	limiter := f.Limiter()
+// statusCost reads the two lines in turns, so that the machine's noise falls on both.
+func statusCost(t *trial) {
+	var fleets [2]*rig.Fleet
+	for i, tasks := range []int{1000, 1_000_000} {
+		f := t.bucketFleet(1, 200, 20)
+		f.Run("worker", "pause", "api")
+		f.Enqueue(rig.Tasks{N: tasks, Vary: among(tasks / 10)})
+		f.Workers[0].Stop()
+		fleets[i] = f
+	}
+	var whole, line [2]float64
+	for range 10 {
+		for i, f := range fleets {
+			limiter := f.Limiter()
+			whole[i] += t.cpuOf(f, 20, func() { f.Run("worker", "status", "--json") })
+			line[i] += t.cpuOf(f, 500, func() {
+				_, err := limiter.Survey(context.Background())
+				rig.Must(t, err)
+			})
+		}
+	}
+	t.note("Redis CPU for `worker status`, larger against smaller", whole[1]/whole[0], "×")
+	t.note("the same for its script that surveys the line", line[1]/line[0], "×")
+}
+
+// cpuOf is the CPU that a fleet's Redis spends while something is done n times.
+func (t *trial) cpuOf(f *rig.Fleet, n int, do func()) float64 {
 	before := t.load(f.Redis)
-	for range 5000 {
-		_, err := limiter.Survey(context.Background())
-		rig.Must(t, err)
+	for range n {
+		do()
 	}
 	used, _ := t.since(f.Redis, before)
 	return used.cpu
