@@ -18,8 +18,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 )
 
@@ -87,7 +87,7 @@ func shardOf(t *testing.T, f *rig.Fleet, key string) (shard, slot int) {
 
 func TestClusterWhileASlotMoves(t *testing.T) {
 	t.Parallel()
-	for name, key := range map[string]string{"policy": engine.PolicyPrefix("api"), "queue": "asynq:{default}:"} {
+	for name, key := range map[string]string{"policy": script.LimitsPrefix("api"), "queue": "asynq:{default}:"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			cluster := testredis.StartCluster(t)
@@ -99,7 +99,7 @@ func TestClusterWhileASlotMoves(t *testing.T) {
 
 			shards := map[int]bool{}
 			for i := range 20 {
-				shard, _ := shardOf(t, f, engine.PolicyPrefix(fmt.Sprint("api", i)))
+				shard, _ := shardOf(t, f, script.LimitsPrefix(fmt.Sprint("api", i)))
 				shards[shard] = true
 			}
 			if len(shards) != 3 {

@@ -14,9 +14,9 @@ import (
 
 	"github.com/redis/go-redis/v9/logging"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 )
 
@@ -76,7 +76,7 @@ func drains(t *testing.T, f *rig.Fleet, repeats int) {
 
 func lasting(t *testing.T, f *rig.Fleet) (keys []string) {
 	// A script with a key is run, even on a Cluster, where that key is.
-	all, err := f.Redis.Eval(t.Context(), "return redis.call('KEYS', 'sluice:*')", []string{engine.PolicyPrefix("api")}).StringSlice()
+	all, err := f.Redis.Eval(t.Context(), "return redis.call('KEYS', 'sluice:*')", []string{script.LimitsPrefix("api")}).StringSlice()
 	if err != nil {
 		return []string{err.Error()}
 	}

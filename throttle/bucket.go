@@ -3,7 +3,7 @@ package throttle
 import (
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // TokenBucket refills steadily and admits at most burst + rate × t in any span t.
@@ -13,8 +13,8 @@ const TokenBucket Algorithm = "token-bucket"
 
 var tokenBucket = algorithm{
 	options: []string{"burst", "initial", "stepped", "warm_up"},
-	compile: func(l Limit, out *engine.Limit) *PolicyError {
-		out.Kind, out.Param = engine.KindBucket, -1
+	compile: func(l Limit, out *limit.Limit) *PolicyError {
+		out.Kind, out.Param = limit.KindBucket, -1
 		if l.Initial != nil {
 			out.Param = *l.Initial
 		}
@@ -24,9 +24,9 @@ var tokenBucket = algorithm{
 		case l.WarmUp != 0 && (l.WarmUp < time.Millisecond || l.WarmUp > Day):
 			return invalid("warm_up", "must be between 1ms and 24h")
 		case l.WarmUp != 0:
-			out.Kind, out.Param = engine.KindWarmUp, l.WarmUp.Microseconds()
+			out.Kind, out.Param = limit.KindWarmUp, l.WarmUp.Microseconds()
 		case l.Stepped:
-			out.Kind = engine.KindStepped
+			out.Kind = limit.KindStepped
 		}
 		return nil
 	},
@@ -34,9 +34,9 @@ var tokenBucket = algorithm{
 
 // defaultBurst is one second's worth, because providers enforce 60 a minute as
 // one a second. Other units get the period's amount, so that a large call fits.
-func defaultBurst(l *engine.Limit, r Rate) int64 {
-	if l.Unit != engine.UnitRequests || l.Kind == engine.KindStepped {
+func defaultBurst(l *limit.Limit, r Rate) int64 {
+	if l.Unit != limit.UnitRequests || l.Kind == limit.KindStepped {
 		return r.N
 	}
-	return min(max(r.N*1000/r.Period.Milliseconds(), 1), engine.MostUnits)
+	return min(max(r.N*1000/r.Period.Milliseconds(), 1), limit.MaxUnits)
 }

@@ -6,24 +6,25 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Override changes a limit's numbers for the whole fleet, until ClearOverride.
 // With a value, it changes them for that value of the limit's key alone. What
 // has been used stays used: a higher burst has to fill at the limit's rate.
-func (l *Limiter) Override(ctx context.Context, limit, value string, q Quota) error {
-	_, err := l.override(ctx, limit, value, engine.Set, q)
+func (l *Limiter) Override(ctx context.Context, name, value string, q Quota) error {
+	_, err := l.override(ctx, name, value, limit.Set, q)
 	return err
 }
 
 // OverrideIfAbsent is Override unless there is one already. It reports whether it set it.
-func (l *Limiter) OverrideIfAbsent(ctx context.Context, limit, value string, q Quota) (bool, error) {
-	return l.override(ctx, limit, value, engine.SetIfAbsent, q)
+func (l *Limiter) OverrideIfAbsent(ctx context.Context, name, value string, q Quota) (bool, error) {
+	return l.override(ctx, name, value, limit.SetIfAbsent, q)
 }
 
-func (l *Limiter) override(ctx context.Context, limit, value string, verb engine.Verb, q Quota) (bool, error) {
-	found, index, err := l.find(limit, value)
+func (l *Limiter) override(ctx context.Context, name, value string, verb limit.Verb, q Quota) (bool, error) {
+	found, index, err := l.find(name, value)
 	if err != nil {
 		return false, err
 	}
@@ -36,46 +37,46 @@ func (l *Limiter) override(ctx context.Context, limit, value string, verb engine
 }
 
 // ClearOverride returns a limit, or one value of its key, to the policy's numbers.
-func (l *Limiter) ClearOverride(ctx context.Context, limit, value string) error {
-	return l.change(ctx, limit, value, engine.Unset, 0)
+func (l *Limiter) ClearOverride(ctx context.Context, name, value string) error {
+	return l.change(ctx, name, value, limit.Unset, 0)
 }
 
 // Add hands out n more units of a limit, up to its capacity. For a limit with
 // a key, they go to one value.
-func (l *Limiter) Add(ctx context.Context, limit, value string, n int64) error {
-	if n < 0 || n > engine.MostUnits {
-		return fmt.Errorf("sluice: cannot add %d units: the amount must be between 0 and %d", n, int64(engine.MostUnits))
+func (l *Limiter) Add(ctx context.Context, name, value string, n int64) error {
+	if n < 0 || n > limit.MaxUnits {
+		return fmt.Errorf("sluice: cannot add %d units: the amount must be between 0 and %d", n, int64(limit.MaxUnits))
 	}
-	return l.change(ctx, limit, value, engine.Add, n)
+	return l.change(ctx, name, value, limit.Add, n)
 }
 
 // Reset forgets what has been used of a limit, or of one value of its key.
-func (l *Limiter) Reset(ctx context.Context, limit, value string) error {
-	return l.change(ctx, limit, value, engine.Refill, 0)
+func (l *Limiter) Reset(ctx context.Context, name, value string) error {
+	return l.change(ctx, name, value, limit.Refill, 0)
 }
 
-func (l *Limiter) change(ctx context.Context, limit, value string, verb engine.Verb, n int64) error {
-	_, index, err := l.find(limit, value)
+func (l *Limiter) change(ctx context.Context, name, value string, verb limit.Verb, n int64) error {
+	_, index, err := l.find(name, value)
 	if err == nil {
-		_, err = l.core().Change(ctx, index, value, verb, engine.Quota{Amount: n})
+		_, err = l.core().Change(ctx, index, value, verb, limit.Quota{Amount: n})
 	}
 	return err
 }
 
-func (l *Limiter) find(name, value string) (*engine.Limit, int, error) {
+func (l *Limiter) find(name, value string) (*limit.Limit, int, error) {
 	spec := l.core().Spec()
-	limit, index := spec.Find(name)
-	if limit == nil {
+	found, index := spec.Find(name)
+	if found == nil {
 		var names []string
-		for _, limit := range spec.Limits {
-			names = append(names, limit.Name)
+		for _, other := range spec.Limits {
+			names = append(names, other.Name)
 		}
 		return nil, 0, &PolicyError{spec.Name, -1, "limits", fmt.Sprintf("none is called %q; there are: %s", name, strings.Join(names, ", "))}
 	}
-	if value != "" && (limit.Per == "" || limit.Per == PerWorker) {
+	if value != "" && (found.Per == "" || found.Per == PerWorker) {
 		return nil, 0, &PolicyError{spec.Name, index, "per", fmt.Sprintf("%q has no key, so it has no value %q", name, value)}
 	}
-	return limit, index, nil
+	return found, index, nil
 }
 
 // Pause stops the fleet from starting calls until Resume. The reason is shown
@@ -88,5 +89,5 @@ func (l *Limiter) Resume(ctx context.Context) error { return l.core().Resume(ctx
 // Cooldown tells the fleet that the API has refused a call like r, and asked
 // for this wait. A task's handler returns a [*CooldownError] instead.
 func (l *Limiter) Cooldown(ctx context.Context, r Request, wait time.Duration, reason string) error {
-	return l.core().Cool(ctx, engine.Request(r), engine.Refusal{Kind: engine.TooFast, Wait: wait, Reason: reason})
+	return feedback.Cool(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: reason})
 }

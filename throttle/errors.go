@@ -5,19 +5,20 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 )
 
 var (
 	// ErrUnavailable wraps a failure to reach Redis, or Redis's own error.
-	ErrUnavailable = engine.ErrUnavailable
+	ErrUnavailable = script.ErrUnavailable
 	// ErrQueueFull means that a leaky bucket's queue has no room.
-	ErrQueueFull = engine.ErrQueueFull
+	ErrQueueFull = limit.ErrQueueFull
 	// ErrLapsed means that a reservation is void: its holder woke over 50 ms
 	// late, or the policy was paused, changed or put in cooldown. Ask again.
-	ErrLapsed = engine.ErrLapsed
+	ErrLapsed = limit.ErrLapsed
 	// ErrLeaseLost is the cause of a [Permit.Context] whose slot has expired.
-	ErrLeaseLost = engine.ErrLeaseLost
+	ErrLeaseLost = limit.ErrLeaseLost
 	// ErrNeedsPermit is Allow's answer for a policy with a concurrency limit,
 	// whose slot could never be freed. Reserve with no wait does the same job.
 	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit needs Reserve or Wait")

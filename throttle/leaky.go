@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"fmt"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // LeakyBucket spaces calls evenly, with no burst, and bounds how many may wait.
@@ -12,15 +12,15 @@ const LeakyBucket Algorithm = "leaky-bucket"
 
 var leakyBucket = algorithm{
 	options: []string{"queue"},
-	compile: func(l Limit, out *engine.Limit) *PolicyError {
-		if l.Queue < 0 || l.Queue > engine.MostUnits {
-			return invalid("queue", fmt.Sprintf("must be between 1 and %d", int64(engine.MostUnits)))
+	compile: func(l Limit, out *limit.Limit) *PolicyError {
+		if l.Queue < 0 || l.Queue > limit.MaxUnits {
+			return invalid("queue", fmt.Sprintf("must be between 1 and %d", int64(limit.MaxUnits)))
 		}
 		queue := int64(10_000)
-		if out.Unit != engine.UnitRequests {
-			queue = min(100*l.Rate.N, engine.MostUnits)
+		if out.Unit != limit.UnitRequests {
+			queue = min(100*l.Rate.N, limit.MaxUnits)
 		}
-		out.Kind, out.Param = engine.KindLeaky, cmp.Or(l.Queue, queue)
+		out.Kind, out.Param = limit.KindLeaky, cmp.Or(l.Queue, queue)
 		return nil
 	},
 }

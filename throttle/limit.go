@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Algorithm is the way in which a limit counts its rate.
@@ -15,9 +15,9 @@ type Algorithm string
 // Keys for [Limit.Per] that need no entry in [Request.Keys].
 const (
 	// PerTenant gives each [Request.Tenant] the limit to itself.
-	PerTenant = engine.PerTenant
+	PerTenant = "tenant"
 	// PerWorker gives each [Limiter] the limit to itself.
-	PerWorker = engine.PerWorker
+	PerWorker = "worker"
 )
 
 // Limit is one rule. It has either a Rate or a Concurrency.
@@ -80,7 +80,7 @@ type algorithm struct {
 	// options names the fields of a Limit that only this algorithm takes.
 	options []string
 	// compile sets the kind of limit and its parameter.
-	compile func(l Limit, out *engine.Limit) *PolicyError
+	compile func(l Limit, out *limit.Limit) *PolicyError
 }
 
 var algorithms = map[Algorithm]algorithm{
@@ -90,11 +90,11 @@ var algorithms = map[Algorithm]algorithm{
 	LeakyBucket:   leakyBucket,
 }
 
-func (l Limit) compile() (engine.Limit, *PolicyError) {
-	out := engine.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, engine.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0}
+func (l Limit) compile() (limit.Limit, *PolicyError) {
+	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0}
 	for _, name := range [][2]string{{"name", l.Name}, {"unit", out.Unit}, {"per", cmp.Or(l.Per, PerTenant)}} {
-		if !engine.ValidName(name[1]) {
-			return out, invalid(name[0], engine.NameRule)
+		if !limit.ValidName(name[1]) {
+			return out, invalid(name[0], limit.NameRule)
 		}
 	}
 	kind, a, err := l.algorithm()
@@ -148,7 +148,7 @@ func (l Limit) checkOptions(kind string, a algorithm) *PolicyError {
 	return nil
 }
 
-func (l Limit) compileValues(out *engine.Limit) *PolicyError {
+func (l Limit) compileValues(out *limit.Limit) *PolicyError {
 	switch {
 	case len(l.Values) == 0:
 		return nil
@@ -157,7 +157,7 @@ func (l Limit) compileValues(out *engine.Limit) *PolicyError {
 	case len(l.Values) > mostValues:
 		return invalid("values", fmt.Sprintf("has %d entries; the most is %d, and more can be set while running", len(l.Values), mostValues))
 	}
-	out.Values = make(map[string]engine.Quota, len(l.Values))
+	out.Values = make(map[string]limit.Quota, len(l.Values))
 	for value, q := range l.Values {
 		own, err := resolve(out, q)
 		if err == nil && value == "" {
@@ -166,7 +166,7 @@ func (l Limit) compileValues(out *engine.Limit) *PolicyError {
 		if err != nil {
 			return invalid("values", fmt.Sprintf("%.60q: %s: %s", value, err.Field, err.Reason))
 		}
-		out.Values[value] = engine.Quota{
+		out.Values[value] = limit.Quota{
 			Amount: cmp.Or(own.Amount, out.Amount), Period: cmp.Or(own.Period, out.Period), Burst: cmp.Or(own.Burst, out.Burst),
 		}
 	}
@@ -175,26 +175,26 @@ func (l Limit) compileValues(out *engine.Limit) *PolicyError {
 
 // resolve checks numbers for a limit and fills in what follows from them. What
 // it leaves at zero is to stay as it is.
-func resolve(l *engine.Limit, q Quota) (engine.Quota, *PolicyError) {
-	if l.Kind == engine.KindSlots {
+func resolve(l *limit.Limit, q Quota) (limit.Quota, *PolicyError) {
+	if l.Kind == limit.KindSlots {
 		return resolveConcurrency(q)
 	}
-	out := engine.Quota{Amount: q.Rate.N, Period: q.Rate.Period.Truncate(time.Microsecond), Burst: q.Burst}
-	bucket := l.Kind == engine.KindBucket || l.Kind == engine.KindStepped || l.Kind == engine.KindWarmUp
+	out := limit.Quota{Amount: q.Rate.N, Period: q.Rate.Period.Truncate(time.Microsecond), Burst: q.Burst}
+	bucket := l.Kind == limit.KindBucket || l.Kind == limit.KindStepped || l.Kind == limit.KindWarmUp
 	switch {
 	case q.Concurrency != 0:
 		return out, invalid("concurrency", "does not apply to a limit with a rate")
 	case q.Burst != 0 && !bucket:
 		return out, invalid("burst", "applies only to a token bucket")
-	case q.Burst < 0 || q.Burst > engine.MostUnits:
-		return out, invalid("burst", fmt.Sprintf("must be between 1 and %d", int64(engine.MostUnits)))
+	case q.Burst < 0 || q.Burst > limit.MaxUnits:
+		return out, invalid("burst", fmt.Sprintf("must be between 1 and %d", int64(limit.MaxUnits)))
 	case q.Rate == Rate{} && q.Burst != 0:
 		return out, nil
 	case q.Rate.problem() != "":
 		return out, invalid("rate", q.Rate.problem())
-	case l.Kind == engine.KindFixed && l.Period != 0 && out.Period != l.Period:
+	case l.Kind == limit.KindFixed && l.Period != 0 && out.Period != l.Period:
 		return out, invalid("rate", "a fixed window keeps its period: write it like "+Rate{q.Rate.N, l.Period}.String())
-	case l.Kind == engine.KindLeaky:
+	case l.Kind == limit.KindLeaky:
 		out.Burst = 1
 	case !bucket:
 		out.Burst = q.Rate.N

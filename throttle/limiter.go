@@ -7,7 +7,10 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // Cost maps a unit to the amount that a call takes of it, from 0 to 10¹². A
@@ -28,8 +31,8 @@ type Request struct {
 
 // What a [Probe] names as its limit while no call may start.
 const (
-	LimitPaused   = engine.Paused
-	LimitCooldown = engine.Cooldown
+	LimitPaused   = "@paused"
+	LimitCooldown = "@cooldown"
 )
 
 // Probe is the limiter's answer.
@@ -49,13 +52,15 @@ type Probe struct {
 	ResetAfter time.Duration
 }
 
-func probeOf(p engine.Probe) Probe {
-	return Probe{p.Verdict == engine.Admitted, p.Limit, p.Remaining, p.Capacity, p.Wait, p.ResetAfter}
+func probeOf(p script.Probe) Probe {
+	return Probe{p.Verdict == script.Admitted, p.Limit, p.Remaining, p.Capacity, p.Wait, p.ResetAfter}
 }
 
 // Limiter enforces a policy. It is safe for concurrent use, and should be
 // shared: it merges concurrent calls into one round trip. It needs no closing.
-type Limiter engine.Limiter
+type Limiter struct{ handle }
+
+type handle = line.Handle
 
 // New returns a limiter that shares its state, through Redis, with every other
 // of the same policy name. It does not contact Redis.
@@ -64,7 +69,7 @@ func New(rdb redis.UniversalClient, p Policy) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Limiter)(engine.New(rdb, spec)), nil
+	return line.Into(new(Limiter), line.New(rdb, spec)), nil
 }
 
 // NewLocal returns a limiter that keeps its state in this process. It runs the
@@ -75,10 +80,10 @@ func NewLocal(p Policy) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
-	return (*Limiter)(engine.NewLocal(spec)), nil
+	return line.Into(new(Limiter), line.New(nil, spec)), nil
 }
 
-func (l *Limiter) core() *engine.Limiter { return (*engine.Limiter)(l) }
+func (l *Limiter) core() *line.Line { return line.Of(l) }
 
 // Name returns the policy's name.
 func (l *Limiter) Name() string { return l.core().Spec().Name }
@@ -95,11 +100,11 @@ func (l *Limiter) Allow(ctx context.Context, r Request) (Probe, error) {
 func (l *Limiter) Peek(ctx context.Context, r Request) (Probe, error) { return l.allow(ctx, r, false) }
 
 func (l *Limiter) allow(ctx context.Context, r Request, spend bool) (Probe, error) {
-	if err := engine.Request(r).Validate(); err != nil {
+	if err := limit.Request(r).Validate(); err != nil {
 		return Probe{}, err
 	}
-	p, err := l.core().Allow(ctx, engine.Request(r), spend)
-	if err == nil && p.Verdict == engine.TooLarge {
+	p, err := l.core().Allow(ctx, limit.Request(r), spend)
+	if err == nil && p.Verdict == script.TooLarge {
 		err = l.refusal(r, p)
 	}
 	return probeOf(p), err
@@ -118,7 +123,7 @@ func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration)
 // Wait blocks until the request may go. It returns a [*DeniedError] as soon as
 // that is known to be after the context's deadline.
 func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
-	return l.WaitAtMost(ctx, r, engine.Forever)
+	return l.WaitAtMost(ctx, r, limit.Forever)
 }
 
 // WaitAtMost is Wait with a bound, which unlike a context's deadline does not
@@ -127,27 +132,29 @@ func (l *Limiter) WaitAtMost(ctx context.Context, r Request, bound time.Duration
 	return l.acquire(ctx, r, bound, l.core().Wait)
 }
 
-type acquirer func(context.Context, engine.Request, time.Duration, bool) (*engine.Permit, engine.Probe, error)
+type acquirer func(context.Context, limit.Request, time.Duration, bool) (*limit.Permit, script.Probe, error)
 
 func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get acquirer) (*Permit, error) {
-	if err := engine.Request(r).Validate(); err != nil {
+	if err := limit.Request(r).Validate(); err != nil {
 		return nil, err
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		bound = min(bound, time.Until(deadline))
 	}
-	permit, p, err := get(ctx, engine.Request(r), bound, false)
-	if err == nil && permit == nil {
-		err = l.refusal(r, p)
+	permit, p, err := get(ctx, limit.Request(r), bound, false)
+	if err != nil {
+		return nil, err
+	} else if permit == nil {
+		return nil, l.refusal(r, p)
 	}
-	return (*Permit)(permit), err
+	return &Permit{call: feedback.Call{Permit: permit}}, nil
 }
 
-func (l *Limiter) refusal(r Request, p engine.Probe) error {
+func (l *Limiter) refusal(r Request, p script.Probe) error {
 	switch p.Verdict {
-	case engine.TooLarge:
+	case script.TooLarge:
 		return new(CostError(l.core().Spec().Excess(r.Cost, p)))
-	case engine.Overflow:
+	case script.Overflow:
 		return fmt.Errorf("%w: limit %q", ErrQueueFull, p.Limit)
 	default:
 		return &DeniedError{probeOf(p)}

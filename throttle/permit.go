@@ -4,47 +4,45 @@ import (
 	"context"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
 )
 
 // Permit is one admitted call. End it with Done after the call, or with Cancel
 // instead of it; only the first of those counts.
-type Permit engine.Permit
-
-func (p *Permit) core() *engine.Permit { return (*engine.Permit)(p) }
+type Permit struct{ call feedback.Call }
 
 // Probe returns the answer that admitted the call.
-func (p *Permit) Probe() Probe { return probeOf(p.core().Probe()) }
+func (p *Permit) Probe() Probe { return probeOf(p.call.Grant().Probe) }
 
 // Delay returns the time until a reserved call may go.
-func (p *Permit) Delay() time.Duration { return p.core().Delay() }
+func (p *Permit) Delay() time.Duration { return p.call.Delay() }
 
 // Wait sleeps until a reserved call may go. If it returns an error, which is
 // the context's or [ErrLapsed], the permit has been cancelled.
-func (p *Permit) Wait(ctx context.Context) error { return p.core().Await(ctx) }
+func (p *Permit) Wait(ctx context.Context) error { return p.call.Await(ctx) }
 
 // Cancel gives back a call that was not made, as far as that cannot crowd the
 // calls reserved after it.
-func (p *Permit) Cancel(ctx context.Context) error { return p.core().Cancel(ctx) }
+func (p *Permit) Cancel(ctx context.Context) error { return p.call.Cancel(ctx) }
 
 // Settle records what the call really used of the units that it names. Done
 // refunds what was not used, and makes an overrun a debt for later calls.
-func (p *Permit) Settle(used Cost) { p.core().Settle(used) }
+func (p *Permit) Settle(used Cost) { p.call.Settle(used) }
 
 // Done frees the call's slots and applies Settle. It costs no round trip if
 // there is neither to do, and works after the context has ended.
-func (p *Permit) Done(ctx context.Context) error { return p.core().Done(ctx) }
+func (p *Permit) Done(ctx context.Context) error { return p.call.Done(ctx) }
 
 // Context returns the context in which to make the call. It is cancelled, with
 // [ErrLeaseLost] as the cause, if the call loses its slot. It also carries the
 // permit, so that package upstream does not charge the call again.
-func (p *Permit) Context(parent context.Context) context.Context { return p.core().Context(parent) }
+func (p *Permit) Context(parent context.Context) context.Context { return p.call.Context(parent) }
 
 // Settle is [Permit.Settle] for the permit that a context carries, as those of
 // a throttled task and of a request behind package httplimit do. It reports
 // whether there was one.
 func Settle(ctx context.Context, used Cost) bool {
-	permit := engine.PermitFrom(ctx)
+	permit := feedback.From(ctx)
 	if permit != nil {
 		permit.Settle(used)
 	}

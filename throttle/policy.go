@@ -6,7 +6,7 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Policy is the limits that guard one API. A call needs all of them.
@@ -40,11 +40,11 @@ type OutageMode string
 
 const (
 	// OutageHold admits nothing. Allow and Reserve return [ErrUnavailable]; Wait waits.
-	OutageHold OutageMode = engine.OutageHold
+	OutageHold OutageMode = "hold"
 	// OutageLocal has each limiter keep to its share of the limits, in process.
-	OutageLocal OutageMode = engine.OutageLocal
+	OutageLocal OutageMode = "local"
 	// OutageAllow admits everything.
-	OutageAllow OutageMode = engine.OutageAllow
+	OutageAllow OutageMode = "allow"
 )
 
 const (
@@ -59,8 +59,8 @@ func (p Policy) Validate() error {
 	return err
 }
 
-func (p Policy) compile() (engine.Spec, error) {
-	spec := engine.Spec{
+func (p Policy) compile() (limit.Spec, error) {
+	spec := limit.Spec{
 		Name: p.Name, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
 		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
 	}
@@ -69,7 +69,7 @@ func (p Policy) compile() (engine.Spec, error) {
 		return spec, err
 	}
 	for i, l := range p.Limits {
-		limit, err := l.compile()
+		compiled, err := l.compile()
 		if same, _ := spec.Find(l.Name); err == nil && same != nil {
 			err = invalid("name", fmt.Sprintf("two limits are called %q", l.Name))
 		}
@@ -77,7 +77,7 @@ func (p Policy) compile() (engine.Spec, error) {
 			err.Policy, err.Limit = p.Name, i
 			return spec, err
 		}
-		spec.Limits = append(spec.Limits, limit)
+		spec.Limits = append(spec.Limits, compiled)
 	}
 	return spec, nil
 }
@@ -89,11 +89,11 @@ func (p Policy) checkSettings() *PolicyError {
 		}
 	}
 	switch {
-	case !engine.ValidName(p.Name):
-		return invalid("name", engine.NameRule)
+	case !limit.ValidName(p.Name):
+		return invalid("name", limit.NameRule)
 	case len(p.Limits) > mostLimits:
 		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), mostLimits))
-	case p.CooldownPer != "" && (!engine.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
+	case p.CooldownPer != "" && (!limit.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")

@@ -7,14 +7,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Periods that package time lacks. To a [FixedWindow] they are the calendar's
 // day and month; to the other algorithms a month is 30 days.
 const (
 	Day   = 24 * time.Hour
-	Month = engine.Month
+	Month = 30 * Day
 )
 
 // Rate is N units in each Period. N is at most 10¹², and Period is between a
@@ -61,7 +61,7 @@ func ParseRate(text string) (Rate, error) {
 	}
 	for _, p := range periods {
 		if strings.Contains(" "+p.names+" ", " "+strings.ToLower(parts[3])+" ") {
-			r := Rate{n, time.Duration(min(count, int64(engine.Forever/p.length))) * p.length}
+			r := Rate{n, time.Duration(min(count, int64(limit.Forever/p.length))) * p.length}
 			if problem := r.problem(); problem != "" {
 				return Rate{}, fmt.Errorf("%.60q: %s", text, problem)
 			}
@@ -73,8 +73,8 @@ func ParseRate(text string) (Rate, error) {
 
 func (r Rate) problem() string {
 	switch {
-	case r.N < 1 || r.N > engine.MostUnits:
-		return fmt.Sprintf("the amount must be between 1 and %d", int64(engine.MostUnits))
+	case r.N < 1 || r.N > limit.MaxUnits:
+		return fmt.Sprintf("the amount must be between 1 and %d", int64(limit.MaxUnits))
 	case r.Period < time.Millisecond || r.Period > 366*Day:
 		return "the period must be between 1ms and 366 days"
 	}

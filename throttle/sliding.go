@@ -1,13 +1,15 @@
 package throttle
 
-import "github.com/sluice/sluice/internal/engine"
+import (
+	"github.com/sluice/sluice/internal/limit"
+)
 
 // SlidingWindow admits at most N in any span of one period, and all N at once.
 const SlidingWindow Algorithm = "sliding-window"
 
 var slidingWindow = algorithm{
-	compile: func(_ Limit, out *engine.Limit) *PolicyError {
-		out.Kind = engine.KindSliding
+	compile: func(_ Limit, out *limit.Limit) *PolicyError {
+		out.Kind = limit.KindSliding
 		return nil
 	},
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -43,18 +43,18 @@ type ClientOptions struct {
 type Client struct {
 	rdb       redis.UniversalClient
 	retention time.Duration
-	producer  *line.Producer
+	producer  *dispatch.Producer
 }
 
 // NewClient returns a client. It does not contact Redis.
 func NewClient(rdb redis.UniversalClient, o ClientOptions) *Client {
-	return &Client{rdb: rdb, retention: max(cmp.Or(o.Retention, time.Hour), 0), producer: line.NewProducer(rdb)}
+	return &Client{rdb: rdb, retention: max(cmp.Or(o.Retention, time.Hour), 0), producer: dispatch.NewProducer(rdb)}
 }
 
 // Enqueue takes asynq's options, and returns asynq's errors. It returns
 // [throttle.ErrQueueFull] if the policy has a leaky bucket with no room.
 func (c *Client) Enqueue(ctx context.Context, t Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
-	if err := engine.Request(t.Request).Validate(); err != nil {
+	if err := limit.Request(t.Request).Validate(); err != nil {
 		return nil, fmt.Errorf("sluice: %w", err)
 	}
 	stored, err := json.Marshal(storedRequest(t.Request))
@@ -67,7 +67,7 @@ func (c *Client) Enqueue(ctx context.Context, t Task, opts ...asynq.Option) (*as
 		headers[requestHeader] = string(stored)
 	}
 	opts = append([]asynq.Option{asynq.Retention(c.retention)}, opts...)
-	return c.producer.Enqueue(ctx, asynq.NewTaskWithHeaders(t.Type, t.Payload, headers), t.Policy, engine.Request(t.Request), opts)
+	return c.producer.Enqueue(ctx, asynq.NewTaskWithHeaders(t.Type, t.Payload, headers), t.Policy, limit.Request(t.Request), opts)
 }
 
 // TaskError is the end of a task that failed for good.
@@ -99,7 +99,7 @@ func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 				return info.Result, nil
 			}
 		}
-		if err := engine.Sleep(ctx, pause); err != nil {
+		if err := limit.Sleep(ctx, pause); err != nil {
 			return nil, err
 		}
 	}

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/feedback"
 )
 
 var (
@@ -15,9 +15,9 @@ var (
 	// wait. Only middleware outside [Pacer.Wrap] sees it, and must pass it on.
 	ErrDeferred = errors.New("sluice: deferred")
 	// ErrDeadline ends a task that was still in line at its deadline.
-	ErrDeadline = line.ErrDeadline
+	ErrDeadline = dispatch.ErrDeadline
 	// ErrRefused ends a task that the API keeps refusing while it accepts others.
-	ErrRefused = engine.ErrRefusedForGood
+	ErrRefused = feedback.ErrRefusedForGood
 )
 
 type deferral struct {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice/backoff"
 	"github.com/sluice/sluice/internal/embedded"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/redisurl"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
@@ -144,7 +144,7 @@ func (s *shop) succeeds(id string, runs int) {
 func (s *shop) inLine(n int64) {
 	s.Helper()
 	testredis.Eventually(s, time.Minute, "the line has its length", func() bool {
-		line, err := (*engine.Limiter)(s.limiter).Survey(s.Context())
+		line, err := line.Of(s.limiter).Survey(s.Context())
 		return err == nil && line.Waiting == n
 	})
 }

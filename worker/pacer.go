@@ -16,8 +16,8 @@ import (
 
 	"github.com/sluice/sluice/backoff"
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Options are the settings that a [Pacer] and a [Server] share.
@@ -40,7 +40,7 @@ type Pacer struct {
 	log     *zap.Logger
 	// rare logs each message at most once in 10 s.
 	rare   *zap.Logger
-	caller *line.Caller
+	caller *dispatch.Caller
 
 	conn atomic.Pointer[broker.Conn]
 	// bunks is how many more tasks may sleep. Some slots are kept from
@@ -57,7 +57,7 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 	p.rare = p.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 1, 0)
 	}))
-	p.caller = line.NewCaller(rdb, p.rare, line.Server{
+	p.caller = dispatch.NewCaller(rdb, p.rare, dispatch.Server{
 		Room:        func() int { return p.conn.Load().Room(int(p.bunks.Load())) },
 		Woke:        func(n int) { p.conn.Load().Woke(n) },
 		Concurrency: func() int { return p.conn.Load().Concurrency() },
@@ -97,7 +97,7 @@ func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
 
 	cfg.TaskCheckInterval = time.Microsecond // conn does the waiting
 	cfg.DelayedTaskCheckInterval = cmp.Or(cfg.DelayedTaskCheckInterval, time.Second)
-	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, engine.Forever) // each task's own timeout still ends it
+	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, limit.Forever) // each task's own timeout still ends it
 	if cfg.Logger == nil {
 		cfg.Logger = p.log.Named("asynq").Sugar()
 	}

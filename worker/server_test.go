@@ -10,7 +10,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -46,7 +48,7 @@ func TestShutdownLetsARunningCallFinish(t *testing.T) {
 		started := make(chan struct{})
 		stop := s.serve(func(ctx context.Context, _ *asynq.Task) error {
 			close(started)
-			return engine.Sleep(ctx, time.Second)
+			return limit.Sleep(ctx, time.Second)
 		})
 		s.send("long")
 		<-started
@@ -87,7 +89,7 @@ func TestLostLeaseCancelsTheHandlerAtNoCost(t *testing.T) {
 			if s.ran("t") > 1 {
 				return nil
 			}
-			s.rdb.Del(ctx, engine.PolicyPrefix("api")+"slots:slots")
+			s.rdb.Del(ctx, script.LimitsPrefix("api")+"slots:slots")
 			if <-ctx.Done(); !errors.Is(context.Cause(ctx), throttle.ErrLeaseLost) {
 				s.Errorf("the cause is %v", context.Cause(ctx))
 			}
@@ -100,7 +102,7 @@ func TestLostLeaseCancelsTheHandlerAtNoCost(t *testing.T) {
 
 func (s *shop) published() {
 	testredis.Eventually(s, time.Minute, "the policy is published", func() bool {
-		spec, _ := engine.Lookup(s.Context(), s.rdb, "api")
+		spec, _ := registry.Lookup(s.Context(), s.rdb, "api")
 		return spec != nil
 	})
 }

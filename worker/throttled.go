@@ -10,8 +10,11 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -29,8 +32,8 @@ const (
 // must come from [throttle.New], and not from NewLocal; Wrap panics otherwise.
 // If h is a [Describer], it says what each task asks of the limiter.
 func (p *Pacer) Wrap(limiter *throttle.Limiter, h asynq.Handler) asynq.Handler {
-	core := (*engine.Limiter)(limiter)
-	if !core.Shared() {
+	core := line.Of(limiter)
+	if core.Runner().Redis() == nil {
 		panic("sluice: a line needs a limiter on Redis; to test a handler without one, use package workertest")
 	}
 	t := &throttled{pacer: p, limiter: core, line: p.caller.Add(core), next: h, describe: RequestOf}
@@ -42,8 +45,8 @@ func (p *Pacer) Wrap(limiter *throttle.Limiter, h asynq.Handler) asynq.Handler {
 
 type throttled struct {
 	pacer    *Pacer
-	limiter  *engine.Limiter
-	line     *line.Line
+	limiter  *line.Line
+	line     *dispatch.Line
 	next     asynq.Handler
 	describe func(*asynq.Task) (throttle.Request, error)
 }
@@ -59,14 +62,14 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if terms.Unkept {
 		ctx = broker.WithUnkept(ctx)
 	}
-	waiter := engine.Task{Ref: ref, Request: engine.Request(request), Deadline: terms.Deadline}
+	waiter := line.Task{Ref: ref, Request: limit.Request(request), Deadline: terms.Deadline}
 	if err == nil {
 		err = waiter.Request.Validate()
 	}
 	if err != nil {
 		return t.giveUp(ctx, waiter, err)
 	}
-	turn, err := inTime(ctx, func() (engine.Turn, error) { return t.await(ctx, waiter) }, func(late engine.Turn) {
+	turn, err := inTime(ctx, func() (line.Turn, error) { return t.await(ctx, waiter) }, func(late line.Turn) {
 		if late.Permit != nil {
 			_ = late.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
@@ -83,9 +86,9 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		waiter.Request = *revised
 	}
 	admitted := turn
-	turn, putErr := inTime(ctx, func() (engine.Turn, error) {
+	turn, putErr := inTime(ctx, func() (line.Turn, error) {
 		return t.limiter.PutBack(context.WithoutCancel(ctx), waiter, admitted)
-	}, func(engine.Turn) {})
+	}, func(line.Turn) {})
 	if errors.Is(putErr, ErrRefused) {
 		return final{fmt.Errorf("%w: %w", putErr, err)}
 	}
@@ -94,7 +97,7 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 
 // await asks the limiter and sleeps out a short wait. A turn with no permit
 // means that the task has not been admitted.
-func (t *throttled) await(ctx context.Context, waiter engine.Task) (engine.Turn, error) {
+func (t *throttled) await(ctx context.Context, waiter line.Task) (line.Turn, error) {
 	longest := longestSleep
 	if t.pacer.bunks.Add(-1) < 0 {
 		longest = 0
@@ -102,7 +105,7 @@ func (t *throttled) await(ctx context.Context, waiter engine.Task) (engine.Turn,
 	defer t.pacer.bunks.Add(1)
 	turn, err := t.limiter.Ask(ctx, waiter, longest)
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
-		if err = turn.Permit.Await(ctx); !errors.Is(err, engine.ErrLapsed) {
+		if err = turn.Permit.Await(ctx); !errors.Is(err, limit.ErrLapsed) {
 			break
 		}
 		if lapses == mostLapses {
@@ -114,14 +117,14 @@ func (t *throttled) await(ctx context.Context, waiter engine.Task) (engine.Turn,
 }
 
 // run calls the handler, and reports whether the task must wait and go again.
-func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *engine.Permit) (again bool, err error) {
+func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *feedback.Call) (again bool, err error) {
 	defer t.tell(ctx, permit.Done)
-	permit.AllowPostponing()
+	permit.Deferrable = true
 	callCtx := permit.Context(ctx)
 	err = t.next.ProcessTask(callCtx, task)
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
 		t.tell(ctx, func(ctx context.Context) error {
-			return permit.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
+			return permit.Refuse(ctx, feedback.Refusal{Kind: feedback.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
 		})
 	}
 	if err != nil && permit.Postponed() != nil {
@@ -138,19 +141,19 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *engine.Pe
 	if err == nil {
 		permit.Accept()
 	}
-	return err != nil && errors.Is(context.Cause(callCtx), engine.ErrLeaseLost), err
+	return err != nil && errors.Is(context.Cause(callCtx), limit.ErrLeaseLost), err
 }
 
 // turnAway returns the error with which asynq takes back a task that was not admitted.
-func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engine.Turn, err error) error {
+func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Turn, err error) error {
 	probe := turn.Probe
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return ctx.Err()
 	case err != nil:
 		t.noteFailure(ctx, err)
-		probe = engine.Probe{Limit: "@outage"}
-	case probe.Verdict == engine.TooLarge:
+		probe = script.Probe{Limit: "@outage"}
+	case probe.Verdict == script.TooLarge:
 		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
 	}
 	// asynq cuts the time down to a whole second.
@@ -167,7 +170,7 @@ func (t *throttled) turnAway(ctx context.Context, waiter engine.Task, turn engin
 	return &deferral{probe.Limit, delay}
 }
 
-func (t *throttled) giveUp(ctx context.Context, waiter engine.Task, cause error) error {
+func (t *throttled) giveUp(ctx context.Context, waiter line.Task, cause error) error {
 	t.noteFailure(ctx, t.limiter.Leave(context.WithoutCancel(ctx), waiter.Ref))
 	return final{cause}
 }
@@ -191,10 +194,10 @@ func (t *throttled) noteFailure(ctx context.Context, err error) {
 	}
 }
 
-func (t *throttled) noteRefusal(ctx context.Context, r engine.Refusal) {
-	t.observe(ctx, Refused, engine.Cooldown, r.Wait)
+func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal) {
+	t.observe(ctx, Refused, limit.Cooldown, r.Wait)
 	policy := t.limiter.Spec().Name
-	if r.Kind == engine.Blocked {
+	if r.Kind == feedback.Blocked {
 		t.pacer.rare.Error("holding the tasks of "+policy+" until the API takes calls again", zap.String("reason", r.Reason))
 	} else {
 		t.pacer.rare.Warn("cooling down "+policy, zap.String("reason", r.Reason), zap.Duration("wait", r.Wait))

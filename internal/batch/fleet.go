@@ -11,8 +11,9 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 )
 
 const (
@@ -28,7 +29,7 @@ const (
 
 var errCancelled = errors.New("the batch was cancelled")
 
-func cancelledKey(batch string) string { return engine.KeyPrefix + "cancelled:" + batch }
+func cancelledKey(batch string) string { return script.KeyPrefix + "cancelled:" + batch }
 
 // MarkCancelled has a run that is feeding the batch stop.
 func MarkCancelled(ctx context.Context, rdb redis.UniversalClient, batch string) error {
@@ -57,7 +58,7 @@ func (r *run) outstanding() []broker.Ref {
 
 func (f *fleet) collect(ctx context.Context) error {
 	answered := time.Now()
-	for pause := 20 * time.Millisecond; engine.Sleep(ctx, pause) == nil; pause = min(2*pause, pollEvery) {
+	for pause := 20 * time.Millisecond; limit.Sleep(ctx, pause) == nil; pause = min(2*pause, pollEvery) {
 		n, err := f.poll(ctx)
 		if err == nil {
 			answered = time.Now()

@@ -10,8 +10,9 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/embedded"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -36,7 +37,7 @@ func (l *local) restoreLimits(ctx context.Context) error {
 	if err := embedded.Restore(ctx, l.Redis, l.state.Limits); err != nil {
 		return err
 	}
-	status, err := (*engine.Limiter)(l.Limiter).Status(ctx, engine.Request{})
+	status, err := line.Of(l.Limiter).Status(ctx, limit.Request{})
 	if err == nil && status.Gates[0].Held {
 		return l.Limiter.Resume(ctx) // the user has had the chance to mend the key
 	}
@@ -88,7 +89,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 }
 
 func (l *local) keepSaving(ctx context.Context) {
-	for pause := saveEvery; engine.Sleep(ctx, pause) == nil; {
+	for pause := saveEvery; limit.Sleep(ctx, pause) == nil; {
 		start := time.Now()
 		if err := l.saveLimits(); err != nil {
 			l.stop(err)
@@ -110,5 +111,5 @@ func (l *local) leave(ctx context.Context) error {
 	if err := broker.DropQueue(ctx, l.Redis, l.queue); err != nil {
 		return err
 	}
-	return (*engine.Limiter)(l.Limiter).Leave(ctx, l.outstanding()...)
+	return line.Of(l.Limiter).Leave(ctx, l.outstanding()...)
 }

@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -29,7 +30,7 @@ type demand struct {
 // DryRun works out the plan, and reports bad rows to Progress. It calls nothing.
 func DryRun(ctx context.Context, j Job) (Plan, error) {
 	in, limiter, dialect := j.Input, j.Limiter, j.API.Dialect
-	spec := (*engine.Limiter)(limiter).Spec()
+	spec := line.Of(limiter).Spec()
 	plan, totals := Plan{Rows: in.Rows()}, map[demand]float64{}
 	before, err := in.match(j.Out, j.RetryFailed)
 	if err != nil {
@@ -37,7 +38,7 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	}
 	plan.Answered = before.succeeded + before.failed
 	err = in.unanswered(ctx, func(r *row) error {
-		request := engine.Request(httptask.Describe(limiter, dialect, r.payload))
+		request := limit.Request(httptask.Describe(limiter, dialect, r.payload))
 		if r.fault == nil {
 			r.fault = tooCostly(spec, request)
 		}
@@ -50,8 +51,8 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 		if _, counted := request.Cost[upstream.Tokens]; !counted && dialect.Estimate != nil {
 			plan.Tokens += dialect.Estimate(r.payload.Body)[upstream.Tokens]
 		}
-		for i, limit := range spec.Limits {
-			totals[demand{i, request.Value(limit.Per)}] += float64(engine.CostOf(request.Cost, limit.Unit))
+		for i, rule := range spec.Limits {
+			totals[demand{i, request.Value(rule.Per)}] += float64(limit.CostOf(request.Cost, rule.Unit))
 		}
 		return nil
 	})
@@ -63,11 +64,11 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	return plan, err
 }
 
-func tooCostly(spec *engine.Spec, r engine.Request) error {
-	for _, limit := range spec.Limits {
-		cost, most := engine.CostOf(r.Cost, limit.Unit), limit.QuotaOf(r.Value(limit.Per)).Burst
-		if cost > most && limit.Kind != engine.KindLeaky {
-			return &throttle.CostError{Limit: limit.Name, Unit: limit.Unit, Cost: cost, Capacity: most}
+func tooCostly(spec *limit.Spec, r limit.Request) error {
+	for _, rule := range spec.Limits {
+		cost, most := limit.CostOf(r.Cost, rule.Unit), rule.QuotaOf(r.Value(rule.Per)).Burst
+		if cost > most && rule.Kind != limit.KindLeaky {
+			return &throttle.CostError{Limit: rule.Name, Unit: rule.Unit, Cost: cost, Capacity: most}
 		}
 	}
 	return nil

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 	"github.com/sluice/sluice/worker"
@@ -119,7 +119,7 @@ func (r *run) feed(ctx context.Context) error {
 			} else if time.Since(failingSince) > outageEndured {
 				return fmt.Errorf("cannot enqueue: %w", err)
 			}
-			if engine.Sleep(ctx, 50*time.Millisecond) != nil {
+			if limit.Sleep(ctx, 50*time.Millisecond) != nil {
 				return context.Cause(ctx)
 			}
 		}

@@ -5,7 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 )
 
@@ -14,15 +15,15 @@ const heldFor = 25 * time.Second
 
 // watch shows the progress, and stops the run if the API's key or credit is gone.
 func (r *run) watch(ctx context.Context) {
-	limiter := (*engine.Limiter)(r.Limiter)
+	limiter := line.Of(r.Limiter)
 	first := r.counts()
 	shown := newProgress(r.Progress, r.Terminal, first)
 	defer shown.end()
-	atStart, _ := limiter.Status(ctx, engine.Request{}) // without it, any refusal counts as new
+	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
 	open := time.Now()
-	for engine.Sleep(ctx, 250*time.Millisecond) == nil {
+	for limit.Sleep(ctx, 250*time.Millisecond) == nil {
 		now := r.counts()
-		limits, err := limiter.Status(ctx, engine.Request{})
+		limits, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {
 			shown.show(now, "Redis")
 			continue
@@ -45,14 +46,14 @@ func (r *run) counts() Summary {
 	return r.summary
 }
 
-func (r *run) waitingOn(ctx context.Context, limits engine.Status) string {
+func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {
 	if reason := status.Stoppage(limits); reason != "" {
 		return reason
 	}
 	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
 		return "a worker for the queue " + status.Printable(r.queue)
 	}
-	if line, err := (*engine.Limiter)(r.Limiter).Survey(ctx); err == nil && line.Binding != "" {
+	if line, err := line.Of(r.Limiter).Survey(ctx); err == nil && line.Binding != "" {
 		return status.Cause(line.Binding)
 	}
 	return "replies"

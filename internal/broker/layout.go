@@ -12,11 +12,11 @@ import (
 
 	"google.golang.org/protobuf/encoding/protowire"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
 )
 
 // Ref names a task.
-type Ref = engine.TaskRef
+type Ref = line.TaskRef
 
 func queueKey(queue, name string) string { return "asynq:{" + queue + "}:" + name }
 

@@ -10,8 +10,9 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -109,10 +110,10 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 // limiter takes the fleet's limits if neither a config nor a flag gives any.
 func (b *batchRun) limiter(ctx context.Context, job batch.Job) (*throttle.Limiter, error) {
 	if b.configPath() == "" && len(job.API.Policy.Limits) == 0 {
-		if spec, err := engine.Lookup(ctx, job.Redis, b.api); err != nil {
+		if spec, err := registry.Lookup(ctx, job.Redis, b.api); err != nil {
 			return nil, err
 		} else if spec != nil {
-			return (*throttle.Limiter)(engine.New(job.Redis, *spec)), nil
+			return line.Into(new(throttle.Limiter), line.New(job.Redis, *spec)), nil
 		}
 	}
 	return throttle.New(job.Redis, job.API.Policy)

@@ -10,7 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 )
 
@@ -101,7 +101,7 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 		if err != nil {
 			return err
 		}
-		c.limiters = []*engine.Limiter{(*engine.Limiter)(limiter)}
+		c.limiters = []*line.Line{line.Of(limiter)}
 	}
 	for _, limiter := range c.limiters {
 		if err := limiter.EachOfTenant(ctx, tenant, func(tasks []broker.Ref) error { return c.cancel(ctx, tasks) }); err != nil {

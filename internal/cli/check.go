@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
@@ -36,7 +36,7 @@ func checkCommand(s *settings) *cobra.Command {
 					return err
 				}
 				fmt.Fprintf(&text, "%s: %s://%s, queue %s\n", api.Policy.Name, api.BaseURL.Scheme, api.BaseURL.Host, api.Queue)
-				for _, l := range (*engine.Limiter)(limiter).Spec().Limits {
+				for _, l := range line.Of(limiter).Spec().Limits {
 					fmt.Fprintf(&text, "  %s\t%s%s\n", l.Name, status.Quota(l, l.Quota), strings.TrimSuffix(", per "+l.Per, ", per "))
 				}
 			}

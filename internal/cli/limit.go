@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
@@ -20,8 +21,8 @@ func limitCommand(s *settings) *cobra.Command {
 		Example: "  worker limit reset openai/requests\n  worker limit reset openai/per-user --value acme",
 		Args:    cobra.ExactArgs(1),
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
-			return changeLimit(ctx, f, args[0], value, func(limiter *throttle.Limiter, limit string) error {
-				return limiter.ClearOverride(ctx, limit, value)
+			return changeLimit(ctx, f, args[0], value, func(limiter *throttle.Limiter, name string) error {
+				return limiter.ClearOverride(ctx, name, value)
 			})
 		}),
 	})
@@ -53,14 +54,14 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 			return nil
 		},
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
-			return changeLimit(ctx, f, args[0], *value, func(limiter *throttle.Limiter, limit string) error {
-				if found, _ := (*engine.Limiter)(limiter).Spec().Find(limit); found != nil && found.Kind != engine.KindSlots && q.Concurrency != 0 {
+			return changeLimit(ctx, f, args[0], *value, func(limiter *throttle.Limiter, name string) error {
+				if found, _ := line.Of(limiter).Spec().Find(name); found != nil && found.Kind != limit.KindSlots && q.Concurrency != 0 {
 					return usagef("%s is a rate: give its period too, as in %d/min", args[0], q.Concurrency)
 				}
 				if !ifAbsent {
-					return limiter.Override(ctx, limit, *value, q)
+					return limiter.Override(ctx, name, *value, q)
 				}
-				set, err := limiter.OverrideIfAbsent(ctx, limit, *value, q)
+				set, err := limiter.OverrideIfAbsent(ctx, name, *value, q)
 				if err == nil && !set {
 					notef("It was set already, and is unchanged.")
 				}
@@ -87,13 +88,13 @@ func changeLimit(ctx context.Context, f *fleet, target, value string, change fun
 	if err := change(limiter, name); err != nil {
 		return err
 	}
-	core := (*engine.Limiter)(limiter)
-	limit, index := core.Spec().Find(name)
-	state, err := core.Status(ctx, engine.Request{Keys: map[string]string{limit.Per: value}})
+	core := line.Of(limiter)
+	found, index := core.Spec().Find(name)
+	state, err := core.Status(ctx, limit.Request{Keys: map[string]string{found.Per: value}})
 	if err != nil {
 		return err
 	} else if value != "" {
 		target += " for " + status.Printable(value)
 	}
-	return printf("%s: %s\n", target, status.Quota(*limit, state.Levels[index].Quota))
+	return printf("%s: %s\n", target, status.Quota(*found, state.Levels[index].Quota))
 }

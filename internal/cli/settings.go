@@ -14,9 +14,11 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/embedded"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/redisurl"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -76,7 +78,7 @@ func noteTopRate(apis []*httptask.API) {
 	for _, api := range apis {
 		var rates []float64
 		for _, l := range api.Policy.Limits {
-			if l.Concurrency == 0 && l.Per == "" && cmp.Or(l.Unit, engine.UnitRequests) == engine.UnitRequests {
+			if l.Concurrency == 0 && l.Per == "" && cmp.Or(l.Unit, limit.UnitRequests) == limit.UnitRequests {
 				rates = append(rates, float64(l.Rate.N)/l.Rate.Period.Seconds())
 			}
 		}
@@ -95,7 +97,7 @@ type fleet struct {
 	// config is nil if none is named.
 	config *config.Config
 	// limiters has the config's policies, and any other that a worker has published.
-	limiters []*engine.Limiter
+	limiters []*line.Line
 }
 
 func (s *settings) fleet(ctx context.Context) (f *fleet, err error) {
@@ -114,13 +116,13 @@ func (s *settings) fleet(ctx context.Context) (f *fleet, err error) {
 			if err != nil {
 				return nil, err
 			}
-			f.limiters = append(f.limiters, (*engine.Limiter)(limiter))
+			f.limiters = append(f.limiters, line.Of(limiter))
 		}
 	}
-	specs, err := engine.Published(ctx, f.rdb)
+	specs, err := registry.Published(ctx, f.rdb)
 	for _, spec := range specs {
 		if known, _ := f.limiter(spec.Name); known == nil {
-			f.limiters = append(f.limiters, engine.New(f.rdb, spec))
+			f.limiters = append(f.limiters, line.New(f.rdb, spec))
 		}
 	}
 	return f, err
@@ -130,7 +132,7 @@ func (f *fleet) limiter(name string) (*throttle.Limiter, error) {
 	var names []string
 	for _, limiter := range f.limiters {
 		if limiter.Spec().Name == name {
-			return (*throttle.Limiter)(limiter), nil
+			return line.Into(new(throttle.Limiter), limiter), nil
 		}
 		names = append(names, limiter.Spec().Name)
 	}

@@ -12,7 +12,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/monitor"
 	"github.com/sluice/sluice/internal/service"
 	"github.com/sluice/sluice/worker"
@@ -90,7 +90,7 @@ func keepSharing(ctx context.Context, c *config.Config, rdb redis.UniversalClien
 		if c.Share(ctx, rdb) != nil {
 			pause = time.Second
 		}
-		_ = engine.Sleep(ctx, pause)
+		_ = limit.Sleep(ctx, pause)
 	}
 }
 

@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -73,8 +73,8 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 			}
 		},
 		"queue": func(n node) {
-			if api.Queue = n.text(); !engine.ValidName(api.Queue) {
-				n.fail("%s", engine.NameRule)
+			if api.Queue = n.text(); !limit.ValidName(api.Queue) {
+				n.fail("%s", limit.NameRule)
 			}
 		},
 		"limits":             func(n node) { n.items(func(n node) { policy.Limits = append(policy.Limits, readLimit(n)) }) },
@@ -150,10 +150,10 @@ func readLimit(n node) throttle.Limit {
 		"unit":      func(n node) { l.Unit = n.text() },
 		"per":       func(n node) { l.Per = n.text() },
 		"algorithm": func(n node) { l.Algorithm = throttle.Algorithm(n.text()) },
-		"initial":   func(n node) { l.Initial = new(n.integer(0, engine.MostUnits)) },
+		"initial":   func(n node) { l.Initial = new(n.integer(0, limit.MaxUnits)) },
 		"stepped":   func(n node) { l.Stepped = n.boolean() },
 		"warm_up":   func(n node) { l.WarmUp = n.duration() },
-		"queue":     func(n node) { l.Queue = n.integer(1, engine.MostUnits) },
+		"queue":     func(n node) { l.Queue = n.integer(1, limit.MaxUnits) },
 		"timezone": func(n node) {
 			var err error
 			if l.Location, err = time.LoadLocation(n.text()); err != nil || l.Location == time.Local {
@@ -179,7 +179,7 @@ func readLimit(n node) throttle.Limit {
 
 func quotaFields(q *throttle.Quota) map[string]func(node) {
 	return map[string]func(node){
-		"burst":       func(n node) { q.Burst = n.integer(1, engine.MostUnits) },
+		"burst":       func(n node) { q.Burst = n.integer(1, limit.MaxUnits) },
 		"concurrency": func(n node) { q.Concurrency = n.integer(1, 1_000_000) },
 		"rate": func(n node) {
 			var err error

@@ -8,8 +8,9 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // shared is what a producer with no config needs to know of an API. It holds nothing secret.
@@ -19,7 +20,7 @@ type shared struct {
 	Timeout time.Duration `json:"timeout"`
 }
 
-const apisKey = engine.KeyPrefix + "apis"
+const apisKey = script.KeyPrefix + "apis"
 
 // Share stores each API's queue, dialect and timeout, for as long as a policy is published.
 func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
@@ -28,7 +29,7 @@ func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
 			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout}) // strings and integers cannot fail
 			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
 		}
-		pipe.Expire(ctx, apisKey, engine.PublishedFor)
+		pipe.Expire(ctx, apisKey, registry.PublishedFor)
 		return nil
 	})
 	return err

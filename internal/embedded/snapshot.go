@@ -8,7 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // Key is one saved key. One of Text, Hash and Sorted is set.
@@ -24,7 +25,7 @@ type Key struct {
 // less the leases and the marks of scripts already run. Of the keys saved last
 // time, it keeps other policies', and gives the same value for one that is unchanged.
 func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []Key) ([]Key, error) {
-	prefix := engine.PolicyPrefix(policy)
+	prefix := script.LimitsPrefix(policy)
 	names, err := rdb.Keys(ctx, prefix+"*").Result()
 	if err != nil {
 		return nil, err
@@ -40,7 +41,7 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 		}
 	}
 	for _, name := range names {
-		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+engine.KindSlots) || strings.HasPrefix(name, prefix+"lane:") {
+		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots) || strings.HasPrefix(name, prefix+"lane:") {
 			continue
 		}
 		ttl := rdb.PTTL(ctx, name).Val()

@@ -18,7 +18,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
@@ -207,7 +207,7 @@ func store(ctx context.Context, task *asynq.Task, result Result, data []byte, su
 		if _, err = task.ResultWriter().Write(data); err == nil || time.Since(start) > time.Minute {
 			return err
 		}
-		if err := engine.Sleep(ctx, time.Second/4); err != nil {
+		if err := limit.Sleep(ctx, time.Second/4); err != nil {
 			return err
 		}
 	}

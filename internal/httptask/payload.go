@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 )
@@ -103,7 +103,7 @@ func (p Payload) Check() error {
 			return fmt.Errorf("headers: a task cannot set %s", name)
 		}
 	}
-	return engine.Request{Cost: p.Cost, Priority: p.Priority}.Validate()
+	return limit.Request{Cost: p.Cost, Priority: p.Priority}.Validate()
 }
 
 // ParsePath reads a task's url, which is a path under the base URL.

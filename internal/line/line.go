@@ -1,151 +1,146 @@
+// Package line is the order in which waiters are served.
 package line
 
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
-	"sync/atomic"
+	"slices"
 	"time"
 
-	"go.uber.org/zap"
+	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
 )
 
-// ErrDeadline ends a task that was still in line at its deadline.
-var ErrDeadline = errors.New("the task's deadline passed while it waited in line")
+// Line is a policy's limiter, and the line of those who wait for it.
+type Line struct{ *limit.Limiter }
 
-const (
-	announceEvery = 5 * time.Second
-	// settleTime gathers a flood of deferrals into one look at the line.
-	settleTime = 20 * time.Millisecond
-	// A called task may still be on its way back to asynq. It is tried again
-	// this often; after that, the line calls it again.
-	wakeTries = 7
-)
+// New returns a line that is in Redis or, with a nil client, in this process.
+func New(rdb redis.UniversalClient, spec limit.Spec) *Line { return &Line{limit.New(rdb, spec)} }
 
-// Line calls the tasks of one policy.
-type Line struct {
-	caller  *Caller
-	limiter *engine.Limiter
-	grew    chan struct{}
-	freed   chan struct{}
-	active  atomic.Bool
-
-	announced  time.Time
-	stragglers map[broker.Ref]int
+// Task is a request that can wait in line.
+type Task struct {
+	Ref      TaskRef
+	Request  limit.Request
+	Deadline time.Time // zero for none
 }
 
-func newLine(c *Caller, limiter *engine.Limiter) *Line {
-	l := &Line{caller: c, limiter: limiter, grew: make(chan struct{}, 1), freed: make(chan struct{}, 1), stragglers: map[broker.Ref]int{}}
-	limiter.OnFreed(func() { signal(l.freed) })
-	return l
+// Turn is the line's answer to a task.
+type Turn struct {
+	Probe  script.Probe
+	Permit *feedback.Call // nil unless the task was admitted
+	Waited time.Duration
+	script.Past
 }
 
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
+// Ask admits a task that can go within the longest sleep, or gives it a place.
+func (l *Line) Ask(ctx context.Context, t Task, longest time.Duration) (Turn, error) {
+	return l.ask(ctx, t, "new", longest, 0, script.Past{History: "-"})
 }
 
-// Grew says that a task may have joined the line.
-func (l *Line) Grew() { signal(l.grew) }
-
-func (l *Line) run(ctx context.Context) {
-	l.limiter.Gather(l.caller.server.Concurrency() / 2)
-	for ctx.Err() == nil {
-		calls, err := l.look(ctx)
-		switch {
-		case err != nil && ctx.Err() == nil:
-			l.caller.log.Warn("cannot call waiting tasks", zap.String("policy", l.limiter.Spec().Name), zap.Error(err))
-			_ = engine.Sleep(ctx, watchEvery)
-		case calls.Empty && l.active.Swap(false):
-			// One more look follows, for a task that joined in between.
-			l.announced = time.Time{}
-			_ = engine.WithdrawLine(ctx, l.caller.rdb, l.limiter.Spec().Name) // it expires anyway
-		case calls.Empty:
-			select {
-			case <-l.grew:
-			case <-ctx.Done():
-			}
-		case err == nil:
-			l.active.Store(true)
-			if time.Since(l.announced) > announceEvery && engine.AnnounceLine(ctx, l.caller.rdb, l.limiter.Spec().Name) == nil {
-				l.announced = time.Now()
-			}
-			l.rest(ctx, calls)
-		}
-	}
+// AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.
+func (l *Line) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
+	return l.ask(ctx, t, "again", 0, 0, last.Past)
 }
 
-// look calls whoever is next, and clears the line of tasks that are gone.
-func (l *Line) look(ctx context.Context) (engine.Calls, error) {
-	calls, err := l.limiter.Call(ctx, l.caller.server.Room())
+// PutBack returns an admitted task to the front of the line.
+func (l *Line) PutBack(ctx context.Context, t Task, last Turn) (Turn, error) {
+	history, sitOut, err := last.Permit.Next()
 	if err != nil {
-		return calls, err
+		return Turn{}, err
 	}
-	for _, task := range calls.Expired {
-		if err := broker.Fail(ctx, l.caller.rdb, task, ErrDeadline.Error()); err != nil {
-			l.caller.log.Warn("cannot archive a task that is past its deadline", zap.String("id", task.ID), zap.Error(err))
-		}
-	}
-	gone, err := l.wake(ctx, calls.Wake)
-	if gone = append(gone, calls.Expired...); err != nil || len(gone) == 0 {
-		return calls, err
-	}
-	calls.Next, calls.Cramped = 0, false // what was kept for them is free
-	return calls, l.limiter.Leave(ctx, gone...)
+	last.History = history.String()
+	return l.ask(ctx, t, "back", 0, sitOut, last.Past)
 }
 
-func (l *Line) wake(ctx context.Context, tasks []broker.Ref) (gone []broker.Ref, err error) {
-	tries := l.stragglers
-	for task := range tries {
-		tasks = append(tasks, task)
+func (l *Line) standing(t Task, name string) script.Standing {
+	s := script.Standing{
+		Waiter: script.Waiter{Name: name}, Demand: l.Demand(t.Request),
+		Priority: t.Request.Priority, Weight: max(l.Spec().Weights[t.Request.Tenant], 1),
 	}
-	if len(tasks) == 0 {
-		return nil, nil
+	if !t.Deadline.IsZero() {
+		s.Left = max(time.Until(t.Deadline), time.Microsecond)
 	}
-	woken, err := broker.Wake(ctx, l.caller.rdb, tasks)
-	if woken.Moved > 0 {
-		l.limiter.Expect(woken.Moved)
-		l.caller.server.Woke(woken.Moved)
-	}
-	l.stragglers = map[broker.Ref]int{}
-	for _, task := range woken.Running {
-		if tries[task] < wakeTries {
-			l.stragglers[task] = tries[task] + 1
-		}
-	}
-	return woken.Gone, err
+	return s
 }
 
-// rest waits until the line is worth another look.
-func (l *Line) rest(ctx context.Context, calls engine.Calls) {
-	start := time.Now()
-	// A little jitter lets one worker find a whole batch to call, not each a part.
-	wait := calls.Next + rand.N(min(calls.Next/4, 20*time.Millisecond)+1)
-	for _, tries := range l.stragglers {
-		wait = min(wait, time.Millisecond<<tries)
-	}
-	if calls.Cramped {
-		for engine.Sleep(ctx, 2*time.Millisecond) == nil && l.caller.server.Room() == 0 && time.Since(start) < wait {
-			continue
+func (l *Line) ask(ctx context.Context, t Task, mode string, longest, sitOut time.Duration, past script.Past) (Turn, error) {
+	request := script.AskRequest{Standing: l.standing(t, t.Ref.encode()), Past: past, ID: l.NewID(), Mode: mode, MaxWait: longest, SitOut: sitOut}
+	reply, err := script.Ask.Run(ctx, l.Runner(), request)
+	if err != nil {
+		if mode == "back" {
+			return Turn{}, err
 		}
-		return
-	}
-	timer := time.NewTimer(wait)
-	defer timer.Stop()
-	for grew := l.grew; ; grew = nil {
-		select {
-		case <-grew:
-			timer.Reset(min(wait, settleTime) - time.Since(start))
-			continue
-		case <-l.freed:
-		case <-timer.C:
-		case <-ctx.Done():
+		// There is no line without Redis, so a task waits for its share here.
+		permit, p, standInErr := l.ReserveWithoutRedis(ctx, err, t.Request, 10*time.Second, true)
+		if permit == nil {
+			return Turn{}, errors.Join(err, standInErr)
 		}
-		return
+		return Turn{Probe: p, Permit: feedback.NewCall(permit), Past: past}, nil
 	}
+	turn := Turn{reply.Probe, feedback.NewCall(l.Permit(request.ID, t.Request, request.Demand, reply.Grant, true)), reply.Waited, reply.Past}
+	if turn.Permit != nil {
+		turn.Permit.History = feedback.ParseHistory(reply.History)
+	}
+	return turn, nil
+}
+
+// Join gives a place to a task that waits in asynq's scheduled set.
+func (l *Line) Join(ctx context.Context, t Task) (script.Probe, error) {
+	return l.join(ctx, t, t.Ref.encode(), 0)
+}
+
+// NeedsLine tells, by a verdict of Denied, that a new task would wait in line,
+// given how many are pending in its queue.
+func (l *Line) NeedsLine(ctx context.Context, r limit.Request, pending int64) (script.Probe, error) {
+	return l.join(ctx, Task{Request: r}, "-", pending)
+}
+
+func (l *Line) join(ctx context.Context, t Task, name string, pending int64) (script.Probe, error) {
+	reply, err := script.Join.Run(ctx, l.Runner(), script.JoinRequest{Standing: l.standing(t, name), Pending: pending})
+	if reply.Began {
+		_ = registry.AnnounceLine(ctx, l.Runner().Redis(), l.Spec().Name) // workers also look without being told, more slowly
+	}
+	return reply.Probe, err
+}
+
+// Calls is one look at the front of the line.
+type Calls struct {
+	Wake    []TaskRef
+	Expired []TaskRef
+	// Next is when to look again, unless the line is Empty.
+	Next  time.Duration
+	Empty bool
+	// Cramped is set if more could have been called, given room.
+	Cramped bool
+}
+
+// Call picks up to room tasks whose turn has come.
+func (l *Line) Call(ctx context.Context, room int) (Calls, error) {
+	reply, err := script.CallNext.Run(ctx, l.Runner(), script.CallRequest{Room: max(room, 0)})
+	return Calls{refs(reply.Wake), refs(reply.Expired), reply.Next, reply.Empty, reply.Cramped}, err
+}
+
+func refs(waiters []script.Waiter) (tasks []TaskRef) {
+	for _, w := range waiters {
+		tasks = append(tasks, decodeTask(w.Name))
+	}
+	return tasks
+}
+
+// Leave takes tasks out of the line.
+func (l *Line) Leave(ctx context.Context, tasks ...TaskRef) error {
+	for some := range slices.Chunk(tasks, 100) {
+		var request script.LeaveRequest
+		for _, task := range some {
+			request.Waiters = append(request.Waiters, script.Waiter{Name: task.encode()})
+		}
+		if _, err := script.Leave.Run(ctx, l.Runner(), request); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -8,7 +8,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 )
 
@@ -40,7 +41,7 @@ type point struct {
 // the page opens with a history.
 type sampler struct {
 	rdb      redis.UniversalClient
-	limiters []*engine.Limiter
+	limiters []*line.Line
 	// asks takes a channel, which is closed once the view is fresh.
 	asks chan chan struct{}
 
@@ -99,7 +100,7 @@ func allowed(p status.Policy) float64 {
 	least := p.Learned
 	for _, l := range p.Limits {
 		pace := l.Name == p.Binding || float64(l.Capacity) < 3600*l.PerSecond
-		if pace && l.Per == "" && l.Unit == engine.UnitRequests && (least == 0 || l.PerSecond < least) {
+		if pace && l.Per == "" && l.Unit == limit.UnitRequests && (least == 0 || l.PerSecond < least) {
 			least = l.PerSecond
 		}
 	}

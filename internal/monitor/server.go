@@ -16,7 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -29,7 +29,7 @@ func Serve(ctx context.Context, listener net.Listener, rdb redis.UniversalClient
 	s := &sampler{rdb: rdb, asks: make(chan chan struct{}), view: view{History: map[string][]point{}}}
 	var policies []string
 	for _, limiter := range limiters {
-		s.limiters, policies = append(s.limiters, (*engine.Limiter)(limiter)), append(policies, limiter.Name())
+		s.limiters, policies = append(s.limiters, line.Of(limiter)), append(policies, limiter.Name())
 	}
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(gauges{s}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))

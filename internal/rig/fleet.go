@@ -14,10 +14,13 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/redisurl"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -96,19 +99,19 @@ func (f *Fleet) AddWorkers(n int, args ...string) {
 }
 
 // Limiter returns the policy as the workers published it.
-func (f *Fleet) Limiter() *engine.Limiter {
+func (f *Fleet) Limiter() *line.Line {
 	f.t.Helper()
-	var spec *engine.Spec
+	var spec *limit.Spec
 	testredis.Eventually(f.t, time.Minute, "the policy is published", func() bool {
-		spec, _ = engine.Lookup(context.Background(), f.Redis, "api")
+		spec, _ = registry.Lookup(context.Background(), f.Redis, "api")
 		return spec != nil
 	})
-	return engine.New(f.Redis, *spec)
+	return line.New(f.Redis, *spec)
 }
 
 // Waiting counts the tasks in line.
 func (f *Fleet) Waiting() int {
-	return int(f.Redis.HLen(context.Background(), engine.PolicyPrefix("api")+"places").Val())
+	return int(f.Redis.HLen(context.Background(), script.LimitsPrefix("api")+"places").Val())
 }
 
 // Tasks is a number of calls to enqueue.

@@ -11,8 +11,10 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/engine"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // Report is the output of worker status --json. Times are in seconds.
@@ -38,7 +40,7 @@ type Policy struct {
 	Waiting int64                `json:"waiting"`
 	Oldest  float64              `json:"oldest_wait_seconds"`
 	Drain   float64              `json:"drain_seconds"`
-	Tenants []engine.TenantCount `json:"busiest_tenants"`
+	Tenants []script.TenantCount `json:"busiest_tenants"`
 
 	Admitted int64 `json:"admitted"`
 	Refused  int64 `json:"refused"`
@@ -86,7 +88,7 @@ type Queue struct {
 }
 
 // Read reports on policies. Their failed tasks are those in queues.
-func Read(ctx context.Context, limiters []*engine.Limiter, queues []Queue) (Report, error) {
+func Read(ctx context.Context, limiters []*line.Line, queues []Queue) (Report, error) {
 	report := Report{At: time.Now(), Policies: []Policy{}, Queues: queues}
 	for _, limiter := range limiters {
 		p, err := readPolicy(ctx, limiter)
@@ -115,8 +117,8 @@ func ReadQueues(ctx context.Context, rdb redis.UniversalClient) ([]Queue, error)
 	return queues, err
 }
 
-func readPolicy(ctx context.Context, limiter *engine.Limiter) (Policy, error) {
-	state, err := limiter.Status(ctx, engine.Request{})
+func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
+	state, err := limiter.Status(ctx, limit.Request{})
 	if err != nil {
 		return Policy{}, err
 	}
@@ -128,7 +130,7 @@ func readPolicy(ctx context.Context, limiter *engine.Limiter) (Policy, error) {
 		Name: limiter.Spec().Name, State: Open, WaitingOn: Stoppage(state), Binding: line.Binding,
 		Limits: []Limit{}, Learned: state.Gates[0].Learned, Cooldowns: []Cooldown{},
 		Waiting: line.Waiting, Oldest: line.Oldest.Seconds(), Drain: line.Drain.Seconds(),
-		Tenants: append([]engine.TenantCount{}, line.Busiest...), Admitted: state.Admitted, Refused: state.Refused,
+		Tenants: append([]script.TenantCount{}, line.Busiest...), Admitted: state.Admitted, Refused: state.Refused,
 	}
 	for i, limit := range limiter.Spec().Limits {
 		p.Limits = append(p.Limits, limitOf(limit, state.Levels[i]))
@@ -152,15 +154,15 @@ func readPolicy(ctx context.Context, limiter *engine.Limiter) (Policy, error) {
 	return p, nil
 }
 
-func limitOf(limit engine.Limit, level engine.Level) Limit {
+func limitOf(rule limit.Limit, level script.Level) Limit {
 	l := Limit{
-		Name: limit.Name, Unit: limit.Unit, Per: limit.Per, PerSecond: level.PerSecond(), Capacity: level.Burst,
-		Configured: Quota(limit, limit.Quota), InForce: Quota(limit, level.Quota),
+		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
+		Configured: Quota(rule, rule.Quota), InForce: Quota(rule, level.Quota),
 	}
-	if limit.Kind == engine.KindSlots {
+	if rule.Kind == limit.KindSlots {
 		l.Unit = "slots"
 	}
-	if limit.Per == "" {
+	if rule.Per == "" {
 		l.Remaining = &level.Remaining
 	}
 	return l

@@ -10,7 +10,8 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 )
 
 // Task is the output of worker status ID --json.
@@ -53,7 +54,7 @@ func Unserved(rdb redis.UniversalClient, queue string) bool {
 }
 
 // ReadTask says why a task waits, and about when it will run.
-func ReadTask(ctx context.Context, limiters []*engine.Limiter, info *asynq.TaskInfo) (Task, error) {
+func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) (Task, error) {
 	t := Task{ID: info.ID, Type: info.Type, Queue: info.Queue, State: info.State.String(), Retried: info.Retried}
 	switch info.State {
 	case asynq.TaskStateArchived:
@@ -67,7 +68,7 @@ func ReadTask(ctx context.Context, limiters []*engine.Limiter, info *asynq.TaskI
 		return t, nil
 	}
 	for _, limiter := range limiters {
-		place, err := limiter.Locate(ctx, engine.TaskRef{Queue: info.Queue, ID: info.ID})
+		place, err := limiter.Locate(ctx, line.TaskRef{Queue: info.Queue, ID: info.ID})
 		if err != nil {
 			return t, err
 		} else if place == nil {
@@ -75,7 +76,7 @@ func ReadTask(ctx context.Context, limiters []*engine.Limiter, info *asynq.TaskI
 		}
 		t.State, t.Policy, t.WaitingOn = "waiting", limiter.Spec().Name, Cause(place.Probe.Limit)
 		t.Ahead, t.Waited, t.Deferrals = place.Ahead, place.Waited.Seconds(), place.Deferrals
-		state, err := limiter.Status(ctx, engine.Request{})
+		state, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {
 			return t, err
 		}

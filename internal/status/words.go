@@ -7,7 +7,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -17,9 +17,9 @@ func Cause(binding string) string {
 		return "the " + unit + " that the API says are left"
 	}
 	switch binding {
-	case engine.Paused:
+	case limit.Paused:
 		return "a pause"
-	case engine.Cooldown:
+	case limit.Cooldown:
 		return "a cooldown"
 	case "@pace":
 		return "the pace that the API accepts"
@@ -32,7 +32,7 @@ func Cause(binding string) string {
 }
 
 // Stoppage words a pause, hold or cooldown, or is empty if there is none.
-func Stoppage(s engine.Status) string {
+func Stoppage(s limit.Status) string {
 	if s.Paused {
 		return strings.TrimSuffix("a pause: "+Printable(s.PauseReason), ": ")
 	}
@@ -48,7 +48,7 @@ func Stoppage(s engine.Status) string {
 
 // Duration writes seconds no more finely than a reader cares about.
 func Duration(seconds float64) string {
-	d := time.Duration(min(seconds, engine.Forever.Seconds()) * float64(time.Second))
+	d := time.Duration(min(seconds, limit.Forever.Seconds()) * float64(time.Second))
 	switch {
 	case d < 10*time.Second:
 		return d.Round(100 * time.Millisecond).String()
@@ -69,17 +69,17 @@ func Printable(text string) string {
 }
 
 // Quota words a limit's numbers as a config would.
-func Quota(l engine.Limit, q engine.Quota) string {
+func Quota(l limit.Limit, q limit.Quota) string {
 	rate := throttle.Rate{N: q.Amount, Period: q.Period}.String()
-	if l.Unit != engine.UnitRequests {
+	if l.Unit != limit.UnitRequests {
 		rate = strings.Replace(rate, "/", " "+l.Unit+"/", 1)
 	}
 	switch l.Kind {
-	case engine.KindSlots:
+	case limit.KindSlots:
 		return fmt.Sprintf("%d in flight", q.Burst)
-	case engine.KindSliding, engine.KindFixed:
+	case limit.KindSliding, limit.KindFixed:
 		return rate + ", " + l.Kind + " window"
-	case engine.KindLeaky:
+	case limit.KindLeaky:
 		return rate + ", evenly spaced"
 	}
 	return fmt.Sprintf("%s, burst %d", rate, q.Burst)

@@ -5,7 +5,10 @@ import (
 	"maps"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // longestFirstWait is how long a task's first call waits in its worker. Past
@@ -14,16 +17,16 @@ const longestFirstWait = time.Second
 
 // admit pays for a call: from the task's permit as far as that goes, and for
 // the rest by waiting.
-func (t *Transport) admit(ctx context.Context, wanted engine.Request) (*call, error) {
-	limiter := (*engine.Limiter)(t.Limiter)
+func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, error) {
+	limiter := line.Of(t.Limiter)
 	c := &call{ctx: ctx, meter: t.Dialect.Usage.meter()}
-	bound, unpaid, mayPostpone := engine.Forever, wanted, false
+	bound, unpaid, mayPostpone := limit.Forever, wanted, false
 	if deadline, ok := ctx.Deadline(); ok {
 		bound = time.Until(deadline)
 	}
-	if task := engine.PermitFrom(ctx); task != nil && task.Covers(limiter) {
+	if task := feedback.From(ctx); task != nil && task.Limiter().Spec().Name == limiter.Spec().Name {
 		c.task, c.claimed = task, task.Claim()
-		mayPostpone = c.claimed && task.CanPostpone()
+		mayPostpone = c.claimed && task.Deferrable
 		wanted = c.forTask(wanted)
 		if unpaid = c.unpaid(wanted); unpaid.Cost == nil {
 			return c, nil
@@ -34,10 +37,10 @@ func (t *Transport) admit(ctx context.Context, wanted engine.Request) (*call, er
 	}
 	own, probe, err := limiter.Wait(ctx, unpaid, bound, true)
 	if own != nil {
-		c.own, c.ctx = own, own.Guard(ctx)
+		c.own, c.ctx = feedback.NewCall(own), own.Guard(ctx)
 		return c, nil
 	}
-	if mayPostpone && probe.Verdict != engine.TooLarge && ctx.Err() == nil {
+	if mayPostpone && probe.Verdict != script.TooLarge && ctx.Err() == nil {
 		c.task.Postpone(wanted)
 	}
 	if err != nil {
@@ -47,9 +50,9 @@ func (t *Transport) admit(ctx context.Context, wanted engine.Request) (*call, er
 }
 
 // forTask is the task's request, with what its call has shown.
-func (c *call) forTask(seen engine.Request) engine.Request {
+func (c *call) forTask(seen limit.Request) limit.Request {
 	admitted := c.task.Request()
-	r := engine.Request{Tenant: admitted.Tenant, Priority: admitted.Priority, Keys: map[string]string{}, Cost: engine.Cost{}}
+	r := limit.Request{Tenant: admitted.Tenant, Priority: admitted.Priority, Keys: map[string]string{}, Cost: limit.Cost{}}
 	maps.Copy(r.Keys, admitted.Keys)
 	for key, value := range seen.Keys {
 		if value != "" {
@@ -63,11 +66,11 @@ func (c *call) forTask(seen engine.Request) engine.Request {
 }
 
 // unpaid is what the task's permit leaves to pay of r. Its Cost is nil for nothing.
-func (c *call) unpaid(r engine.Request) engine.Request {
+func (c *call) unpaid(r limit.Request) limit.Request {
 	admitted := c.task.Request()
 	switch r.Cost = maps.Clone(r.Cost); {
-	case c.claimed && c.task.Probing():
-		return engine.Request{}
+	case c.claimed && c.task.Grant().Trial:
+		return limit.Request{}
 	case c.claimed && !maps.Equal(r.Keys, admitted.Keys):
 		// The task was admitted against another model's limits.
 		c.claimed = false
@@ -75,12 +78,12 @@ func (c *call) unpaid(r engine.Request) engine.Request {
 	case c.claimed:
 		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return names(c.task, unit) })
 		if len(r.Cost) == 0 {
-			return engine.Request{}
+			return limit.Request{}
 		}
-		r.Cost[engine.UnitRequests] = 0
+		r.Cost[limit.UnitRequests] = 0
 	}
 	if !c.task.Ended() {
-		r.Cost[engine.UnitSlots] = 0 // the task holds a slot already, and could wait for itself
+		r.Cost[limit.UnitSlots] = 0 // the task holds a slot already, and could wait for itself
 	}
 	return r
 }

@@ -6,7 +6,10 @@ import (
 	"io"
 	"sync"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -15,24 +18,24 @@ import (
 type call struct {
 	ctx context.Context
 	// task is the permit of the task that makes the call; claimed, if it pays.
-	task    *engine.Permit
+	task    *feedback.Call
 	claimed bool
 	// own pays for what the task's permit does not.
-	own *engine.Permit
+	own *feedback.Call
 
 	mu    sync.Mutex
 	meter *meter
 	ended bool
 }
 
-var refusals = map[Class]engine.RefusalKind{SlowDown: engine.TooFast, QuotaSpent: engine.QuotaSpent, Blocked: engine.Blocked}
+var refusals = map[Class]feedback.RefusalKind{SlowDown: feedback.TooFast, QuotaSpent: feedback.QuotaSpent, Blocked: feedback.Blocked}
 
 // denied is the error for a call that cannot go in time.
-func denied(limiter *engine.Limiter, r engine.Request, p engine.Probe) error {
+func denied(limiter *line.Line, r limit.Request, p script.Probe) error {
 	switch p.Verdict {
-	case engine.TooLarge:
+	case script.TooLarge:
 		return new(throttle.CostError(limiter.Spec().Excess(r.Cost, p)))
-	case engine.Overflow:
+	case script.Overflow:
 		return throttle.ErrQueueFull
 	default:
 		return &throttle.DeniedError{Probe: throttle.Probe{
@@ -48,16 +51,16 @@ func (c *call) hear(reply Reply) {
 		payer = c.task
 	}
 	if kind, refused := refusals[reply.Class]; refused {
-		_ = payer.Refuse(c.ctx, engine.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason})
+		_ = payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason})
 		if c.task != nil {
 			c.task.Adopt(payer)
 		}
 	} else if reply.Class != Transient {
 		payer.Accept()
 	}
-	quotas := make([]engine.Remaining, len(reply.Allowances))
+	quotas := make([]feedback.Allowance, len(reply.Allowances))
 	for i, q := range reply.Allowances {
-		quotas[i] = engine.Remaining(q)
+		quotas[i] = feedback.Allowance(q)
 	}
 	_ = payer.Report(c.ctx, quotas)
 	if c.claimed && c.own != nil {
@@ -85,7 +88,7 @@ func (c *call) end() {
 	}
 }
 
-func names(p *engine.Permit, unit string) bool {
+func names(p *feedback.Call, unit string) bool {
 	_, ok := p.Request().Cost[unit]
 	return ok
 }

@@ -7,7 +7,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -18,10 +19,10 @@ var modelInPath = regexp.MustCompile(`/(?:models|deployments)/([^/:?]+)`)
 // its estimated cost, and the value of each key that the policy uses, such as
 // "model", from the top of the body. It suits a worker.Describer.
 func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) throttle.Request {
-	spec := (*engine.Limiter)(limiter).Spec()
+	spec := line.Of(limiter).Spec()
 	var r throttle.Request
 	for _, key := range spec.KeyNames() {
-		if key == engine.PerTenant {
+		if key == limit.PerTenant {
 			continue
 		}
 		value := gjson.GetBytes(body, gjson.Escape(key)).String()
@@ -41,7 +42,7 @@ func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) t
 }
 
 // counts reports whether a limit or the API's headers keep track of a unit.
-func (d Dialect) counts(spec *engine.Spec, unit string) bool {
-	return slices.ContainsFunc(spec.Limits, func(l engine.Limit) bool { return l.Unit == unit }) ||
+func (d Dialect) counts(spec *limit.Spec, unit string) bool {
+	return slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == unit }) ||
 		slices.ContainsFunc(d.Quotas, func(q QuotaHeaders) bool { return q.Unit == unit })
 }

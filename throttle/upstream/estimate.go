@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 func tokenCost(total, input, output int64) throttle.Cost {
-	return throttle.Cost{Tokens: min(total, engine.MostUnits), InputTokens: input, OutputTokens: output}
+	return throttle.Cost{Tokens: min(total, limit.MaxUnits), InputTokens: input, OutputTokens: output}
 }
 
 // estimator measures a body's prompt and the output that it allows, under the

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // QuotaHeaders names the headers that give one unit's quota.
@@ -54,15 +54,15 @@ func count(text string) int64 {
 		text = text[:end]
 	}
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-	if err != nil || !(n >= 0 && n <= engine.MostUnits) {
+	if err != nil || !(n >= 0 && n <= limit.MaxUnits) {
 		return -1
 	}
 	return int64(n)
 }
 
-func (h QuotaHeaders) read(limit, remaining, reset string, now time.Time) (Allowance, bool) {
-	q := Allowance{Unit: h.Unit, Remaining: count(remaining), Limit: max(count(limit), 0)}
-	if q.Remaining < 0 || count(limit) == 0 {
+func (h QuotaHeaders) read(size, remaining, reset string, now time.Time) (Allowance, bool) {
+	q := Allowance{Unit: h.Unit, Remaining: count(remaining), Limit: max(count(size), 0)}
+	if q.Remaining < 0 || count(size) == 0 {
 		return q, false
 	}
 	q.Remaining = max(q.Remaining-h.RoundedTo/2, 0)
@@ -97,9 +97,9 @@ func parameters(text string) map[string]string {
 // commonQuota reads every common form, and keeps the quota with the least left.
 func commonQuota(header http.Header, now time.Time) []Allowance {
 	var least []Allowance
-	consider := func(h QuotaHeaders, limit, remaining, reset string) {
-		h.Unit = engine.UnitRequests
-		q, ok := h.read(limit, remaining, reset, now)
+	consider := func(h QuotaHeaders, size, remaining, reset string) {
+		h.Unit = limit.UnitRequests
+		q, ok := h.read(size, remaining, reset, now)
 		if ok && (least == nil || q.Remaining < least[0].Remaining || q.Remaining == least[0].Remaining && q.Reset > least[0].Reset) {
 			least = []Allowance{q}
 		}

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -50,7 +50,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		wanted.Tenant = t.Tenant(req)
 	}
 	for try := 1; ; try++ {
-		c, err := t.admit(req.Context(), engine.Request(wanted))
+		c, err := t.admit(req.Context(), limit.Request(wanted))
 		if err != nil {
 			closeBody(req)
 			return nil, err

@@ -5,7 +5,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -74,7 +74,7 @@ func (m *meter) scan(need int) {
 func (m *meter) note(object []byte) {
 	for _, names := range [][]string{{m.Total}, m.Input, m.Output} {
 		for _, name := range names {
-			if n := gjson.GetBytes(object, name); name != "" && n.Type == gjson.Number && n.Num >= 0 && n.Num <= engine.MostUnits/16 {
+			if n := gjson.GetBytes(object, name); name != "" && n.Type == gjson.Number && n.Num >= 0 && n.Num <= limit.MaxUnits/16 {
 				m.fields[name] = int64(n.Num)
 			}
 		}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/engine"
+	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -45,13 +45,13 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	} else if err != nil {
 		return Outcome{Err: err}
 	}
-	core := (*engine.Permit)(permit)
-	core.AllowPostponing()
+	core := feedback.From(permit.Context(ctx))
+	core.Deferrable = true
 	// An in-process limiter has no errors to return from here on.
 	defer func() { _ = permit.Done(ctx) }()
 	outcome := Outcome{Ran: true, Probe: permit.Probe(), Err: h.ProcessTask(permit.Context(ctx), task)}
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](outcome.Err); ok {
-		_ = core.Refuse(ctx, engine.Refusal{Kind: engine.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
+		_ = core.Refuse(ctx, feedback.Refusal{Kind: feedback.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
 	}
 	if outcome.Err != nil && core.Postponed() != nil {
 		_ = core.Surrender(ctx)

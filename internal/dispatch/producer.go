@@ -1,0 +1,161 @@
+package dispatch
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/backoff"
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// A producer asks whether a policy needs a line at most this rarely.
+const (
+	askEvery   = 100 * time.Millisecond
+	askAfter   = 25 // tasks
+	specsLast  = 5 * time.Second
+	absentLast = 200 * time.Millisecond
+)
+
+// Producer enqueues tasks, into the line where there is one. It learns each
+// policy from what the workers have published.
+type Producer struct {
+	rdb    redis.UniversalClient
+	client *asynq.Client
+
+	mu       sync.Mutex
+	policies map[string]*policy
+}
+
+// policy is what a producer last saw of one. Its own mutex guards it.
+type policy struct {
+	sync.Mutex
+	limiter *line.Line // nil while no worker has published it
+	bounded bool
+	stale   time.Time
+
+	probe script.Probe
+	asked time.Time
+	since int
+}
+
+// NewProducer returns a producer.
+func NewProducer(rdb redis.UniversalClient) *Producer {
+	return &Producer{rdb: rdb, client: asynq.NewClientFromRedisClient(rdb), policies: map[string]*policy{}}
+}
+
+// Enqueue enqueues a task that the named policy paces, if any does.
+func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r limit.Request, opts []asynq.Option) (*asynq.TaskInfo, error) {
+	waiter, eligible := read(opts)
+	if name == "" || !eligible {
+		return p.client.EnqueueContext(ctx, task, opts...)
+	}
+	waiter.Request = r
+	limiter, probe, err := p.outlook(ctx, name, waiter)
+	switch {
+	case err != nil:
+		return nil, err
+	case probe.Verdict == script.Overflow:
+		return nil, overflow(probe)
+	case probe.Verdict != script.Denied:
+		return p.client.EnqueueContext(ctx, task, opts...)
+	}
+
+	// The task is stored first. If its place never follows, its delay brings it in.
+	delay := backoff.Jitter{}.Deferral(probe.Wait, 1) + time.Second
+	if !waiter.Deadline.IsZero() {
+		delay = min(delay, time.Until(waiter.Deadline)-time.Second)
+	}
+	headers := map[string]string{broker.LineHeader: ""}
+	maps.Copy(headers, task.Headers())
+	info, err := p.client.EnqueueContext(ctx, asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers), append(opts, asynq.ProcessIn(delay))...)
+	if err != nil || info.State != asynq.TaskStateScheduled {
+		return info, err
+	}
+	waiter.Ref.ID = info.ID
+	ctx = context.WithoutCancel(ctx)
+	if probe, err = limiter.Join(ctx, waiter); err != nil {
+		_, _ = broker.Wake(ctx, p.rdb, []broker.Ref{waiter.Ref}) // a worker will give it a place
+	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
+		return nil, overflow(probe)
+	}
+	return info, nil
+}
+
+func overflow(p script.Probe) error { return fmt.Errorf("%w: limit %q", limit.ErrQueueFull, p.Limit) }
+
+// read finds a task's queue and deadline. A task that is scheduled, grouped or
+// unique is not eligible: to schedule it would change what the option means.
+func read(opts []asynq.Option) (t line.Task, eligible bool) {
+	t.Ref.Queue = "default"
+	for _, o := range opts {
+		switch o.Type() {
+		case asynq.QueueOpt:
+			t.Ref.Queue, _ = o.Value().(string)
+		case asynq.DeadlineOpt:
+			if deadline, _ := o.Value().(time.Time); !deadline.IsZero() {
+				t.Deadline = deadline.Truncate(time.Second)
+			}
+		case asynq.ProcessAtOpt, asynq.ProcessInOpt, asynq.GroupOpt, asynq.UniqueOpt:
+			return t, false
+		default:
+		}
+	}
+	return t, true
+}
+
+// outlook says, by a verdict of Denied, that a task should go into the line.
+func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*line.Line, script.Probe, error) {
+	p.mu.Lock()
+	known := p.policies[name]
+	if known == nil {
+		known = &policy{}
+		p.policies[name] = known
+	}
+	p.mu.Unlock()
+
+	known.Lock()
+	defer known.Unlock()
+	if err := known.refresh(ctx, p.rdb, name); err != nil || known.limiter == nil {
+		return nil, script.Probe{}, err
+	}
+	if known.since++; known.bounded || known.since > askAfter || time.Since(known.asked) > askEvery {
+		pending, err := broker.Pending(ctx, p.rdb, t.Ref.Queue)
+		if err == nil {
+			known.probe, err = known.limiter.NeedsLine(ctx, t.Request, pending)
+		}
+		if err != nil {
+			return nil, script.Probe{}, err
+		}
+		known.asked, known.since = time.Now(), 0
+	}
+	return known.limiter, known.probe, nil
+}
+
+func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name string) error {
+	if time.Now().Before(k.stale) {
+		return nil
+	}
+	spec, err := registry.Lookup(ctx, rdb, name)
+	if err != nil {
+		return err
+	}
+	k.limiter, k.bounded, k.stale = nil, false, time.Now().Add(absentLast)
+	if spec != nil {
+		spec.Outage = limit.OutageHold
+		k.limiter, k.stale = line.New(rdb, *spec), time.Now().Add(specsLast)
+		for _, rule := range spec.Limits {
+			k.bounded = k.bounded || rule.Kind == limit.KindLeaky
+		}
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+// Package feedback tells the fleet what the API made of a call, and keeps a
+// task's record of refusals.
+package feedback
+
+import (
+	"context"
+	"sync"
+
+	"github.com/sluice/sluice/internal/limit"
+)
+
+// Call is a permit, and what has become of the call that it admitted.
+type Call struct {
+	*limit.Permit
+	// History is that of the task which makes the call.
+	History History
+	// Deferrable marks the call of a task that has a line to go back to.
+	Deferrable bool
+
+	mu        sync.Mutex
+	claimed   bool
+	postponed *limit.Request
+	outcome   outcome
+}
+
+// NewCall returns nil for a nil permit.
+func NewCall(p *limit.Permit) *Call {
+	if p == nil {
+		return nil
+	}
+	return &Call{Permit: p}
+}
+
+type callKey struct{}
+
+// Context returns a guarded context that carries the call.
+func (c *Call) Context(parent context.Context) context.Context {
+	return c.Guard(context.WithValue(parent, callKey{}, c))
+}
+
+// From returns the call that a context carries, or nil.
+func From(ctx context.Context) *Call {
+	c, _ := ctx.Value(callKey{}).(*Call)
+	return c
+}
+
+// Claim lets one HTTP call use a permit that was taken for it. It fails for any further call.
+func (c *Call) Claim() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	free := !c.claimed && !c.Ended()
+	c.claimed = true
+	return free
+}
+
+// Postpone records that the call was not made, and should wait in line as r. A
+// task may learn only as it makes its call what that asks of the limiter.
+func (c *Call) Postpone(r limit.Request) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.postponed = &r
+}
+
+// Postponed returns what Postpone was given, or nil.
+func (c *Call) Postponed() *limit.Request {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.postponed
+}

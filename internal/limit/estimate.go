@@ -1,0 +1,36 @@
+package limit
+
+import (
+	"math"
+	"time"
+)
+
+// QuotaOf returns the configured numbers for one value of the limit's key.
+func (l *Limit) QuotaOf(value string) Quota {
+	if q, own := l.Values[value]; own {
+		return q
+	}
+	return l.Quota
+}
+
+// PerSecond is a quota's rate, or 0 for a concurrency.
+func PerSecond(q Quota) float64 {
+	if q.Period == 0 {
+		return 0
+	}
+	return float64(q.Amount) / q.Period.Seconds()
+}
+
+// TimeFor is about how long a full limit takes to admit a total. It is 0 for a
+// concurrency, where that depends on the API.
+func (l *Limit) TimeFor(value string, total float64) time.Duration {
+	q := l.QuotaOf(value)
+	if l.Kind == KindSlots || total <= float64(q.Burst) {
+		return 0
+	}
+	periods := (total - float64(q.Burst)) / float64(q.Amount)
+	if l.Kind == KindSliding || l.Kind == KindFixed || l.Kind == KindStepped {
+		periods = math.Ceil(periods)
+	}
+	return time.Duration(min(periods*float64(q.Period), float64(Forever)))
+}

@@ -1,0 +1,84 @@
+// Package limit is a policy's limits: their description, the admission of a
+// call, its permit and slots, and the stand-in while Redis is away. It knows
+// nothing of the line.
+package limit
+
+import (
+	"crypto/rand"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Limiter runs one policy for one worker. It is safe for concurrent use.
+type Limiter struct {
+	spec     Spec
+	runner   *script.Runner
+	worker   string
+	keyNames []string
+	leased   bool
+
+	serial  atomic.Int64
+	passed  atomic.Int64 // accepted calls that Redis has yet to count
+	onFreed atomic.Pointer[[]func()]
+
+	mu     sync.Mutex
+	outage outage
+}
+
+// New returns a limiter whose state is in Redis or, with a nil client, in this process.
+func New(rdb redis.UniversalClient, spec Spec) *Limiter {
+	l := &Limiter{spec: spec, worker: rand.Text()[:12], keyNames: spec.KeyNames()}
+	for _, limit := range spec.Limits {
+		l.leased = l.leased || limit.Kind == KindSlots
+	}
+	l.onFreed.Store(new([]func(){}))
+	l.runner = script.New(rdb, script.Options{
+		Policy: spec.Name, Quick: spec.quick(), StandIn: spec.Outage != OutageHold, Riders: l.riders,
+		Header: func(around time.Time) []string { return l.spec.header(l.worker, around) },
+	})
+	return l
+}
+
+// Spec returns the policy. The caller must not change it.
+func (l *Limiter) Spec() *Spec { return &l.spec }
+
+// Runner returns what runs the policy's script.
+func (l *Limiter) Runner() *script.Runner { return l.runner }
+
+// Leased reports whether calls hold slots, which they must give back.
+func (l *Limiter) Leased() bool { return l.leased }
+
+// OnFreed has f called whenever this limiter has given capacity back.
+func (l *Limiter) OnFreed(f func()) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.onFreed.Store(new(append([]func(){f}, *l.onFreed.Load()...)))
+}
+
+// Freed says that the limits may have more room than they had.
+func (l *Limiter) Freed() {
+	for _, f := range *l.onFreed.Load() {
+		f()
+	}
+}
+
+// NewID returns a name that is unique in the fleet.
+func (l *Limiter) NewID() string { return l.worker + strconv.FormatInt(l.serial.Add(1), 36) }
+
+// riders tells Redis what is not worth a run of its own, or could not be told before.
+func (l *Limiter) riders() (calls []*script.Call, failed func()) {
+	if n := l.passed.Swap(0); n > 0 {
+		calls = append(calls, script.Passed.Rider(script.PassedRequest{Calls: n}))
+	}
+	if unseen := l.takeUnseen(); unseen != nil {
+		calls = append(calls, script.Drain.Rider(script.DrainRequest{Cost: EncodeCost(unseen), MaxWindow: Forever}))
+		failed = func() { l.noteUnseen(unseen) }
+	}
+	return calls, failed
+}

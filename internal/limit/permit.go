@@ -1,0 +1,187 @@
+package limit
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// lateness is how long after its time a reserved call may still go. Calls that
+// went later could bunch up with the ones behind them.
+const lateness = 50 * time.Millisecond
+
+// Permit is one admitted call.
+type Permit struct {
+	limiter *Limiter
+	id      string
+	request Request
+	demand  script.Demand
+	grant   script.Grant
+	paced   bool
+	due     time.Time
+
+	mu       sync.Mutex
+	ended    bool
+	used     Cost
+	accepted bool
+	lease    lease
+}
+
+// Permit returns the permit of a call that the script has admitted, or else nil.
+func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, paced bool) *Permit {
+	if l.NotePause(g.Probe); g.Verdict != script.Admitted {
+		return nil
+	}
+	r.Cost = maps.Clone(r.Cost)
+	p := &Permit{limiter: l, id: id, request: r, demand: d, grant: g, paced: paced, due: time.Now().Add(g.Wait)}
+	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
+		p.startLease()
+	}
+	return p
+}
+
+// Limiter returns the limiter that admitted the call, which may be a stand-in.
+func (p *Permit) Limiter() *Limiter { return p.limiter }
+
+// Request returns the request that was admitted.
+func (p *Permit) Request() Request { return p.request }
+
+// Demand returns that request as the script has it.
+func (p *Permit) Demand() script.Demand { return p.demand }
+
+// Grant returns the answer that admitted the call.
+func (p *Permit) Grant() script.Grant { return p.grant }
+
+// Delay is the time until the call may go.
+func (p *Permit) Delay() time.Duration { return max(time.Until(p.due), 0) }
+
+// Await sleeps until the call's time. On any error the permit is cancelled;
+// ErrLapsed means that the caller should ask again.
+func (p *Permit) Await(ctx context.Context) error {
+	err := p.await(ctx)
+	if err != nil {
+		_ = p.Cancel(ctx) // what is not given back is only lost quota
+	}
+	return err
+}
+
+func (p *Permit) await(ctx context.Context) error {
+	l := p.limiter
+	if p.grant.Wait > 0 {
+		if err := Sleep(ctx, p.Delay()); err != nil {
+			return err
+		}
+		epoch, err := l.runner.Epoch(ctx, p.due.Add(-p.grant.Wait))
+		if err == nil && epoch != p.grant.Epoch || err != nil && l.spec.Outage == OutageHold {
+			return ErrLapsed
+		}
+	}
+	if time.Since(p.grant.Sent)-p.grant.Wait > lateness+2*l.runner.RoundTrip() {
+		return ErrLapsed
+	}
+	return nil
+}
+
+// Settle records what the call really used. Done applies it.
+func (p *Permit) Settle(used Cost) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.used == nil {
+		p.used = Cost{}
+	}
+	for unit, n := range used {
+		if ValidName(unit) {
+			p.used[unit] = min(max(n, 0), MaxUnits)
+		}
+	}
+}
+
+// end reports whether this is the first end of the permit.
+func (p *Permit) end() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended {
+		return false
+	}
+	p.ended = true
+	p.lease.stop(context.Canceled)
+	return true
+}
+
+// Cancel gives back a call that was not made.
+func (p *Permit) Cancel(ctx context.Context) error { return p.cancel(ctx, false) }
+
+func (p *Permit) cancel(ctx context.Context, whole bool) error {
+	if !p.end() {
+		return nil
+	}
+	defer p.limiter.Freed()
+	_, err := script.Cancel.Run(context.WithoutCancel(ctx), p.limiter.runner, script.CancelRequest{Demand: p.demand, ID: p.id, At: p.grant.At, Paced: p.paced, Whole: whole})
+	return err
+}
+
+// Surrender gives back all of a permit that paid for no call. Unlike Cancel, it
+// leaves the permit's contexts alive.
+func (p *Permit) Surrender(ctx context.Context) error {
+	p.mu.Lock()
+	p.lease.cancels = nil
+	p.mu.Unlock()
+	return p.cancel(ctx, true)
+}
+
+// Ended reports whether the permit has been given back, and so holds no slot.
+func (p *Permit) Ended() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ended
+}
+
+// Accept records that the API took the call, which lifts a hold for which it was the trial.
+func (p *Permit) Accept() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.accepted {
+		p.accepted = true
+		p.limiter.passed.Add(1)
+	}
+}
+
+// Done frees the call's slots and settles its cost. Only the first end counts.
+func (p *Permit) Done(ctx context.Context) error {
+	if !p.end() {
+		return nil
+	}
+	p.mu.Lock()
+	difference := Cost{}
+	for _, limit := range p.limiter.spec.Limits {
+		if n, ok := p.used[limit.Unit]; ok && n != CostOf(p.request.Cost, limit.Unit) {
+			difference[limit.Unit] = n - CostOf(p.request.Cost, limit.Unit)
+		}
+	}
+	accepted := p.grant.Trial && p.accepted
+	p.mu.Unlock()
+	if len(difference) == 0 && !p.limiter.leased && !accepted {
+		return nil
+	}
+	op := script.Finish
+	if len(difference) > 0 {
+		op = script.Settle
+	}
+	defer p.limiter.Freed()
+	// It runs even if the caller's context has ended, or a slot would leak.
+	_, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, script.FinishRequest{
+		Demand: script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}, ID: p.id, At: p.grant.At, Passed: accepted,
+	})
+	return err
+}
+
+// Guard returns a context that is cancelled, with ErrLeaseLost as the cause, if
+// the call loses its slots.
+func (p *Permit) Guard(ctx context.Context) context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.lease.guard(ctx)
+}

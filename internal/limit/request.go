@@ -1,0 +1,116 @@
+package limit
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Bounds on a request.
+const (
+	MaxUnits    = 1_000_000_000_000
+	MaxPriority = 1_000_000
+	maxCosts    = 16
+	maxName     = 64
+)
+
+// What can bind other than a limit.
+const (
+	Paused   = "@paused"
+	Cooldown = "@cooldown"
+)
+
+// Cost maps a unit to an amount.
+type Cost = map[string]int64
+
+// Request has the fields of throttle.Request, which converts to it.
+type Request struct {
+	Tenant   string
+	Keys     map[string]string
+	Cost     Cost
+	Priority int
+}
+
+// ValidName reports whether s can name a policy, a limit, a unit or a key.
+func ValidName(s string) bool {
+	for i, c := range []byte(s) {
+		plain := 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9'
+		if !plain && (i == 0 || c != '-' && c != '_' && c != '.') {
+			return false
+		}
+	}
+	return s != "" && len(s) <= maxName
+}
+
+// NameRule says what ValidName accepts.
+const NameRule = "must be 1 to 64 letters, digits, '-', '_' or '.', and begin with a letter or digit"
+
+// Validate checks what the script relies on.
+func (r Request) Validate() error {
+	if r.Priority < -MaxPriority || r.Priority > MaxPriority {
+		return fmt.Errorf("priority %d is not between %d and %d", r.Priority, -MaxPriority, MaxPriority)
+	}
+	if len(r.Cost) > maxCosts {
+		return fmt.Errorf("cost has %d units; the most is %d", len(r.Cost), maxCosts)
+	}
+	for unit, n := range r.Cost {
+		if !ValidName(unit) {
+			return fmt.Errorf("cost: the unit %.70q %s", unit, NameRule)
+		}
+		if n < 0 || n > MaxUnits {
+			return fmt.Errorf("cost: %d %s is not between 0 and %d", n, unit, int64(MaxUnits))
+		}
+	}
+	return nil
+}
+
+// Value returns the request's value for a limit's key.
+func (r Request) Value(key string) string {
+	if key == PerTenant && r.Tenant != "" {
+		return r.Tenant
+	}
+	return r.Keys[key]
+}
+
+// Demand encodes a request, with only the keys that the policy uses.
+func (l *Limiter) Demand(r Request) script.Demand {
+	var keys strings.Builder
+	for _, name := range l.keyNames {
+		if value := r.Value(name); value != "" {
+			keys.WriteString("&" + name + "=" + EscapeValue(value))
+		}
+	}
+	return script.Demand{Keys: keys.String(), Cost: EncodeCost(r.Cost)}
+}
+
+// CostOf is what a cost takes of a unit: a call is one request unless it says otherwise.
+func CostOf(cost Cost, unit string) int64 {
+	if n, ok := cost[unit]; ok || unit != UnitRequests && unit != UnitSlots {
+		return n
+	}
+	return 1
+}
+
+// Find returns a limit and its position, or nil.
+func (s *Spec) Find(name string) (*Limit, int) {
+	for i := range s.Limits {
+		if s.Limits[i].Name == name {
+			return &s.Limits[i], i
+		}
+	}
+	return nil, 0
+}
+
+// Excess has the fields of throttle.CostError, which it converts to.
+type Excess struct {
+	Limit          string
+	Unit           string
+	Cost, Capacity int64
+}
+
+// Excess explains a verdict of TooLarge.
+func (s *Spec) Excess(cost Cost, p script.Probe) Excess {
+	limit, _ := s.Find(p.Limit)
+	return Excess{limit.Name, limit.Unit, CostOf(cost, limit.Unit), p.Capacity}
+}

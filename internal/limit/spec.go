@@ -1,0 +1,152 @@
+package limit
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// The algorithms, each named for its Lua file.
+const (
+	KindBucket  = "bucket"
+	KindStepped = "stepped"
+	KindWarmUp  = "warmup"
+	KindSliding = "sliding"
+	KindFixed   = "fixed"
+	KindLeaky   = "leaky"
+	KindSlots   = "slots"
+)
+
+// Units and keys with a meaning of their own.
+const (
+	UnitRequests = "requests"
+	UnitSlots    = "~"
+	PerTenant    = "tenant"
+	PerWorker    = "worker"
+)
+
+// What a policy does while Redis cannot be reached.
+const (
+	OutageHold  = "hold"
+	OutageLocal = "local"
+	OutageAllow = "allow"
+)
+
+// LeaseTime is how long a slot stays taken after its holder last renewed it.
+const LeaseTime = 10 * time.Second
+
+// Quota is a limit's numbers.
+type Quota = script.Quota
+
+// Limit is a validated limit, with its defaults filled in.
+type Limit struct {
+	Name string `json:"name"`
+	Kind string `json:"kind"`
+	Unit string `json:"unit"`
+	Per  string `json:"per,omitempty"`
+	Quota
+	// OwnBurst is set if the user chose the burst, which then outlasts a change of rate.
+	OwnBurst bool `json:"own_burst,omitempty"`
+	// Param is the algorithm's "extra"; see its Lua file.
+	Param  int64            `json:"param"`
+	Zone   *Zone            `json:"zone,omitempty"`
+	Values map[string]Quota `json:"values,omitempty"`
+}
+
+// Spec is a validated policy. Workers publish it in Redis as JSON.
+type Spec struct {
+	Name      string         `json:"name"`
+	Limits    []Limit        `json:"limits"`
+	Weights   map[string]int `json:"weights,omitempty"`
+	Scope     string         `json:"cooldown_per,omitempty"`
+	Learn     bool           `json:"learn"`
+	Ceiling   time.Duration  `json:"max_cooldown"`
+	Outage    string         `json:"outage"`
+	FleetSize int64          `json:"fleet_size,omitempty"`
+}
+
+// KeyNames lists the keys of a request that the policy tells apart.
+func (s *Spec) KeyNames() []string {
+	names := []string{PerTenant}
+	for _, l := range s.Limits {
+		if l.Per != "" && l.Per != PerWorker {
+			names = append(names, l.Per)
+		}
+	}
+	if s.Scope != "" {
+		names = append(names, s.Scope)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// slack is how far ahead a limit on one key may book a call. Booking further
+// would hold the other limits for that key, unless there are none.
+func (s *Spec) slack() time.Duration {
+	for _, l := range s.Limits {
+		if l.Per != s.Limits[0].Per || s.Scope != "" && l.Per != s.Scope {
+			return 15 * time.Millisecond
+		}
+	}
+	return Forever
+}
+
+// Forever stands for a wait with no bound.
+const Forever = script.Forever
+
+// header encodes the settings and the limits, with the calendar around a time.
+func (s *Spec) header(worker string, around time.Time) []string {
+	args := []string{"", itoa(int64(len(s.Limits)))}
+	var from, to int64
+	for _, l := range s.Limits {
+		extra := itoa(l.Param)
+		if l.Kind == KindFixed {
+			var lo, hi int64
+			extra, lo, hi = l.Zone.windows(l.Period, around)
+			if from = max(from, lo); hi > 0 && (to == 0 || hi < to) {
+				to = hi
+			}
+		}
+		var values strings.Builder
+		for _, value := range slices.Sorted(maps.Keys(l.Values)) {
+			q := l.Values[value]
+			fmt.Fprintf(&values, " %s=%d,%d,%d", EscapeValue(value), q.Amount, q.Period.Microseconds(), q.Burst)
+		}
+		args = append(args, words(l.Name, l.Kind, l.Unit, orDash(l.Per),
+			itoa(l.Amount), micros(l.Period), itoa(l.Burst), extra+values.String()))
+	}
+	valid, learn := "-", "0"
+	if s.Learn {
+		learn = "1"
+	}
+	if to > 0 {
+		valid = itoa(from) + "," + itoa(to)
+	}
+	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid)
+	return args
+}
+
+func orDash(s string) string {
+	if s == "" {
+		return "-"
+	}
+	return s
+}
+
+func micros(d time.Duration) string { return itoa(min(max(d, 0), Forever).Microseconds()) }
+
+// quick returns nil for a policy that is more than one plain token bucket.
+func (s *Spec) quick() *script.Quick {
+	if len(s.Limits) != 1 {
+		return nil
+	}
+	l := &s.Limits[0]
+	if l.Kind != KindBucket || l.Param >= 0 || l.Per == PerWorker || len(l.Values) > 0 {
+		return nil
+	}
+	return script.NewQuick(s.Name, l.Name, l.Per, l.Amount, l.Period, l.Burst)
+}

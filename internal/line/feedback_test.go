@@ -1,0 +1,179 @@
+package line_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/throttle"
+)
+
+func tooFast(wait time.Duration) feedback.Refusal {
+	return feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: "HTTP 429"}
+}
+
+func (f *fleet) refuses(id string, turn line.Turn, r feedback.Refusal) error {
+	f.Helper()
+	f.ok(turn.Permit.Refuse(f.Context(), r))
+	_, err := f.PutBack(f.Context(), f.tasks[id], turn)
+	return err
+}
+
+func (f *fleet) reserves(r limit.Request) *feedback.Call {
+	f.Helper()
+	permit, probe, err := f.Reserve(f.Context(), r, time.Hour, true)
+	if f.ok(err); permit == nil {
+		f.Fatalf("denied: %+v", probe)
+	}
+	return feedback.NewCall(permit)
+}
+
+func (f *fleet) waitOf(r limit.Request) time.Duration {
+	f.Helper()
+	probe, err := f.Allow(f.Context(), r, false)
+	f.ok(err)
+	return probe.Wait
+}
+
+func TestRefusalPausesAllAndTheTaskKeepsItsPlace(t *testing.T) {
+	withLimits(t, perSecond(10, 10), func(f *fleet) {
+		f.ok(f.refuses("refused", f.arrives("refused", of("a")), tooFast(5*time.Second)))
+		start := f.Now()
+		f.flood(3, of("a"))
+		f.servesInOrder(time.Minute, "refused a1 a2 a3")
+		for i, a := range f.ran[1:] {
+			if earliest := 5*time.Second + time.Duration(i)*100*ms; a.at.Sub(start) < earliest {
+				f.Errorf("%s went after %v, want %v or more: no stampede", a.id, a.at.Sub(start), earliest)
+			}
+		}
+	})
+}
+
+func TestCooldownVoidsReservationsThatAreSleptOn(t *testing.T) {
+	withLimits(t, perSecond(100, 1), func(f *fleet) {
+		first, sleeper := f.reserves(plain), f.reserves(plain)
+		f.ok(first.Refuse(f.Context(), tooFast(time.Second)))
+		if err := sleeper.Await(f.Context()); !errors.Is(err, limit.ErrLapsed) {
+			f.Fatalf("got %v, want a lapse", err)
+		}
+	})
+}
+
+func TestCooldownOfOneModelAndItsCeiling(t *testing.T) {
+	model := func(name string) limit.Request { return limit.Request{Keys: map[string]string{"model": name}} }
+	withPolicy(t, throttle.Policy{CooldownPer: "model", MaxCooldown: time.Minute}, func(f *fleet) {
+		f.ok(f.reserves(model("a")).Refuse(f.Context(), tooFast(40*time.Hour)))
+		f.ok(f.reserves(model("daily")).Refuse(f.Context(), feedback.Refusal{Kind: feedback.QuotaSpent, Wait: 7 * time.Hour}))
+		for name, want := range map[string]time.Duration{"a": time.Minute, "b": 0, "daily": 7 * time.Hour} {
+			if got := f.waitOf(model(name)); got != want {
+				f.Errorf("%s waits %v, want %v", name, got, want)
+			}
+		}
+	})
+}
+
+func TestLearnsTheRateFromOneSignalAndCreepsBack(t *testing.T) {
+	withPolicy(t, throttle.Policy{Limits: perSecond(200, 200)}, func(f *fleet) {
+		var out []*feedback.Call
+		for range 60 {
+			out = append(out, f.reserves(plain))
+		}
+		f.Advance(200 * ms)
+		f.ok(out[59].Refuse(f.Context(), tooFast(time.Second)))
+		learned := f.gate().Learned
+		if learned < 40 || learned > 55 {
+			f.Fatalf("learned %.1f/s from 59 calls in 1.2s", learned)
+		}
+		for _, permit := range out[50:59] {
+			f.ok(permit.Refuse(f.Context(), tooFast(time.Second)))
+		}
+		if got := f.gate().Learned; got != learned {
+			f.Fatalf("refusals of the same moment took the rate from %.1f to %.1f", learned, got)
+		}
+		for last := learned; last != 0; {
+			f.Advance(5 * time.Second)
+			now := f.gate().Learned
+			if now != 0 && (now <= last || now > 200) {
+				f.Fatalf("the rate went from %.1f to %.1f", last, now)
+			}
+			last = now
+		}
+	})
+}
+
+func TestLearningCanBeTurnedOff(t *testing.T) {
+	withLimits(t, perSecond(200, 200), func(f *fleet) {
+		f.ok(f.reserves(plain).Refuse(f.Context(), tooFast(time.Second)))
+		if gate := f.gate(); gate.Learned != 0 || gate.Cooldown != time.Second {
+			f.Fatalf("got %+v, want only a cooldown", gate)
+		}
+	})
+}
+
+func TestHeadersAllowForCallsInFlightAndStaleReplies(t *testing.T) {
+	left := func(n int64) []feedback.Allowance {
+		return []feedback.Allowance{{Unit: "requests", Remaining: n, Limit: 100, Reset: 30 * time.Second}}
+	}
+	withLimits(t, perSecond(1000, 1000), func(f *fleet) {
+		var out []*feedback.Call
+		for range 5 {
+			out = append(out, f.reserves(plain))
+			f.Advance(ms)
+		}
+		f.ok(out[1].Report(f.Context(), left(4))) // three more have gone since
+		f.ok(out[0].Report(f.Context(), left(90)))
+		if got := f.gate().Requests; got != 1 {
+			f.Fatalf("%d are believed to be left, want 1", got)
+		}
+		f.reserves(plain)
+		if got := f.waitOf(plain); got != 30*time.Second {
+			f.Fatalf("the next call waits %v, want the reset", got)
+		}
+	})
+}
+
+func TestHoldProbesRarelyUntilACallPasses(t *testing.T) {
+	blocked := feedback.Refusal{Kind: feedback.Blocked, Reason: "no credit"}
+	withLimits(t, perSecond(100, 100), func(f *fleet) {
+		f.ok(f.refuses("a1", f.arrives("a1", of("a")), blocked))
+		f.flood(20, of("b"))
+		for end, seen := f.Now().Add(2*time.Minute), 1; f.Now().Before(end); {
+			if f.serves(250 * ms); len(f.ran) > seen {
+				f.ok(f.refuses(f.ran[seen].id, f.ran[seen].Turn, blocked))
+				seen++
+			}
+		}
+		if gate := f.gate(); len(f.ran) != 4 || !gate.Held || gate.Reason != "no credit" {
+			f.Fatalf("%d calls in two minutes with %+v, want the first and three probes", len(f.ran), gate)
+		}
+		for len(f.ran) == 4 {
+			f.serves(250 * ms)
+		}
+		f.ran[4].Permit.Accept()
+		f.ok(f.ran[4].Permit.Done(f.Context()))
+		if f.serves(5 * time.Second); len(f.ran) != 4+21 {
+			f.Fatalf("%d of 21 tasks ran after the hold", len(f.ran)-4)
+		}
+	})
+}
+
+func TestTaskThatIsRefusedWhileOthersPassEnds(t *testing.T) {
+	withLimits(t, perSecond(10, 1), func(f *fleet) {
+		f.arrives("poison", plain)
+		f.flood(400, of("a"))
+		refusals := 0
+		for seen := 0; seen < 400; f.serves(100 * ms) {
+			for ; seen < len(f.ran); seen++ {
+				if a := f.ran[seen]; a.id != "poison" {
+					a.Permit.Accept()
+				} else if refusals++; errors.Is(f.refuses(a.id, a.Turn, tooFast(time.Second)), feedback.ErrRefusedForGood) {
+					return
+				}
+			}
+		}
+		f.Fatalf("the task still loops after %d refusals", refusals)
+	})
+}

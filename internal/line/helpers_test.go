@@ -1,0 +1,148 @@
+package line_test
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/testredis"
+	"github.com/sluice/sluice/throttle"
+)
+
+const ms = time.Millisecond
+
+// fleet plays the workers' part, on a clock that the test moves.
+type fleet struct {
+	*testing.T
+	*testredis.Frozen
+	*line.Line
+	tasks map[string]line.Task
+	// ran has each admitted task, in order.
+	ran []admission
+}
+
+type admission struct {
+	id string
+	at time.Time
+	line.Turn
+}
+
+func withPolicy(t *testing.T, p throttle.Policy, test func(*fleet)) {
+	testredis.OnBoth(t, func(t *testing.T, frozen *testredis.Frozen) {
+		p.Name = "api"
+		limiter, err := throttle.New(frozen.Client, p)
+		f := &fleet{T: t, Frozen: frozen, Line: line.Of(limiter), tasks: map[string]line.Task{}}
+		f.ok(err)
+		test(f)
+	})
+}
+
+func withLimits(t *testing.T, limits []throttle.Limit, test func(*fleet)) {
+	withPolicy(t, throttle.Policy{Limits: limits, NoLearning: true}, test)
+}
+
+func perSecond(n, burst int64) []throttle.Limit {
+	return []throttle.Limit{{Name: "requests", Rate: throttle.PerSecond(n), Burst: burst}}
+}
+
+func (f *fleet) ok(err error) {
+	if f.Helper(); err != nil {
+		f.Fatal(err)
+	}
+}
+
+// arrives has a worker take a new task.
+func (f *fleet) arrives(id string, r limit.Request) line.Turn {
+	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: "default", ID: id}, Request: r}
+	return f.asks(id)
+}
+
+// flood has n tasks of a tenant arrive, named as in a1, a2.
+func (f *fleet) flood(n int, r limit.Request) {
+	for i := range n {
+		f.arrives(r.Tenant+strconv.Itoa(i+1), r)
+	}
+}
+
+func (f *fleet) asks(id string) line.Turn {
+	f.Helper()
+	turn, err := f.Ask(f.Context(), f.tasks[id], 0)
+	f.ok(err)
+	if turn.Permit != nil {
+		f.ran = append(f.ran, admission{id, f.Now().Add(turn.Probe.Wait), turn})
+		f.Cleanup(func() { _ = turn.Permit.Done(f.Context()) })
+	}
+	return turn
+}
+
+func (f *fleet) calls() line.Calls {
+	f.Helper()
+	calls, err := f.Call(f.Context(), 32)
+	f.ok(err)
+	return calls
+}
+
+// serves calls and admits tasks for a time, or until the line is empty. It returns their IDs.
+func (f *fleet) serves(d time.Duration) string {
+	f.Helper()
+	before := len(f.ran)
+	for end := f.Now().Add(d); f.Now().Before(end); {
+		calls := f.calls()
+		for _, task := range calls.Wake {
+			f.asks(task.ID)
+		}
+		if calls.Empty {
+			break
+		}
+		f.Advance(max(calls.Next, ms))
+	}
+	var ids []string
+	for _, a := range f.ran[before:] {
+		ids = append(ids, a.id)
+	}
+	return strings.Join(ids, " ")
+}
+
+func (f *fleet) servesInOrder(d time.Duration, want string) {
+	f.Helper()
+	if got := f.serves(d); got != want {
+		f.Fatalf("served %q, want %q", got, want)
+	}
+}
+
+func (f *fleet) admissionOf(id string) admission {
+	f.Helper()
+	i := slices.IndexFunc(f.ran, func(a admission) bool { return a.id == id })
+	if i < 0 {
+		f.Fatalf("%s was not admitted", id)
+	}
+	return f.ran[i]
+}
+
+func (f *fleet) gate() limit.Gate {
+	f.Helper()
+	status, err := f.Status(f.Context(), limit.Request{})
+	f.ok(err)
+	return status.Gates[0]
+}
+
+// leavesNothing checks that every key that is left will expire.
+func (f *fleet) leavesNothing() {
+	f.Helper()
+	for _, key := range f.Client.Keys(f.Context(), script.KeyPrefix+"*").Val() {
+		if f.Client.PTTL(f.Context(), key).Val() == -1 {
+			f.Errorf("%s is left with no expiry", key)
+		}
+	}
+}
+
+var plain limit.Request
+
+func of(tenant string) limit.Request { return limit.Request{Tenant: tenant} }
+
+func tokens(n int64) limit.Request { return limit.Request{Cost: limit.Cost{"tokens": n}} }

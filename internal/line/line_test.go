@@ -1,0 +1,245 @@
+package line_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/throttle"
+)
+
+func TestRetryAfterCountsTheWorkAhead(t *testing.T) {
+	withLimits(t, perSecond(2, 1), func(f *fleet) {
+		for i := range 5 {
+			turn := f.arrives(fmt.Sprint(i), plain)
+			if want := time.Duration(i) * 500 * ms; turn.Probe.Wait != want || (turn.Permit != nil) != (i == 0) {
+				f.Fatalf("task %d got %+v, want a wait of %v", i, turn.Probe, want)
+			}
+		}
+	})
+}
+
+func TestOrderIsPriorityThenTenantsThenArrival(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		f.arrives("first", plain)
+		f.arrives("low", limit.Request{Tenant: "c", Priority: -1})
+		f.flood(4, of("a"))
+		f.flood(2, of("b"))
+		f.arrives("high", limit.Request{Tenant: "a", Priority: 5})
+		f.servesInOrder(time.Minute, "high a1 b1 a2 b2 a3 a4 low")
+		f.leavesNothing()
+	})
+}
+
+func TestWeightsGiveMoreTurns(t *testing.T) {
+	withPolicy(t, throttle.Policy{Limits: perSecond(1, 1), Weights: map[string]int{"a": 3}}, func(f *fleet) {
+		f.arrives("first", plain)
+		f.flood(40, of("a"))
+		f.flood(40, of("b"))
+		if order := f.serves(40 * time.Second); strings.Count(order, "a") != 30 || strings.Count(order, "b") != 10 {
+			f.Fatalf("served %s, want 30 of a and 10 of b", order)
+		}
+	})
+}
+
+func TestKeyAtItsOwnLimitHoldsUpNobody(t *testing.T) {
+	limits := append(perSecond(10, 1), throttle.Limit{Name: "model", Rate: throttle.PerMinute(1), Per: "model", Values: map[string]throttle.Quota{"fast": {Rate: throttle.PerSecond(100)}}})
+	withLimits(t, limits, func(f *fleet) {
+		f.flood(3, limit.Request{Tenant: "a", Keys: map[string]string{"model": "slow"}, Priority: 9})
+		f.flood(3, limit.Request{Tenant: "b", Keys: map[string]string{"model": "fast"}})
+		f.servesInOrder(time.Second, "b1 b2 b3")
+		f.servesInOrder(3*time.Minute, "a2 a3")
+		f.leavesNothing()
+	})
+}
+
+func TestCheapTasksCannotStarveACostlyOne(t *testing.T) {
+	for _, per := range []string{"", "model"} {
+		withLimits(t, []throttle.Limit{{Name: "tokens", Rate: throttle.PerSecond(100), Unit: "tokens", Per: per}}, func(f *fleet) {
+			f.arrives("first", tokens(100))
+			start := f.Now()
+			f.arrives("costly", tokens(100))
+			for i := range 40 {
+				f.arrives(fmt.Sprint("cheap", i), limit.Request{Tenant: "other", Cost: limit.Cost{"tokens": 5}})
+				f.serves(50 * ms)
+			}
+			if waited := f.admissionOf("costly").at.Sub(start); waited > 1100*ms {
+				f.Fatalf("the costly task waited %v, want the second that its tokens take", waited)
+			}
+		})
+	}
+}
+
+func TestRefundAndFreedSlotAreUsedAtOnce(t *testing.T) {
+	for _, rule := range []throttle.Limit{
+		{Name: "tokens", Rate: throttle.Rate{N: 1000, Period: time.Hour}, Unit: "tokens"},
+		{Name: "tokens", Rate: throttle.Rate{N: 1000, Period: time.Hour}, Unit: "tokens", Per: "tenant"},
+		{Name: "slots", Concurrency: 1},
+		{Name: "slots", Concurrency: 1, Per: "tenant"},
+	} {
+		withLimits(t, []throttle.Limit{rule}, func(f *fleet) {
+			first := f.arrives("first", tokens(900))
+			f.arrives("next", tokens(900))
+			f.servesInOrder(time.Second, "")
+			first.Permit.Settle(limit.Cost{"tokens": 10})
+			f.ok(first.Permit.Done(f.Context()))
+			f.servesInOrder(ms, "next")
+		})
+	}
+}
+
+func TestRaisedLimitAndResumeReachWaitingTasks(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "user", Rate: throttle.Rate{N: 1, Period: time.Hour}, Per: "tenant"}}, func(f *fleet) {
+		f.flood(3, of("a"))
+		f.servesInOrder(time.Second, "")
+		f.ok(f.Pause(f.Context(), ""))
+		f.ok(line.Into(new(throttle.Limiter), f.Line).Override(f.Context(), "user", "", throttle.Quota{Rate: throttle.PerSecond(10)}))
+		f.servesInOrder(time.Second, "")
+		f.ok(f.Resume(f.Context()))
+		f.servesInOrder(time.Second, "a2 a3")
+	})
+}
+
+func TestReturningByDelayKeepsThePlaceAndIsNoPermission(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		f.flood(4, of("a"))
+		f.Advance(time.Second)
+		if turn := f.asks("a3"); turn.Permit != nil || turn.Deferrals != 2 {
+			f.Fatalf("got %+v, want a second deferral", turn)
+		}
+		f.servesInOrder(time.Minute, "a2 a3 a4")
+	})
+}
+
+func TestCalledTaskThatNeverComesLeavesNoHole(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		f.flood(4, of("a"))
+		f.Advance(time.Second)
+		if calls := f.calls(); len(calls.Wake) != 1 || calls.Wake[0].ID != "a2" {
+			f.Fatalf("called %v, want a2", calls.Wake)
+		}
+		f.ok(f.Leave(f.Context(), f.tasks["a3"].Ref))
+		f.servesInOrder(time.Minute, "a2 a4")
+		f.leavesNothing()
+	})
+}
+
+func TestDeadlineBringsATaskBackAndThenDropsIt(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "slow", Rate: throttle.Rate{N: 1, Period: time.Hour}}}, func(f *fleet) {
+		f.arrives("first", plain)
+		f.tasks["late"] = line.Task{Ref: line.TaskRef{Queue: "default", ID: "late"}, Deadline: time.Now().Add(time.Minute)}
+		f.asks("late")
+		f.Advance(time.Minute - 200*ms)
+		if calls := f.calls(); len(calls.Wake) != 1 {
+			f.Fatalf("got %+v, want the task woken before its deadline", calls)
+		}
+		f.Advance(time.Second)
+		if calls := f.calls(); len(calls.Expired) != 1 {
+			f.Fatalf("got %+v, want the task expired", calls)
+		}
+	})
+}
+
+func TestAnyOneOfTheLinesKeysMayBeLost(t *testing.T) {
+	for _, key := range []string{"places", "ready", "lanes", "turns", "lane:&tenant=a!0", "state", "tenants", "oldest"} {
+		withLimits(t, perSecond(1, 1), func(f *fleet) {
+			f.flood(4, of("a"))
+			f.Client.Del(f.Context(), script.LimitsPrefix("api")+key)
+			for _, id := range []string{"a4", "a2", "a3"} {
+				f.asks(id) // each comes back by its delay
+			}
+			if f.serves(time.Minute); len(f.ran) != 4 {
+				f.Fatalf("without %s, %d of 4 tasks ran", key, len(f.ran))
+			}
+			f.leavesNothing()
+		})
+	}
+}
+
+func TestSurveyAndLocate(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		f.flood(6, of("<a & b>"))
+		f.flood(2, of("c"))
+		f.Advance(500 * ms)
+		f.calls()
+		survey, err := f.Survey(f.Context())
+		f.ok(err)
+		if got, want := fmt.Sprint(survey), "{7 500ms 6.5s requests [{<a & b> 5} {c 2}]}"; got != want {
+			f.Errorf("got %s, want %s", got, want)
+		}
+		place, err := f.Locate(f.Context(), f.tasks["c2"].Ref)
+		f.ok(err)
+		if place.Ahead != 3 || place.Probe.Wait != 3500*ms {
+			f.Errorf("got %+v, want 3 ahead and 3.5s", place)
+		}
+	})
+}
+
+// Whatever the limits and whatever arrives, the line admits each task once and then is gone.
+func TestLineServesEveryKindOfLimit(t *testing.T) {
+	rate := throttle.PerSecond(20)
+	for i, rule := range []throttle.Limit{
+		{Burst: 3}, {Stepped: true}, {WarmUp: time.Second},
+		{Algorithm: throttle.SlidingWindow}, {Algorithm: throttle.FixedWindow}, {Algorithm: throttle.LeakyBucket},
+	} {
+		random := rand.New(rand.NewPCG(7, uint64(i)))
+		rule.Name, rule.Rate, rule.Per = "under-test", rate, []string{"", "tenant", "model"}[i%3]
+		withLimits(t, []throttle.Limit{rule, {Name: "tokens", Rate: throttle.PerSecond(300), Unit: "tokens"}}, func(f *fleet) {
+			const n = 120
+			for id := range n {
+				f.arrives(fmt.Sprint(id), limit.Request{
+					Tenant: fmt.Sprint(random.IntN(3)), Keys: map[string]string{"model": fmt.Sprint(random.IntN(2))},
+					Cost: limit.Cost{"tokens": random.Int64N(20)}, Priority: random.IntN(2),
+				})
+				if random.IntN(10) == 0 {
+					f.serves(time.Duration(random.IntN(100)) * ms)
+				}
+			}
+			f.serves(15 * time.Second)
+			seen := map[string]bool{}
+			for _, a := range f.ran {
+				seen[a.id] = true
+			}
+			if len(seen) != n || len(f.ran) != n {
+				f.Fatalf("%+v: %d admissions of %d tasks, want %d", rule, len(f.ran), len(seen), n)
+			}
+			f.leavesNothing()
+		})
+	}
+}
+
+func TestDrainTimeFollowsHowLongCallsTake(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "slots", Concurrency: 1}}, func(f *fleet) {
+		first := f.arrives("first", plain)
+		f.flood(11, of("a"))
+		f.Advance(200 * ms)
+		f.ok(first.Permit.Done(f.Context()))
+		if survey, err := f.Survey(f.Context()); err != nil || survey.Drain != 2*time.Second {
+			f.Errorf("got %+v, %v; want ten calls of 200ms before the last", survey, err)
+		}
+	})
+}
+
+func TestParkedLaneSeesANewConfigAndACancelledHead(t *testing.T) {
+	daily := throttle.Limit{Name: "daily", Rate: throttle.Rate{N: 100, Period: throttle.Day}, Unit: "tokens", Per: "tenant", Algorithm: throttle.FixedWindow}
+	withLimits(t, []throttle.Limit{daily}, func(f *fleet) {
+		f.arrives("first", tokens(90))
+		f.arrives("costly", tokens(50))
+		f.servesInOrder(time.Second, "")
+		f.arrives("cheap", tokens(5))
+		f.arrives("next", tokens(50))
+		f.ok(f.Leave(f.Context(), f.tasks["costly"].Ref))
+		f.servesInOrder(time.Second, "cheap")
+
+		daily.Rate.N = 1000
+		redeployed, err := throttle.New(f.Client, throttle.Policy{Name: "api", Limits: []throttle.Limit{daily}})
+		f.ok(err)
+		f.Line = line.Of(redeployed)
+		f.servesInOrder(6*time.Second, "next")
+	})
+}

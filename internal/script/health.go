@@ -1,0 +1,67 @@
+package script
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+)
+
+// ErrUnavailable wraps every failure to run the script in Redis.
+var ErrUnavailable = errors.New("sluice: Redis is unavailable")
+
+const (
+	firstRetry = 50 * time.Millisecond
+	lastRetry  = time.Second
+)
+
+// health is what a runner knows while Redis fails. Runner.mu guards it.
+type health struct {
+	err     error // nil while Redis answers
+	retryAt time.Time
+	delay   time.Duration
+	outages int
+}
+
+// Outages counts the times that Redis has begun to fail.
+func (r *Runner) Outages() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.health.outages
+}
+
+// refuseIfDown fails an operation at once while Redis is down, but for one
+// now and then that finds out whether it is back.
+func (r *Runner) refuseIfDown(c *Call) error {
+	switch h := &r.health; {
+	case h.err == nil || c.traits&vital != 0:
+		return nil
+	case r.busy || time.Now().Before(h.retryAt):
+		return h.err
+	case !r.options.StandIn:
+		return nil
+	}
+	r.busy = true
+	go func() {
+		r.send(context.Background(), nil)
+		r.sendQueued()
+	}()
+	return r.health.err
+}
+
+func (r *Runner) noteHealth(err error) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	h := &r.health
+	if err == nil {
+		h.err, h.delay = nil, 0
+		return nil
+	}
+	if h.err == nil {
+		h.outages++
+	}
+	h.err = fmt.Errorf("%w: %w", ErrUnavailable, err)
+	h.delay = min(max(2*h.delay, firstRetry), lastRetry)
+	h.retryAt = time.Now().Add(h.delay)
+	return h.err
+}

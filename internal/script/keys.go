@@ -1,0 +1,8 @@
+package script
+
+// KeyPrefix opens the name of every Redis key in format version 1.
+const KeyPrefix = "sluice:v1:"
+
+// LimitsPrefix opens the keys of one policy's limits; lua/keys.lua has the rest
+// of their names. The braces keep them in one slot of a Redis Cluster.
+func LimitsPrefix(policy string) string { return KeyPrefix + "{" + policy + "}:" }

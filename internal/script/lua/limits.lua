@@ -1,0 +1,192 @@
+-- Turns a request into the buckets that it draws on, and decides when it fits.
+--
+-- A bucket is one limit's state for one value of its key. Its algorithm gives:
+--   load(b, raw)             read the stored string, which is false for a new bucket
+--   earliest(b, n, ahead)    when n fits after `ahead` more has been taken; a second
+--                            result of true marks a guess, which cannot be reserved
+--   take(b, n, at, id)       charge n for a call at that time
+--   undo(b, n, at, id)       give back what is safe of a call that was never made
+--   adjust(b, n, at)         settle a call: n > 0 is a debt and n < 0 a refund
+--   level(b)                 what remains, and when the bucket is full again
+--   save(b)                  the string to store, and when it may be forgotten
+--   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
+-- What fits at one time must fit at any later one.
+-- luacheck: read globals key now put state ttl
+-- luacheck: globals head keep_until
+
+local ADMITTED, DENIED, TOO_LARGE, OVERFLOW = 1, 2, 3, 4
+
+-- slack is how far a limit on one key may push a reservation into the future.
+-- Any further, and the shared limits would be held for that key's sake.
+local worker, slack, scope, learning, ceiling, valid = match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+)')
+slack = tonumber(slack)
+
+-- Lua knows no time zones, so the caller sends the calendar around what it
+-- takes to be now. If that is off, it is told Redis's time and sends another.
+if valid ~= '-' then
+  local from, to = match(valid, '(%d+),(%d+)')
+  local wall = now - head.skew
+  if wall < tonumber(from) or wall >= tonumber(to) then return {'calendar', wall} end
+end
+
+local limits, own_limits = {}, false
+for i = 1, tonumber(ARGV[3]) do
+  local name, kind, unit, per, amount, period, burst, extra =
+    match(ARGV[3 + i], '(%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (%d+) (.*)')
+  limits[i] = {
+    name = name, kind = kind, unit = unit, per = per, extra = extra, buckets = {},
+    amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
+  }
+  own_limits = own_limits or per == 'worker'
+end
+
+local paused = head.ruled and call('HGET', key.rules, '@paused')
+local touched = {}
+
+-- quota finds a bucket's numbers: an operator's for this value, the config's
+-- for this value, an operator's for the limit, and last the config's.
+local function quota(l, value)
+  local rule
+  if value ~= '' then
+    rule = head.ruled and call('HGET', key.rules, l.name .. '=' .. value)
+    if not rule and l.extra ~= '' then
+      local _, last = string.find(l.extra, ' ' .. value .. '=', 1, true)
+      rule = last and match(l.extra, '%S+', last + 1)
+    end
+  end
+  if not rule and head.ruled then
+    if l.rule == nil then l.rule = call('HGET', key.rules, l.name) end
+    rule = l.rule
+  end
+  if not rule then return l.amount, l.period, l.burst end
+  local amount, period, burst = match(rule, '(%d+),(%d+),(%d+)')
+  return tonumber(amount), tonumber(period), tonumber(burst)
+end
+
+local function bucket(l, value)
+  local b = l.buckets[value]
+  if b then return b end
+  local id = l.name .. ':' .. l.kind
+  b = {limit = l, value = value, algorithm = use(l.kind), keyed = l.per ~= '-' and l.per ~= 'worker'}
+  b.amount, b.period, b.burst = quota(l, value)
+  local raw
+  if l.per == '-' then
+    b.id, raw = id, state[id]
+  else
+    b.id = id .. ':' .. value
+    raw = not b.algorithm.stateless and call('GET', key.bucket(b.id))
+  end
+  b.algorithm.load(b, raw or false)
+  l.buckets[value] = b
+  touched[#touched + 1] = b
+  return b
+end
+
+-- value_of reads one key from a list such as "&model=m&tenant=t".
+local function value_of(keys, per)
+  if per == '-' then return '' end
+  if per == 'worker' then return worker end
+  local _, last = string.find(keys, '&' .. per .. '=', 1, true)
+  return last and match(keys, '^[^&]*', last + 1) or ''
+end
+
+-- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight.
+local costs = {['-'] = {requests = 1, ['~'] = 1}}
+local function parse_cost(text)
+  if costs[text] then return costs[text] end
+  local cost = {requests = 1, ['~'] = 1}
+  costs[text] = cost
+  for unit, n in string.gmatch(text, '([^,=]+)=(%-?%d+)') do cost[unit] = tonumber(n) end
+  return cost
+end
+
+-- buckets_for lists what a request draws on. A paced request is one whose
+-- replies are reported; others heed the API's word only once there is one.
+-- The last paced list is kept, since a batch is mostly of like requests.
+local last = {}
+local function buckets_for(keys, cost, paced)
+  if paced and keys == last.keys and cost == last.cost then return last.list end
+  local list = {}
+  if paced then last.keys, last.cost, last.list = keys, cost, list end
+  for i = 1, #limits do
+    list[i] = bucket(limits[i], value_of(keys, limits[i].per))
+  end
+  if paced or state.heard then use('feedback').add_buckets(list, keys, cost, paced) end
+  return list
+end
+
+local function too_large(list, cost)
+  for i = 1, #limits do
+    local b = list[i]
+    if (cost[b.limit.unit] or 0) > b.burst and not b.algorithm.unbounded then return b end
+  end
+end
+
+-- decide returns when the request fits, the bucket that binds, and whether
+-- that time can be reserved. ahead maps a bucket to the cost that goes first.
+local function decide(list, cost, ahead)
+  local at, shared_at, binding, firm = now, now, nil, true
+  for i = 1, #list do
+    local b = list[i]
+    local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead and ahead[b] or 0)
+    if guess then firm = false end
+    if t > at then at, binding = t, b end
+    if t > shared_at and not b.keyed then shared_at = t end
+  end
+  return min(at, now + NEVER), binding, firm and at - shared_at <= slack
+end
+
+local function charge(list, cost, at, id)
+  for i = 1, #list do
+    local b = list[i]
+    b.algorithm.take(b, cost[b.limit.unit] or 0, at, id)
+    b.dirty = true
+  end
+  head.admitted, head.dirty = head.admitted + 1, true
+end
+
+-- tightest is the limit with the fewest such calls left.
+local function tightest(list, cost)
+  if #limits == 1 then return list[1] end
+  local best, fewest
+  for i = 1, #limits do
+    local b = list[i]
+    local left = b.algorithm.level(b) / max(cost[b.limit.unit] or 0, 1)
+    if not best or left < fewest then best, fewest = b, left end
+  end
+  return best
+end
+
+local function label(b)
+  return b.label or b.limit.name
+end
+
+-- probe is the answer to a request, which some replies add to.
+local function probe(verdict, at, b, name)
+  local remaining, full_at, capacity = 0, at, 0
+  if b and b.algorithm.level then
+    remaining, full_at = b.algorithm.level(b)
+    capacity = b.burst
+  end
+  return {
+    verdict = verdict, wait = at - now, remaining = max(remaining, 0), capacity = capacity,
+    reset_after = min(max(full_at - now, 0), NEVER), limit = name or b and label(b),
+  }
+end
+
+local function save_buckets()
+  for i = 1, #touched do
+    local b = touched[i]
+    if b.dirty then
+      local raw, expires = b.algorithm.save(b)
+      if raw and b.limit.per == '-' then
+        put(b.id, raw)
+        keep_until = max(keep_until, expires)
+      elseif raw then
+        call('SET', key.bucket(b.id), raw, 'PX', ttl(expires))
+        if head.skew > 0 then keep_until = max(keep_until, expires) end
+      end
+      b.dirty = false
+    end
+  end
+end

@@ -1,0 +1,21 @@
+-- Takes in what a reply's headers say is left of the API's quota.
+-- luacheck: read globals now put state
+-- luacheck: globals keep_until
+
+local feedback, permit = use('feedback'), use('permit')
+
+return function(request)
+  local gate, copies = feedback.gate(request.keys), {}
+  for _, allowance in ipairs(request.allowances) do
+    local b = feedback.reported(request.keys, allowance.unit)
+    local overbooked = b.algorithm.report(b, request.at, allowance, gate.last)
+    b.dirty, copies[#copies + 1] = true, b
+    keep_until = max(keep_until, b.expires)
+    if overbooked and gate.last > now then
+      permit.lapse()
+      gate.last, gate.free, gate.dirty = now, now, true
+    end
+  end
+  if not state.heard then put('heard', '1') end
+  permit.freed(copies)
+end

@@ -1,0 +1,83 @@
+// Package script runs the one Lua script that keeps a policy's limits, its line
+// and what its API has said. The script runs in Redis, or in an in-process store.
+//
+// Each operation has a request and a reply, which are structs in this package,
+// and a file in lua/ops, which gets and returns tables with the same fields.
+// Operations of concurrent callers go together in one run.
+package script
+
+import (
+	"context"
+	"reflect"
+)
+
+// trait is something that the runner must know of an operation.
+type trait uint8
+
+const (
+	// once marks an operation that must not apply twice if the script is resent.
+	once trait = 1 << iota
+	// vital marks one that is tried even while Redis is thought to be down.
+	vital
+	// voids marks one that may void reservations.
+	voids
+)
+
+// signature describes an operation, whatever its types.
+type signature struct {
+	name           string
+	traits         trait
+	request, reply *layout
+}
+
+// signatures has every operation, for source.
+var signatures []*signature
+
+// Op is an operation with the request Q and the reply R.
+type Op[Q, R any] struct{ *signature }
+
+// None is the request or reply of an operation that needs none.
+type None struct{}
+
+func define[Q, R any](name string, traits trait) Op[Q, R] {
+	s := &signature{name, traits, layoutOf(reflect.TypeFor[Q]()), layoutOf(reflect.TypeFor[R]())}
+	signatures = append(signatures, s)
+	return Op[Q, R]{s}
+}
+
+func (o Op[Q, R]) call(request *Q, reply *R) *Call {
+	return &Call{signature: o.signature, request: reflect.ValueOf(request).Elem(), reply: reflect.ValueOf(reply).Elem()}
+}
+
+// Rider returns the operation in the form that [Options.Riders] gives it.
+func (o Op[Q, R]) Rider(request Q) *Call { return o.call(&request, new(R)) }
+
+// Run runs the operation.
+func (o Op[Q, R]) Run(ctx context.Context, r *Runner, request Q) (R, error) {
+	return o.RunOr(ctx, r, request, nil)
+}
+
+// RunOr is Run for an operation that takes something which must be given back.
+// If the context ends while the script is out, late gets the reply.
+func (o Op[Q, R]) RunOr(ctx context.Context, r *Runner, request Q, late func(R)) (R, error) {
+	reply := new(R)
+	c := o.call(&request, reply)
+	if late != nil {
+		c.late = func() { late(*reply) }
+	}
+	if err := r.do(ctx, c); err != nil {
+		return *new(R), err
+	}
+	return *reply, nil
+}
+
+// RunAll runs the operation for each request, in order and in few round trips.
+// After an error, it returns the replies that came before it.
+func (o Op[Q, R]) RunAll(r *Runner, requests []Q) ([]R, error) {
+	replies, calls := make([]R, len(requests)), make([]*Call, len(requests))
+	for i := range requests {
+		calls[i] = o.call(&requests[i], &replies[i])
+	}
+	answered, err := r.doAll(calls)
+	return replies[:answered], err
+}

@@ -1,0 +1,147 @@
+package script
+
+import "time"
+
+// Demand is what a call asks of the limits.
+type Demand struct {
+	// Keys is like "&model=m&tenant=t". Cost is like "tokens=9,requests=2", or "-" for one plain request.
+	Keys, Cost string
+}
+
+// Verdict is the script's decision on a request.
+type Verdict int64
+
+// The verdicts, as limits.lua numbers them.
+const (
+	Admitted Verdict = iota + 1
+	Denied
+	TooLarge
+	Overflow
+)
+
+// Probe is the script's answer to a request.
+type Probe struct {
+	Verdict    Verdict
+	Wait       time.Duration
+	Remaining  int64
+	ResetAfter time.Duration
+	Capacity   int64
+	Limit      string
+}
+
+// Grant is a probe, with what the holder of an admitted call needs.
+type Grant struct {
+	Probe
+	// At is the call's time on the policy's clock.
+	At    int64
+	Epoch string
+	// Trial is set if the call tests whether a hold can be lifted.
+	Trial bool
+	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
+	Marks string
+	Sent  time.Time
+}
+
+// ReserveRequest books a call for the earliest time that it fits.
+type ReserveRequest struct {
+	Demand
+	ID      string
+	MaxWait time.Duration
+	// Paced is set for a call whose reply will be reported.
+	Paced bool
+}
+
+// CancelRequest gives back a call that was not made.
+type CancelRequest struct {
+	Demand
+	ID    string
+	At    int64
+	Paced bool
+	// Whole refunds all of the cost, however late.
+	Whole bool
+}
+
+// FinishRequest ends a call. Its cost is what was used less what was charged.
+type FinishRequest struct {
+	Demand
+	ID string
+	At int64
+	// Passed is set for a trial that the API accepted.
+	Passed bool
+}
+
+// RenewRequest extends a call's leases.
+type RenewRequest struct{ Keys, ID string }
+
+// RenewReply says whether the call still held them all.
+type RenewReply struct{ Held bool }
+
+// Quota is a limit's numbers. Burst is the most that it holds, whatever its kind.
+type Quota struct {
+	Amount int64         `json:"amount"`
+	Period time.Duration `json:"period"`
+	Burst  int64         `json:"burst"`
+}
+
+// ChangeRequest is an operator's change to a limit, or to one value of its key.
+type ChangeRequest struct {
+	Quota
+	// Index counts the limits from 1.
+	Index       int
+	Value, Verb string
+}
+
+// ChangeReply says whether anything changed.
+type ChangeReply struct{ Changed bool }
+
+// PauseRequest pauses the policy or, with no reason, resumes it.
+type PauseRequest struct{ Reason string }
+
+// DrainRequest charges the shared limits for calls that the store has not seen.
+type DrainRequest struct {
+	Cost string
+	// Windows longer than this are left alone.
+	MaxWindow time.Duration
+}
+
+// StatusRequest reads the limits that a request with these keys would draw on.
+type StatusRequest struct{ Keys string }
+
+// Level is the state of one limit. For a keyed limit, it is that of one value.
+type Level struct {
+	Quota
+	Remaining  int64
+	ResetAfter time.Duration
+}
+
+// Gate is what the API has said, of the whole policy or of one value of a key.
+type Gate struct {
+	Value, Reason string
+	Cooldown      time.Duration
+	Held          bool
+	// Gap is the space between calls that has been learned, or 0.
+	Gap time.Duration
+	// What the API reports is left, or -1.
+	Requests, Tokens int64
+}
+
+// StatusReply is the state of the limits. The whole policy's gate comes first.
+type StatusReply struct {
+	PauseReason       string
+	Admitted, Refused int64
+	Levels            []Level
+	Gates             []Gate
+}
+
+// The operations on limits. Settle is Finish for a call with a cost to correct.
+var (
+	Reserve = define[ReserveRequest, Grant]("reserve", 0)
+	Cancel  = define[CancelRequest, None]("cancel", once|vital)
+	Finish  = define[FinishRequest, None]("finish", vital)
+	Settle  = Op[FinishRequest, None]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
+	Renew   = define[RenewRequest, RenewReply]("renew", vital)
+	Change  = define[ChangeRequest, ChangeReply]("change", once|vital|voids)
+	Pause   = define[PauseRequest, None]("pause", vital|voids)
+	Drain   = define[DrainRequest, None]("drain", 0)
+	Status  = define[StatusRequest, StatusReply]("status", 0)
+)

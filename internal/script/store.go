@@ -1,0 +1,36 @@
+package script
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// store runs the script, in Redis or in this process.
+type store interface {
+	run(ctx context.Context, stateKey string, args []string) (values, error)
+	// epoch reads the state hash's epoch, which is cheaper than a script.
+	epoch(ctx context.Context, stateKey string) (string, error)
+}
+
+var redisScript = sync.OnceValue(func() *redis.Script { return redis.NewScript(source()) })
+
+type redisStore struct{ rdb redis.UniversalClient }
+
+func (s redisStore) run(ctx context.Context, stateKey string, args []string) (values, error) {
+	pointers := make(values, len(args))
+	for i := range args {
+		pointers[i] = &args[i] // go-redis writes a *string as it is, and a pointer needs no allocation
+	}
+	return redisScript().Run(ctx, s.rdb, []string{stateKey}, pointers...).Slice()
+}
+
+func (s redisStore) epoch(ctx context.Context, stateKey string) (string, error) {
+	epoch, err := s.rdb.HGet(ctx, stateKey, "epoch").Result()
+	if errors.Is(err, redis.Nil) {
+		return "", nil
+	}
+	return epoch, err
+}
