@@ -8,3 +8,4 @@ read_globals = {'redis', 'KEYS', 'ARGV', 'call', 'floor', 'min', 'max', 'format'
 for _, name in ipairs({'keys', 'state', 'limits'}) do
   files['internal/script/lua/' .. name .. '.lua'] = {ignore = {'211', '221', '231', '241'}}
 end
+files['internal/broker/lua/lease.lua'] = {ignore = {'211'}}

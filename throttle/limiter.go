@@ -25,7 +25,7 @@ type Request struct {
 	Keys map[string]string
 	// Cost is the estimate to charge. [Permit.Settle] corrects it.
 	Cost Cost
-	// Priority orders tasks in line, the highest first, within ±1,000,000.
+	// Priority orders waiters in line, the highest first, within ±1,000,000.
 	Priority int
 }
 
@@ -114,14 +114,21 @@ func (l *Limiter) allow(ctx context.Context, r Request, spend bool) (Probe, erro
 // within maxWait; the caller then calls [Permit.Wait] or [Permit.Cancel].
 // Otherwise it returns a [*DeniedError].
 //
+// It does not stand in the line, and holds its quota until then.
+//
 // Some waits cannot be booked, whatever maxWait is: for a slot, through a pause
 // or cooldown, and for one tenant's limit where that would hold up the others.
 func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration) (*Permit, error) {
-	return l.acquire(ctx, r, maxWait, l.core().Reserve)
+	return l.acquire(ctx, r, maxWait, func(bound time.Duration) (*feedback.Call, script.Probe, error) {
+		permit, p, err := l.core().Reserve(ctx, limit.Request(r), bound, false)
+		return feedback.NewCall(permit), p, err
+	})
 }
 
-// Wait blocks until the request may go. It returns a [*DeniedError] as soon as
-// that is known to be after the context's deadline.
+// Wait blocks until the request may go. Meanwhile it stands in the policy's line,
+// with the fleet's tasks and other callers, by its priority and its tenant's turn.
+// It holds no quota while it waits, so giving up costs nobody anything. It returns
+// a [*DeniedError] as soon as it is sure that its turn is after the context's deadline.
 func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
 	return l.WaitAtMost(ctx, r, limit.Forever)
 }
@@ -129,25 +136,25 @@ func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
 // WaitAtMost is Wait with a bound, which unlike a context's deadline does not
 // also cut short the call that follows.
 func (l *Limiter) WaitAtMost(ctx context.Context, r Request, bound time.Duration) (*Permit, error) {
-	return l.acquire(ctx, r, bound, l.core().Wait)
+	return l.acquire(ctx, r, bound, func(bound time.Duration) (*feedback.Call, script.Probe, error) {
+		return l.core().WaitWithin(ctx, line.Caller{Request: limit.Request(r), Bound: bound})
+	})
 }
 
-type acquirer func(context.Context, limit.Request, time.Duration, bool) (*limit.Permit, script.Probe, error)
-
-func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get acquirer) (*Permit, error) {
+func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get func(time.Duration) (*feedback.Call, script.Probe, error)) (*Permit, error) {
 	if err := limit.Request(r).Validate(); err != nil {
 		return nil, err
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		bound = min(bound, time.Until(deadline))
 	}
-	permit, p, err := get(ctx, limit.Request(r), bound, false)
+	call, p, err := get(bound)
 	if err != nil {
 		return nil, err
-	} else if permit == nil {
+	} else if call == nil {
 		return nil, l.refusal(r, p)
 	}
-	return &Permit{call: feedback.Call{Permit: permit}}, nil
+	return &Permit{call}, nil
 }
 
 func (l *Limiter) refusal(r Request, p script.Probe) error {

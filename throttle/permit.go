@@ -9,7 +9,7 @@ import (
 
 // Permit is one admitted call. End it with Done after the call, or with Cancel
 // instead of it; only the first of those counts.
-type Permit struct{ call feedback.Call }
+type Permit struct{ call *feedback.Call }
 
 // Probe returns the answer that admitted the call.
 func (p *Permit) Probe() Probe { return probeOf(p.call.Grant().Probe) }
@@ -21,8 +21,7 @@ func (p *Permit) Delay() time.Duration { return p.call.Delay() }
 // the context's or [ErrLapsed], the permit has been cancelled.
 func (p *Permit) Wait(ctx context.Context) error { return p.call.Await(ctx) }
 
-// Cancel gives back a call that was not made, as far as that cannot crowd the
-// calls reserved after it.
+// Cancel gives back a call that was not made. Calls that were reserved after it keep their times.
 func (p *Permit) Cancel(ctx context.Context) error { return p.call.Cancel(ctx) }
 
 // Settle records what the call really used of the units that it names. Done

@@ -61,7 +61,7 @@ func (p Policy) Validate() error {
 
 func (p Policy) compile() (limit.Spec, error) {
 	spec := limit.Spec{
-		Name: p.Name, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
+		Name: p.Name, Line: limit.LineVersion, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
 		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
 	}
 	if err := p.checkSettings(); err != nil {

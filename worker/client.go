@@ -23,9 +23,8 @@ type Task struct {
 	Payload []byte
 	Headers map[string]string
 
-	// Policy names the policy that paces this type, and is optional. With it, a
-	// task that would have to wait goes straight into the line: it is dequeued
-	// only once, and a flood of tasks never stands in front of another tenant's.
+	// Policy names the policy that paces this type, and is optional. With it, the
+	// task goes straight into the line: it is dequeued only once, and a flood of tasks never stands in front of another tenant's.
 	Policy string
 	// Request is what the task asks of the limiter; see [RequestOf].
 	Request throttle.Request

@@ -210,7 +210,10 @@ type stalling struct {
 }
 
 func (r *stalling) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	if slices.ContainsFunc(args, func(arg any) bool { op, _ := arg.(*string); return op != nil && (*op == "ask" || *op == "finish") }) && r.next.Swap(false) {
+	if slices.ContainsFunc(args, func(arg any) bool {
+		op, _ := arg.(*string)
+		return op != nil && (*op == "op ask" || *op == "op finish")
+	}) && r.next.Swap(false) {
 		time.Sleep(3 * time.Second)
 	}
 	return r.UniversalClient.EvalSha(ctx, sha, keys, args...)

@@ -25,8 +25,7 @@ type deferral struct {
 	delay time.Duration
 }
 
-// Error is short, because asynq stores it with every waiting task.
-func (d *deferral) Error() string { return "sluice: deferred by " + d.limit }
+func (d *deferral) Error() string { return dispatch.DeferredBy + d.limit }
 
 func (d *deferral) Is(target error) bool { return target == ErrDeferred }
 

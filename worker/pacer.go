@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -39,13 +40,9 @@ type Pacer struct {
 	options Options
 	log     *zap.Logger
 	// rare logs each message at most once in 10 s.
-	rare   *zap.Logger
-	caller *dispatch.Caller
-
-	conn atomic.Pointer[broker.Conn]
-	// bunks is how many more tasks may sleep. Some slots are kept from
-	// sleepers, so that unthrottled tasks are not held up.
-	bunks atomic.Int64
+	rare       *zap.Logger
+	dispatcher *dispatch.Dispatcher
+	adopted    atomic.Bool
 }
 
 // NewPacer returns a pacer for an asynq server on this Redis.
@@ -57,11 +54,7 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 	p.rare = p.log.WithOptions(zap.WrapCore(func(core zapcore.Core) zapcore.Core {
 		return zapcore.NewSamplerWithOptions(core, 10*time.Second, 1, 0)
 	}))
-	p.caller = dispatch.NewCaller(rdb, p.rare, dispatch.Server{
-		Room:        func() int { return p.conn.Load().Room(int(p.bunks.Load())) },
-		Woke:        func(n int) { p.conn.Load().Woke(n) },
-		Concurrency: func() int { return p.conn.Load().Concurrency() },
-	})
+	p.dispatcher = dispatch.New(rdb, p.rare, o.DeferralJitter)
 	return p
 }
 
@@ -72,29 +65,32 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 // The config's IsFailure, RetryDelayFunc and ErrorHandler are kept, and never
 // see a deferral. Unless the config says otherwise, a shutdown lets running
 // tasks finish, and an idle server looks for new tasks every 100 ms.
+// The server never runs more handlers than the config says, and with
+// StrictPriority a higher queue's tasks go first in the line too.
 // Adopt panics if it is called twice.
 func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
 	if cfg.Concurrency < 1 {
 		cfg.Concurrency = runtime.NumCPU()
 	}
-	var queues []string
-	for name, priority := range cfg.Queues {
-		if priority > 0 && strings.TrimSpace(name) != "" {
-			queues = append(queues, name)
-		}
-	}
-	if len(queues) == 0 {
-		queues = []string{"default"}
-	}
-	conn := broker.NewConn(p.rdb, broker.Options{
-		Concurrency: cfg.Concurrency, Queues: queues, OnStart: p.caller.Start, OnClose: p.caller.Stop,
-		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(len(queues))*100*time.Millisecond, time.Second)),
-	})
-	if !p.conn.CompareAndSwap(nil, conn) {
+	return p.adopt(cfg, nil)
+}
+
+// adopt takes a concurrency of 0 as whatever the policies need, and nil types as all.
+func (p *Pacer) adopt(cfg asynq.Config, types []string) (asynq.RedisConnOpt, asynq.Config) {
+	if p.adopted.Swap(true) {
 		panic("sluice: a Pacer serves one asynq server")
 	}
-	p.bunks.Store(int64(max(cfg.Concurrency*3/4, 1)))
+	queues := maps.Clone(cfg.Queues)
+	maps.DeleteFunc(queues, func(name string, priority int) bool { return priority < 1 || strings.TrimSpace(name) == "" })
+	if len(queues) == 0 {
+		queues = map[string]int{"default": 1}
+	}
+	conn, concurrency := p.dispatcher.Connect(dispatch.Settings{
+		Concurrency: cfg.Concurrency, Queues: queues, Strict: cfg.StrictPriority, Types: types,
+		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(len(queues))*100*time.Millisecond, time.Second)),
+	})
 
+	cfg.Concurrency = concurrency
 	cfg.TaskCheckInterval = time.Microsecond // conn does the waiting
 	cfg.DelayedTaskCheckInterval = cmp.Or(cfg.DelayedTaskCheckInterval, time.Second)
 	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, limit.Forever) // each task's own timeout still ends it
@@ -127,7 +123,7 @@ func hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
 		if errors.Is(err, asynq.ErrLeaseExpired) {
 			conn.Abandon(broker.RefOf(ctx))
 		}
-		if onError != nil {
+		if onError != nil && !conn.Lost(broker.RefOf(ctx)) {
 			onError.HandleError(ctx, task, err)
 		}
 	})

@@ -1,10 +1,11 @@
 package worker
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -19,7 +20,9 @@ import (
 // Config is a [Server]'s settings. The zero value works.
 type Config struct {
 	Options
-	// Concurrency is the number of handlers that run at once. The default is 32.
+	// Concurrency is the number of handlers that run at once, of which no policy
+	// can take all. By default each policy has its own: as many as its limits let
+	// it use, up to 512, or 32 if it has none. Unthrottled tasks then have 32.
 	Concurrency int
 	// Queues maps the queues to serve to their weights. The default is "default".
 	Queues map[string]int
@@ -52,7 +55,9 @@ func (s *Server) Handle(taskType string, limiter *throttle.Limiter, h asynq.Hand
 		panic(fmt.Sprintf("sluice: two handlers for the task type %q", taskType))
 	}
 	if limiter != nil {
-		h = s.pacer.Wrap(limiter, h)
+		wrapped := s.pacer.wrap(limiter, h)
+		s.pacer.dispatcher.Bind(taskType, wrapped.route)
+		h = wrapped
 	}
 	s.handlers[taskType] = h
 }
@@ -69,8 +74,8 @@ func (s *Server) Run(ctx context.Context) error {
 	if err := s.rdb.Ping(ctx).Err(); err != nil {
 		return fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
 	}
-	server := asynq.NewServer(s.pacer.Adopt(asynq.Config{
-		Concurrency:     cmp.Or(s.config.Concurrency, 32),
+	server := asynq.NewServer(s.pacer.adopt(asynq.Config{
+		Concurrency:     max(s.config.Concurrency, 0),
 		Queues:          s.config.Queues,
 		ShutdownTimeout: s.config.ShutdownTimeout,
 		LogLevel:        asynq.WarnLevel,
@@ -78,7 +83,7 @@ func (s *Server) Run(ctx context.Context) error {
 		RetryDelayFunc: func(retried int, _ error, _ *asynq.Task) time.Duration {
 			return s.config.RetryJitter.Failure(retried)
 		},
-	}))
+	}, append([]string{}, slices.Collect(maps.Keys(s.handlers))...)))
 	var handler asynq.Handler = asynq.HandlerFunc(s.route)
 	for i := len(s.middleware) - 1; i >= 0; i-- {
 		handler = s.middleware[i](handler)

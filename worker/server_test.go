@@ -155,3 +155,19 @@ func TestLeakyQueueRefusesOurClientAndKeepsWhatAsynqHas(t *testing.T) {
 		}
 	})
 }
+
+func TestShutdownLeavesNoTaskActive(t *testing.T) {
+	onBoth(t, throttle.Limit{Name: "requests", Rate: throttle.PerSecond(100_000)}, func(s *shop) {
+		for i := range 600 {
+			s.send(fmt.Sprint(i))
+		}
+		for round := range 3 {
+			stop := s.serve(succeed)
+			s.succeeds(fmt.Sprint(100*round), 1)
+			stop()
+			if n := s.rdb.LLen(s.Context(), "asynq:{default}:active").Val(); n > 0 {
+				s.Fatalf("%d tasks are left active", n)
+			}
+		}
+	})
+}

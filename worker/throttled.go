@@ -18,64 +18,58 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-const (
-	// longestSleep is the longest wait that is slept, and not deferred.
-	longestSleep = 250 * time.Millisecond
-	// lastChance is how near its deadline a task that cannot go is given up.
-	// The line brings it back a little later than this.
-	lastChance = 500 * time.Millisecond
-	// mostLapses is how often a task asks again before it gives up its worker.
-	mostLapses = 3
-)
+// lastChance is how near its deadline a task that cannot go is given up. The line
+// hands it to a worker a little later than this.
+const lastChance = 500 * time.Millisecond
 
 // Wrap returns a handler that runs h under the limiter's policy. The limiter
 // must come from [throttle.New], and not from NewLocal; Wrap panics otherwise.
 // If h is a [Describer], it says what each task asks of the limiter.
 func (p *Pacer) Wrap(limiter *throttle.Limiter, h asynq.Handler) asynq.Handler {
-	core := line.Of(limiter)
-	if core.Runner().Redis() == nil {
+	return p.wrap(limiter, h)
+}
+
+func (p *Pacer) wrap(limiter *throttle.Limiter, h asynq.Handler) *throttled {
+	t := &throttled{pacer: p, limiter: line.Of(limiter), next: h}
+	if t.limiter.Runner().Redis() == nil {
 		panic("sluice: a line needs a limiter on Redis; to test a handler without one, use package workertest")
 	}
-	t := &throttled{pacer: p, limiter: core, line: p.caller.Add(core), next: h, describe: RequestOf}
+	describe := RequestOf
 	if d, ok := h.(Describer); ok {
-		t.describe = d.Describe
+		describe = d.Describe
 	}
+	t.route = p.dispatcher.Route(t.limiter, func(task *asynq.Task) (limit.Request, error) {
+		r, err := describe(task)
+		return limit.Request(r), err
+	}, func(probe script.Probe) { t.observe(context.Background(), Deferred, probe.Limit, probe.Wait) })
 	return t
 }
 
 type throttled struct {
-	pacer    *Pacer
-	limiter  *line.Line
-	line     *dispatch.Line
-	next     asynq.Handler
-	describe func(*asynq.Task) (throttle.Request, error)
+	pacer   *Pacer
+	limiter *line.Line
+	route   *dispatch.Route
+	next    asynq.Handler
 }
 
 func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
-	conn := t.pacer.conn.Load()
-	if conn == nil {
+	job := t.pacer.dispatcher.Job(broker.RefOf(ctx))
+	if job == nil {
 		return errors.New("sluice: the server's config did not go through Pacer.Adopt")
 	}
-	request, err := t.describe(task)
-	ref := broker.RefOf(ctx)
-	terms := conn.Terms(ref)
-	if terms.Unkept {
+	if job.Unkept {
 		ctx = broker.WithUnkept(ctx)
 	}
-	waiter := line.Task{Ref: ref, Request: limit.Request(request), Deadline: terms.Deadline}
-	if err == nil {
-		err = waiter.Request.Validate()
+	if err := job.Describe(t.route, task); err != nil {
+		return t.giveUp(ctx, job.Waiter, err)
 	}
-	if err != nil {
-		return t.giveUp(ctx, waiter, err)
-	}
-	turn, err := inTime(ctx, func() (line.Turn, error) { return t.await(ctx, waiter) }, func(late line.Turn) {
+	turn, err := inTime(ctx, func() (line.Turn, error) { return job.Admit(ctx) }, func(late line.Turn) {
 		if late.Permit != nil {
 			_ = late.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
 	})
 	if err != nil || turn.Permit == nil {
-		return t.turnAway(ctx, waiter, turn, err)
+		return t.turnAway(ctx, job.Waiter, turn, err)
 	}
 	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
 	again, err := t.run(ctx, task, turn.Permit)
@@ -83,37 +77,14 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		return err
 	}
 	if revised := turn.Permit.Postponed(); revised != nil {
-		waiter.Request = *revised
+		job.Waiter.Request = *revised
 	}
 	admitted := turn
-	turn, putErr := inTime(ctx, func() (line.Turn, error) {
-		return t.limiter.PutBack(context.WithoutCancel(ctx), waiter, admitted)
-	}, func(line.Turn) {})
+	turn, putErr := inTime(ctx, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted) }, func(line.Turn) {})
 	if errors.Is(putErr, ErrRefused) {
 		return final{fmt.Errorf("%w: %w", putErr, err)}
 	}
-	return t.turnAway(ctx, waiter, turn, putErr)
-}
-
-// await asks the limiter and sleeps out a short wait. A turn with no permit
-// means that the task has not been admitted.
-func (t *throttled) await(ctx context.Context, waiter line.Task) (line.Turn, error) {
-	longest := longestSleep
-	if t.pacer.bunks.Add(-1) < 0 {
-		longest = 0
-	}
-	defer t.pacer.bunks.Add(1)
-	turn, err := t.limiter.Ask(ctx, waiter, longest)
-	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
-		if err = turn.Permit.Await(ctx); !errors.Is(err, limit.ErrLapsed) {
-			break
-		}
-		if lapses == mostLapses {
-			return t.limiter.PutBack(ctx, waiter, turn)
-		}
-		turn, err = t.limiter.AskAgain(ctx, waiter, turn)
-	}
-	return turn, err
+	return t.turnAway(ctx, job.Waiter, turn, putErr)
 }
 
 // run calls the handler, and reports whether the task must wait and go again.
@@ -141,7 +112,7 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *feedback.
 	if err == nil {
 		permit.Accept()
 	}
-	return err != nil && errors.Is(context.Cause(callCtx), limit.ErrLeaseLost), err
+	return err != nil && (permit.Stalled() > 0 || errors.Is(context.Cause(callCtx), limit.ErrLeaseLost)), err
 }
 
 // turnAway returns the error with which asynq takes back a task that was not admitted.
@@ -156,18 +127,11 @@ func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Tu
 	case probe.Verdict == script.TooLarge:
 		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
 	}
-	// asynq cuts the time down to a whole second.
-	delay := t.pacer.options.DeferralJitter.Deferral(probe.Wait, turn.Deferrals) + time.Second
-	if !waiter.Deadline.IsZero() {
-		left := time.Until(waiter.Deadline)
-		if left < lastChance {
-			return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))
-		}
-		delay = min(delay, left-time.Second)
+	if !waiter.Deadline.IsZero() && time.Until(waiter.Deadline) < lastChance {
+		return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))
 	}
-	t.line.Grew()
 	t.observe(ctx, Deferred, probe.Limit, probe.Wait)
-	return &deferral{probe.Limit, delay}
+	return &deferral{probe.Limit, t.pacer.dispatcher.Delay(turn, waiter.Deadline)}
 }
 
 func (t *throttled) giveUp(ctx context.Context, waiter line.Task, cause error) error {

@@ -11,9 +11,11 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/worker"
 )
 
 // Job is an input and the API that it goes to.
@@ -54,12 +56,18 @@ type Summary struct {
 
 func (s Summary) done() int { return s.Succeeded + s.Failed }
 
-func (j *Job) enqueue(ctx context.Context, client *worker.Client, r *row, headers map[string]string, opts ...asynq.Option) error {
-	task := worker.Task{
-		Type: httptask.TypePrefix + j.Limiter.Name(), Payload: r.payload.Encode(), Headers: headers,
-		Policy: j.Limiter.Name(), Request: httptask.Describe(j.Limiter, j.API.Dialect, r.payload),
+func (j *Job) producer() *dispatch.Producer {
+	p := dispatch.NewProducer(j.Redis)
+	if j.Local != nil {
+		p.Know(*line.Of(j.Limiter).Spec())
 	}
-	_, err := client.Enqueue(ctx, task, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout()))...)
+	return p
+}
+
+func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers map[string]string, opts ...asynq.Option) error {
+	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.payload.Encode(), headers)
+	request := limit.Request(httptask.Describe(j.Limiter, j.API.Dialect, r.payload))
+	_, err := p.Enqueue(ctx, task, j.Limiter.Name(), request, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
 	if errors.Is(err, asynq.ErrTaskIDConflict) {
 		return nil // it is there from an earlier run or try
 	}
@@ -70,11 +78,11 @@ func (j *Job) enqueue(ctx context.Context, client *worker.Client, r *row, header
 // rows to Progress, and returns the batch's ID.
 func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary, error) {
 	id, sum := newID(), Summary{Rows: j.Input.Rows()}
-	client := worker.NewClient(j.Redis, worker.ClientOptions{})
+	producer := j.producer()
 	err := j.Input.unanswered(ctx, func(r *row) error {
 		fault := r.fault
 		if fault == nil {
-			fault = j.enqueue(ctx, client, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.sum.String()), asynq.Retention(retention))
+			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.sum.String()), asynq.Retention(retention))
 		}
 		switch {
 		case fault == nil:

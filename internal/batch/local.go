@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
@@ -27,10 +29,10 @@ func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 	if l.Local.Embedded {
 		err = l.restoreLimits(ctx)
 	} else if l.state.Queue != "" {
-		err = broker.DropQueue(ctx, l.Redis, l.state.Queue)
+		err = l.dropQueue(ctx, l.state.Queue)
 	}
 	l.state.Queue = "sluice-batch-" + newID()
-	return l.state.Queue, max(4*l.Local.Concurrency, 512), err
+	return l.state.Queue, max(2*cmp.Or(l.Local.Concurrency, dispatch.HandlersFor(line.Of(l.Limiter).Spec())), 512), err
 }
 
 func (l *local) restoreLimits(ctx context.Context) error {
@@ -65,7 +67,7 @@ func (l *local) collect(ctx context.Context) error {
 	if l.Local.Embedded {
 		return errors.Join(err, l.saveLimits())
 	}
-	return errors.Join(err, l.leave(context.WithoutCancel(ctx)))
+	return errors.Join(err, l.dropQueue(context.WithoutCancel(ctx), l.queue))
 }
 
 // writeResults has a task's line on the disk before its worker takes another.
@@ -106,10 +108,11 @@ func (l *local) saveLimits() (err error) {
 	return l.state.save()
 }
 
-// leave takes what is left of the run out of a shared Redis.
-func (l *local) leave(ctx context.Context) error {
-	if err := broker.DropQueue(ctx, l.Redis, l.queue); err != nil {
+// dropQueue takes what is left of a run out of a shared Redis.
+func (l *local) dropQueue(ctx context.Context, queue string) error {
+	tasks, err := broker.Waiting(ctx, l.Redis, queue, "")
+	if err != nil {
 		return err
 	}
-	return line.Of(l.Limiter).Leave(ctx, l.outstanding()...)
+	return errors.Join(broker.DropQueue(ctx, l.Redis, queue), line.Of(l.Limiter).Leave(ctx, tasks...))
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
-	"github.com/sluice/sluice/worker"
 )
 
 // keptFor is how long a fleet keeps a result for a run that is not there to collect it.
@@ -96,9 +95,9 @@ func (r *run) taskID(sum digest) string { return TaskPrefix(r.state.Batch) + sum
 
 // feed enqueues rows as the window has room, and returns errFinished when all are answered.
 func (r *run) feed(ctx context.Context) error {
-	client := worker.NewClient(r.Redis, worker.ClientOptions{Retention: keptFor})
+	producer, retention := r.producer(), keptFor
 	if r.Local != nil {
-		client = worker.NewClient(r.Redis, worker.ClientOptions{Retention: -1})
+		retention = 0
 	}
 	err := r.Input.unanswered(ctx, func(next *row) error {
 		if next.fault != nil {
@@ -110,7 +109,7 @@ func (r *run) feed(ctx context.Context) error {
 		}
 		// A full queue and an outage both pass. The ID makes another try harmless.
 		for failingSince := time.Now(); ; {
-			err := r.enqueue(ctx, client, next, map[string]string{httptask.BatchHeader: r.state.Batch}, asynq.Queue(r.queue), asynq.TaskID(id))
+			err := r.enqueue(ctx, producer, next, map[string]string{httptask.BatchHeader: r.state.Batch}, asynq.Queue(r.queue), asynq.TaskID(id), asynq.Retention(retention))
 			if err == nil {
 				r.window.sent(id)
 				return nil

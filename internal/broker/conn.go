@@ -3,80 +3,83 @@ package broker
 import (
 	"context"
 	"crypto/rand"
-	_ "embed"
-	"errors"
+	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed spare.lua
-	spareSource string
-	spareScript = redis.NewScript(spareSource)
-)
-
 // Conn is the Redis client of one asynq server. It stands between the two to:
 //
-//   - wait on an empty queue until a task is woken, where asynq would sleep blindly;
-//   - pause after a failed dequeue, where asynq would spin;
-//   - repeat a task's last write until Redis takes it, where asynq would drop it;
-//   - put back a task whose dequeue lost its reply, which asynq would count as a crash;
-//   - share round trips between tasks;
-//   - defer a task exactly once, and even if it has no retries left.
+//   - give asynq the tasks that were passed to Start, where it would dequeue its own;
+//   - keep their leases, and put back a dead server's tasks at no cost to them;
+//   - repeat a task's last write until Redis takes it, but only while the attempt is this server's;
+//   - defer a task even if it has no retries left.
 type Conn struct {
 	redis.UniversalClient
 	options Options
 	endings pipe
+	name    string
+	serial  atomic.Int64
+	// scripts has asynq's own, fenced, by the hash of the original.
+	scripts sync.Map
 
-	nudge    chan struct{}
-	stopping chan struct{}
-	stop     func()
-	start    func()
-	sweeper  sync.WaitGroup
-	// tag is the fraction of a second that marks this server's leases.
-	tag float64
-	// ahead has the tasks that were dequeued before asynq asked for them.
-	ahead chan *redis.Cmd
-	// taking is held while a dequeue may add to ahead.
-	taking sync.Mutex
+	// ready has the tasks that asynq is about to ask for.
+	ready      chan *Attempt
+	start      func()
+	stop       func()
+	stopping   atomic.Bool
+	stopped    chan struct{}
+	closed     chan struct{}
+	background sync.WaitGroup
 
 	mu      sync.Mutex
-	running map[Ref]runningTask
-	spared  map[Ref]time.Time
-	ending  map[Ref]int // tasks whose last write is still being tried
-	hits    int         // dequeues in a row that found a task
-	woken   int         // tasks that we woke and that may still be pending
-	misses  int         // empty queues seen in a row
-	polled  bool
+	held    map[*Attempt]bool
+	running map[Ref]*Attempt // those of them that asynq has, or is about to
+	suspect *Attempt
 }
 
 // Options describes the server.
 type Options struct {
 	Concurrency int
 	Queues      []string
-	// Poll is how long an idle server waits before it looks for tasks again.
-	Poll time.Duration
-	// OnStart and OnClose are called as the server starts, and when it has shut down.
-	OnStart, OnClose func()
+	// OnStart is called when the server first asks for a task. After OnStop has
+	// returned, no more tasks may be started. OnClose follows the last of them.
+	OnStart, OnStop, OnClose func()
+	// OnCrash is told of each task of a dead server, and whether it has failed for good.
+	OnCrash func(task Ref, failed bool)
 }
+
+// handOverWithin bounds how long a shutdown waits for tasks that are on their way.
+const handOverWithin = 5 * time.Second
 
 // NewConn wraps a client, which stays open when the Conn is closed.
 func NewConn(rdb redis.UniversalClient, o Options) *Conn {
 	c := &Conn{
-		UniversalClient: rdb, options: o, endings: pipe{rdb: rdb}, nudge: make(chan struct{}, 1), stopping: make(chan struct{}),
-		running: map[Ref]runningTask{}, spared: map[Ref]time.Time{}, ending: map[Ref]int{},
-		tag: newTag(), ahead: make(chan *redis.Cmd, mostAhead),
+		UniversalClient: rdb, options: o, endings: pipe{rdb: rdb}, name: rand.Text()[:10],
+		ready: make(chan *Attempt, o.Concurrency), stopped: make(chan struct{}), closed: make(chan struct{}),
+		held: map[*Attempt]bool{}, running: map[Ref]*Attempt{},
 	}
-	c.start = sync.OnceFunc(func() {
-		c.sweeper.Go(c.sweep)
-		o.OnStart()
-	})
+	var once sync.Once
+	c.start = func() {
+		once.Do(func() {
+			for _, queue := range o.Queues {
+				c.background.Go(func() { c.keepBeating(queue) })
+			}
+			o.OnStart()
+		})
+	}
 	c.stop = sync.OnceFunc(func() {
-		close(c.stopping)
-		c.handOver()
+		once.Do(func() {})
+		c.stopping.Store(true)
+		o.OnStop()
+		for start := time.Now(); len(c.ready) > 0 && time.Since(start) < handOverWithin; {
+			time.Sleep(time.Millisecond)
+		}
+		close(c.stopped)
 	})
 	return c
 }
@@ -87,86 +90,93 @@ func (c *Conn) MakeRedisClient() any { return c }
 // Close is the last thing that asynq's server does.
 func (c *Conn) Close() error {
 	c.stop()
-	c.sweeper.Wait()
+	close(c.closed)
+	c.background.Wait()
 	c.options.OnClose()
 	return nil
 }
 
 // EvalSha implements redis.Scripter.
 func (c *Conn) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	return c.intercept(ctx, keys, args, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
-		return via.EvalSha(ctx, sha, keys, args...)
-	})
+	switch kind, queue := recognise(keys); kind {
+	case dequeue:
+		return c.next()
+	case listExpired:
+		return expiredScript.Run(ctx, c.UniversalClient, keys, args...)
+	case finish, fail:
+		script, known := c.scripts.Load(sha)
+		if !known {
+			return redis.NewCmdResult(nil, redis.ErrNoScript) // Eval follows, with the source
+		}
+		return c.end(ctx, kind, queue, script.(*redis.Script), keys, args)
+	default:
+		return c.UniversalClient.EvalSha(ctx, sha, keys, args...)
+	}
 }
 
 // Eval implements redis.Scripter.
 func (c *Conn) Eval(ctx context.Context, source string, keys []string, args ...any) *redis.Cmd {
-	return c.intercept(ctx, keys, args, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
-		return via.Eval(ctx, source, keys, args...)
-	})
-}
-
-// runner sends one of asynq's scripts, or adds it to a pipeline.
-type runner func(context.Context, redis.Scripter) *redis.Cmd
-
-func (c *Conn) intercept(ctx context.Context, keys []string, args []any, run runner) *redis.Cmd {
 	kind, queue := recognise(keys)
-	if kind == other {
-		return run(ctx, c.UniversalClient)
+	if kind != finish && kind != fail {
+		return c.UniversalClient.Eval(ctx, source, keys, args...)
 	}
-	if kind == dequeue {
-		if expiry, ok := args[0].(int64); ok {
-			args[0] = float64(expiry) + c.tag
-		}
-		return c.dequeue(ctx, queue, run)
-	}
-	id, _ := args[0].(string)
-	task, ctx := Ref{Queue: queue, ID: id}, context.WithoutCancel(ctx)
-	back, spared := c.noteEnding(task)
-	defer c.noteEnded(task)
-	if kind == fail && spared {
-		return c.spare(ctx, []string{taskKey(task), keys[1], keys[2], queueKey(queue, "retry")}, id, args[1], back.Unix(), rand.Text()[:8])
-	}
-	return c.persist(func() *redis.Cmd { return c.endings.send(ctx, run) })
+	script := fenced(source)
+	c.scripts.Store(redis.NewScript(source).Hash(), script)
+	return c.end(ctx, kind, queue, script, keys, args)
 }
 
-func (c *Conn) spare(ctx context.Context, keys []string, args ...any) *redis.Cmd {
-	return c.persist(func() *redis.Cmd {
-		cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
-			return spareScript.EvalSha(ctx, via, keys, args...)
-		})
-		if missingScript(cmd.Err()) {
-			return spareScript.Eval(ctx, c.UniversalClient, keys, args...)
-		}
-		return cmd
-	})
-}
-
-func missingScript(err error) bool { return redis.HasErrorPrefix(err, "NOSCRIPT") }
-
-// persist repeats a write until Redis answers it. Once the server is shutting
-// down, it tries for only a few seconds more.
-func (c *Conn) persist(write func() *redis.Cmd) *redis.Cmd {
-	for delay, lastTries := 20*time.Millisecond, 5; ; delay = min(2*delay, time.Second/2) {
-		cmd := write()
-		err := cmd.Err()
-		if err == nil || missingScript(err) || errors.Is(err, redis.ErrClosed) || lastTries == 0 ||
-			strings.Contains(err.Error(), "NOT FOUND") || strings.Contains(err.Error(), "INTERNAL") {
-			return cmd
-		}
-		if c.Stopping() {
-			lastTries--
-		}
-		time.Sleep(delay)
-	}
-}
-
-// Stopping reports whether the server is shutting down.
-func (c *Conn) Stopping() bool {
+// next answers a dequeue, for whichever queue. It returns now and then, so that
+// asynq could still stop if its shutdown went unnoticed.
+func (c *Conn) next() *redis.Cmd {
+	c.start()
 	select {
-	case <-c.stopping:
-		return true
-	default:
-		return false
+	case a := <-c.ready:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		a.leased = time.Now()
+		return redis.NewCmdResult(string(a.message), nil)
+	case <-c.stopped:
+	case <-time.After(time.Second):
 	}
+	return redis.NewCmdResult(nil, redis.Nil)
+}
+
+// ZAddXX is how asynq extends its leases. The beats do that, so it always
+// succeeds: an outage of Redis does not make asynq cancel its handlers.
+func (c *Conn) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
+	queue, name := splitKey(key)
+	if name != "lease" {
+		return c.UniversalClient.ZAddXX(ctx, key, members...)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, member := range members {
+		id, _ := member.Member.(string)
+		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil {
+			a.leased = time.Now()
+		}
+	}
+	return redis.NewIntResult(0, nil)
+}
+
+// HSet is how asynq writes a result, which lands only while the attempt is this server's.
+func (c *Conn) HSet(ctx context.Context, key string, values ...any) *redis.IntCmd {
+	queue, name := splitKey(key)
+	id, isTask := strings.CutPrefix(name, "t:")
+	if !isTask || len(values) != 2 || values[0] != "result" {
+		return c.UniversalClient.HSet(ctx, key, values...)
+	}
+	a := c.Running(Ref{Queue: queue, ID: id})
+	if a == nil {
+		return redis.NewIntResult(0, nil)
+	}
+	return redis.NewIntResult(1, c.write(ctx, a, resultScript, []string{key}, values[1:], false).Err())
+}
+
+// Subscribe adds this server's own channel to the one on which asynq hears of cancelled tasks.
+func (c *Conn) Subscribe(ctx context.Context, channels ...string) *redis.PubSub {
+	if slices.Contains(channels, cancelChannel) {
+		channels = append(slices.Clone(channels), c.cancelChannel())
+	}
+	return c.UniversalClient.Subscribe(ctx, channels...)
 }

@@ -3,12 +3,12 @@ package broker
 import (
 	"context"
 	"errors"
-	"io"
+	"fmt"
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -61,26 +61,55 @@ func (q queue) reaches(id string, state asynq.TaskState) (info *asynq.TaskInfo) 
 
 var later = asynq.ProcessIn(time.Hour)
 
-func TestWakePutsOnlyWaitingTasksAtTheFront(t *testing.T) {
+func TestTakeMakesOnlyWaitingTasksActive(t *testing.T) {
 	q := newQueue(t)
-	pending, first, second, archived := q.add("pending"), q.add("first", later), q.add("second", later), q.add("archived")
+	conn, _ := serverOn(q.rdb)
+	pending, archived := q.add("pending"), q.add("archived")
+	q.add("scheduled", later)
+	q.add("stranger", later)
 	q.ok(q.ArchiveTask("default", "archived"))
-	missing, stranger := Ref{Queue: "default", ID: "missing"}, q.add("stranger", later)
-	woken, err := Wake(t.Context(), q.rdb, []Ref{first, archived, second, pending, missing, stranger})
-	q.ok(err)
-	if woken.Moved != 2 || !slices.Equal(woken.Gone, []Ref{archived, missing, stranger}) {
-		t.Errorf("got %+v", woken)
+	finds := func(want ...Finding) {
+		found, err := conn.Take(t.Context(), "default", []string{"scheduled", "archived", "pending", "missing", "stranger"})
+		if q.ok(err); !slices.EqualFunc(found, want, func(f Found, want Finding) bool { return f.Finding == want }) {
+			t.Errorf("got %v, want %v", found, want)
+		}
 	}
-	tasks, err := q.ListPendingTasks("default")
-	q.ok(err)
-	info, err := q.GetQueueInfo("default")
-	q.ok(err)
-	if len(tasks) != 3 || tasks[0].ID != "first" || tasks[1].ID != "second" || info.Scheduled != 1 || info.Archived != 1 {
-		t.Errorf("the queue is %+v", info)
+	q.ok(q.PauseQueue("default"))
+	finds(Paused, Gone, Paused, Gone, Gone)
+	q.ok(q.UnpauseQueue("default"))
+	finds(Taken, Gone, Taken, Gone, Gone)
+	finds(Running, Gone, Running, Gone, Gone)
+	if info, err := q.GetQueueInfo("default"); err != nil || info.Active != 2 || info.Pending != 0 || info.Scheduled != 1 {
+		t.Errorf("the queue is %+v, %v", info, err)
 	}
-	phases, err := Phases(t.Context(), q.rdb, []Ref{first, archived, missing})
+	phases, err := Phases(t.Context(), q.rdb, []Ref{pending, archived, {Queue: "default", ID: "missing"}})
 	if q.ok(err); !slices.Equal(phases, []Phase{Unfinished, Finished, Missing}) {
 		t.Errorf("the phases are %v", phases)
+	}
+}
+
+func TestDequeueLeavesOtherTypesWhereTheyAre(t *testing.T) {
+	q := newQueue(t)
+	conn, _ := serverOn(q.rdb)
+	long := strings.Repeat("t", 200)
+	for i := range 350 {
+		task := asynq.NewTaskWithHeaders(map[int]string{0: long}[i%100]+"kind", []byte("payload"), map[string]string{"h": "v"})
+		_, err := asynq.NewClientFromRedisClient(q.rdb).Enqueue(task, asynq.TaskID(strconv.Itoa(i)))
+		q.ok(err)
+	}
+	scan, ids := &Scan{Queue: "default"}, ""
+	for more := true; more; {
+		var attempts []*Attempt
+		var err error
+		attempts, more, err = conn.Dequeue(t.Context(), scan, 1, []string{long + "kind"})
+		for q.ok(err); len(attempts) > 0; attempts = attempts[1:] {
+			task := attempts[0].Task()
+			ids += fmt.Sprintf("%s %s %v; ", attempts[0].Ref.ID, task.Payload(), task.Headers())
+		}
+	}
+	others, err := q.ListPendingTasks("default", asynq.PageSize(1000))
+	if q.ok(err); ids != "0 payload map[h:v]; 100 payload map[h:v]; 200 payload map[h:v]; 300 payload map[h:v]; " || len(others) != 346 || others[0].ID != "1" {
+		t.Errorf("took %q and left %d", ids, len(others))
 	}
 }
 
@@ -107,20 +136,27 @@ func TestFailCountListAndDrop(t *testing.T) {
 }
 
 func serverOn(rdb redis.UniversalClient) (*Conn, *asynq.Server) {
-	conn := NewConn(rdb, Options{Concurrency: 4, Queues: []string{"default"}, Poll: 10 * time.Millisecond, OnStart: func() {}, OnClose: func() {}})
-	return conn, asynq.NewServer(conn, asynq.Config{Concurrency: 4, TaskCheckInterval: time.Microsecond, Logger: conn.Logger(zap.NewNop().Sugar(), asynq.InfoLevel)})
+	nothing := func() {}
+	conn := NewConn(rdb, Options{Concurrency: 8, Queues: []string{"default"}, OnStart: nothing, OnStop: nothing, OnClose: nothing, OnCrash: func(Ref, bool) {}})
+	return conn, asynq.NewServer(conn, asynq.Config{Concurrency: 8, TaskCheckInterval: time.Microsecond, Logger: conn.Logger(zap.NewNop().Sugar(), asynq.InfoLevel)})
+}
+
+// dequeues takes every pending task.
+func (q queue) dequeues(conn *Conn) []*Attempt {
+	attempts, _, err := conn.Dequeue(q.Context(), &Scan{Queue: "default"}, 8, nil)
+	q.ok(err)
+	return attempts
 }
 
 func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	q := newQueue(t)
 	deadline := time.Now().Add(time.Hour).Truncate(time.Second)
 	conn, server := serverOn(q.rdb)
-	var ran sync.WaitGroup
-	ran.Add(5)
+	var ended sync.WaitGroup
+	ended.Add(5)
 	q.ok(server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
-		defer ran.Done()
 		ref := RefOf(ctx)
-		if got := conn.Terms(ref); !got.Deadline.Equal(deadline) || got.Unkept == (ref.ID == "kept") {
+		if got := conn.Running(ref); !got.Deadline.Equal(deadline) || got.Unkept == (ref.ID == "kept") {
 			t.Errorf("%s reads as %+v", ref.ID, got)
 		}
 		switch ref.ID {
@@ -136,97 +172,86 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	} {
 		q.add(id, option, asynq.Deadline(deadline))
 	}
-	ran.Wait()
+	for _, a := range q.dequeues(conn) {
+		conn.Start(a, ended.Done)
+	}
+	ended.Wait() // every kind of ending is recognised
 	q.reaches("archived", asynq.TaskStateArchived)
 	if info := q.reaches("spared", asynq.TaskStateRetry); info.Retried != 0 || !info.NextProcessAt.Equal(deadline) {
 		t.Errorf("the spared task is %+v", info)
 	}
-	testredis.Eventually(t, time.Minute, "every kind of ending is recognised", func() bool { return conn.Room(100) == 4 })
-	if server.Stop(); !conn.Stopping() {
+	if server.Stop(); !conn.stopping.Load() {
 		t.Error("the server's stop went unnoticed")
 	}
 	server.Shutdown()
 }
 
-// forgetful loses the reply to the first dequeue that finds a task.
-type forgetful struct {
-	*redis.Client
-	lost atomic.Bool
-}
-
-func (f *forgetful) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	cmd := f.Client.EvalSha(ctx, sha, keys, args...)
-	if kind, _ := recognise(keys); kind == dequeue && cmd.Err() == nil && !f.lost.Swap(true) {
-		return redis.NewCmdResult(nil, io.ErrUnexpectedEOF)
-	}
-	return cmd
+// beats has a server beat as one that has been in touch with Redis for a minute, while Redis's clock is taken to be ahead.
+func (q queue) beats(conn *Conn, ahead time.Duration) {
+	w := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: q.rdb.Time(q.Context()).Val().Add(ahead).Unix()}
+	q.ok(conn.beat(q.Context(), "default", &w))
 }
 
 func TestOnlyATaskWhoseDequeueWasLostIsPutBack(t *testing.T) {
 	q := newQueue(t)
-	conn, server := serverOn(&forgetful{Client: q.rdb})
-	release := make(chan struct{})
-	q.add("running")
-	q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
-		<-release
-		return nil
-	})))
-	defer server.Shutdown()
-	defer close(release)
-	q.reaches("running", asynq.TaskStateActive)
+	conn, _ := serverOn(q.rdb)
+	q.add("held")
 	q.add("lost", asynq.MaxRetry(0))
+	conn.release(q.dequeues(conn)[1])
+	q.beats(conn, 0)
 	q.reaches("lost", asynq.TaskStateActive)
-	q.ok(q.PauseQueue("default"))
-
-	conn.unstrand(t.Context(), "default", time.Now().Add(leaseTime-strandedAfter))
-	q.reaches("lost", asynq.TaskStateActive)
-	conn.unstrand(t.Context(), "default", time.Now().Add(leaseTime+time.Second))
+	q.beats(conn, strandedAfter+time.Second)
 	q.reaches("lost", asynq.TaskStatePending)
-	q.reaches("running", asynq.TaskStateActive)
+	q.reaches("held", asynq.TaskStateActive)
+	if again := q.dequeues(conn)[0]; !again.Interrupted || again.crashes != 0 {
+		t.Errorf("it came back as %+v", again)
+	}
 }
 
-func TestShutdownLeavesNoTaskThatWasDequeuedAhead(t *testing.T) {
+func TestDeadServersTaskSpendsNoRetryUntilItsLastCrash(t *testing.T) {
 	q := newQueue(t)
-	for i := range 3000 {
-		q.add(strconv.Itoa(i))
+	survivor, _ := serverOn(q.rdb)
+	q.add("t", asynq.MaxRetry(0))
+	for crashes := range MaxCrashes {
+		dead, _ := serverOn(q.rdb)
+		if a := q.dequeues(dead)[0]; a.crashes != crashes {
+			t.Fatalf("it has %d crashes, want %d", a.crashes, crashes)
+		}
+		q.beats(survivor, deadAfter-2*time.Second)
+		// A server that has only just heard from Redis cannot tell a death from an outage.
+		q.ok(survivor.beat(t.Context(), "default", &witness{since: time.Now(), last: time.Now(), seconds: time.Now().Add(time.Hour).Unix()}))
+		q.reaches("t", asynq.TaskStateActive)
+		q.beats(survivor, deadAfter+2*time.Second)
 	}
-	for range 5 {
-		_, server := serverOn(q.rdb)
-		var ran atomic.Int64
-		q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
-			ran.Add(1)
-			return nil
-		})))
-		for ran.Load() < 100 && q.rdb.Exists(t.Context(), queueKey("default", "pending")).Val() == 1 {
-			continue
-		}
-		server.Shutdown()
-		if info, err := q.GetQueueInfo("default"); err != nil || info.Active > 0 {
-			t.Fatalf("got %+v, %v", info, err)
-		}
+	if info := q.reaches("t", asynq.TaskStateArchived); info.Retried != 0 || info.LastErr != ErrCrashes.Error() {
+		t.Errorf("the task ended as %+v", info)
 	}
 }
 
-func TestResentDeferralLeavesTheNextRunAlone(t *testing.T) {
+func TestServerThatWasTakenForDeadIsCancelledAndWritesNothing(t *testing.T) {
 	q := newQueue(t)
 	conn, server := serverOn(q.rdb)
-	release := make(chan struct{})
-	q.ok(server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error {
-		<-release
-		return nil
+	q.ok(server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+		<-ctx.Done()
+		return ctx.Err()
 	})))
 	defer server.Shutdown()
-	defer close(release)
-	task := q.add("t")
-	q.reaches("t", asynq.TaskStateActive)
-	keys := []string{taskKey(task), queueKey("default", "active"), queueKey("default", "lease"), queueKey("default", "retry")}
-	message := q.rdb.HGet(t.Context(), keys[0], "msg").Val()
-	for _, moved := range []int64{1, 0} {
-		if got, err := conn.spare(t.Context(), keys, "t", message, time.Now().Add(time.Hour).Unix(), "the-same").Int64(); err != nil || got != moved {
-			t.Fatalf("got %d, %v; want %d", got, err, moved)
-		}
-		_, err := Wake(t.Context(), q.rdb, []Ref{task})
-		q.ok(err)
-		q.reaches("t", asynq.TaskStateActive)
+	task := q.add("t", asynq.MaxRetry(0))
+	ended := make(chan struct{})
+	first := q.dequeues(conn)[0]
+	conn.Start(first, sync.OnceFunc(func() { close(ended) }))
+
+	other, _ := serverOn(q.rdb)
+	q.beats(other, deadAfter+4*time.Second)
+	second := q.dequeues(other)[0]
+	q.ok(conn.HSet(t.Context(), taskKey(task), "result", "stale").Err())
+	<-ended
+	conn.Defer(first, time.Now(), "stale") // as a write that is sent again
+	if info := q.reaches("t", asynq.TaskStateActive); len(info.Result) > 0 || info.LastErr != "" {
+		t.Errorf("the task became %+v", info)
+	}
+	other.Defer(second, time.Now().Add(time.Hour), "the second's")
+	if info := q.reaches("t", asynq.TaskStateRetry); info.LastErr != "the second's" {
+		t.Errorf("the task became %+v", info)
 	}
 }

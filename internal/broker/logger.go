@@ -52,8 +52,8 @@ func (l logger) Error(args ...any) {
 func (c *Conn) isSpared(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for task := range c.spared {
-		if task.ID == id {
+	for _, queue := range c.options.Queues {
+		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && (!a.back.IsZero() || a.lost) {
 			return true
 		}
 	}

@@ -8,6 +8,9 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
+// runner sends a script, or adds it to a pipeline.
+type runner func(context.Context, redis.Scripter) *redis.Cmd
+
 // pipe sends scripts that are ready together in one round trip. None waits for
 // company: tasks that were admitted together just tend to end together.
 type pipe struct {

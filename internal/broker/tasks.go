@@ -2,71 +2,54 @@ package broker
 
 import (
 	"context"
-	_ "embed"
 	"errors"
 	"strings"
-	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 )
 
-var (
-	//go:embed wake.lua
-	wakeSource string
-	wakeScript = redis.NewScript(wakeSource)
-	//go:embed explain.lua
-	explainSource string
-	explainScript = redis.NewScript(explainSource)
-	//go:embed types.lua
-	typesSource string
-	typesScript = redis.NewScript(typesSource)
-)
-
 // LineHeader marks a task that is scheduled only in order to wait in line.
 const LineHeader = "sluice-v1-line"
 
-// Woken sorts tasks by what Wake found.
-type Woken struct {
-	Moved int
-	// Running tasks may be about to be deferred. Gone ones are finished or deleted.
-	Running, Gone []Ref
+// IsPaused reports whether a queue is.
+func IsPaused(ctx context.Context, rdb redis.UniversalClient, queue string) (bool, error) {
+	n, err := rdb.Exists(ctx, queueKey(queue, "paused")).Result()
+	return n == 1, err
 }
 
-// Wake moves tasks that wait in retry or scheduled to the front of their
-// queues. It never runs a finished task again.
-func Wake(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) (Woken, error) {
-	var woken Woken
-	byQueue := map[string][]Ref{}
-	for _, t := range tasks {
-		byQueue[t.Queue] = append(byQueue[t.Queue], t)
+// Types reads the type of each task, or "" for one that is gone.
+func Types(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) ([]string, error) {
+	messages, err := readField(ctx, rdb, tasks, "msg")
+	for i, message := range messages {
+		messages[i] = readType([]byte(message))
 	}
-	for queue, tasks := range byQueue {
-		keys, args := []string{queueKey(queue, "pending"), queueKey(queue, "retry"), queueKey(queue, "scheduled")}, []any{time.Now().UnixNano(), LineHeader}
-		for _, t := range tasks {
-			keys, args = append(keys, taskKey(t)), append(args, t.ID)
-		}
-		results, err := wakeScript.Run(ctx, rdb, keys, args...).Int64Slice()
-		if err != nil {
-			return woken, err
-		}
-		for i, result := range results {
-			switch result {
-			case 1:
-				woken.Moved++
-			case 2:
-				woken.Running = append(woken.Running, tasks[i])
-			case 4:
-				woken.Gone = append(woken.Gone, tasks[i])
-			}
-		}
+	return messages, err
+}
+
+// readField reads one field of many tasks in one round trip. It is "" for a task that is gone.
+func readField(ctx context.Context, rdb redis.UniversalClient, tasks []Ref, name string) ([]string, error) {
+	cmds := make([]*redis.StringCmd, len(tasks))
+	pipe := rdb.Pipeline()
+	for i, t := range tasks {
+		cmds[i] = pipe.HGet(ctx, taskKey(t), name)
 	}
-	return woken, nil
+	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
+		return nil, err
+	}
+	values := make([]string, len(tasks))
+	for i, cmd := range cmds {
+		if err := cmd.Err(); err != nil && !errors.Is(err, redis.Nil) {
+			return nil, err
+		}
+		values[i] = cmd.Val()
+	}
+	return values, nil
 }
 
 // Fail archives a waiting task with a reason. It leaves any other alone.
 func Fail(ctx context.Context, rdb redis.UniversalClient, t Ref, reason string) error {
-	waiting, err := explainScript.Run(ctx, rdb, []string{taskKey(t)}, errorField(reason)).Bool()
+	waiting, err := explainScript.Run(ctx, rdb, []string{taskKey(t)}, textField(fieldError, reason)).Bool()
 	if err != nil || !waiting {
 		return err
 	}
@@ -105,27 +88,18 @@ const (
 
 // Phases reads the phase of many tasks in one round trip, without their payloads.
 func Phases(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) ([]Phase, error) {
-	states := make([]*redis.StringCmd, len(tasks))
-	pipe := rdb.Pipeline()
-	for i, t := range tasks {
-		states[i] = pipe.HGet(ctx, taskKey(t), "state")
-	}
-	if _, err := pipe.Exec(ctx); err != nil && !errors.Is(err, redis.Nil) {
-		return nil, err
-	}
-	phases := make([]Phase, len(tasks))
-	for i, cmd := range states {
-		switch state, err := cmd.Result(); {
-		case errors.Is(err, redis.Nil):
-		case err != nil:
-			return nil, err
-		case state == "completed" || state == "archived":
+	states, err := readField(ctx, rdb, tasks, "state")
+	phases := make([]Phase, len(states))
+	for i, state := range states {
+		switch state {
+		case "":
+		case "completed", "archived":
 			phases[i] = Finished
 		default:
 			phases[i] = Unfinished
 		}
 	}
-	return phases, nil
+	return phases, err
 }
 
 // Waiting lists the tasks of a queue that have yet to run, and whose IDs begin

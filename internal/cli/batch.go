@@ -44,7 +44,7 @@ groq and github, the base URL, dialect and key variable have defaults.`,
 	}
 	b.fileFlags.bind(cmd)
 	b.standIn.bind(cmd)
-	cmd.Flags().Uint16Var(&b.concurrency, "concurrency", 0, "calls at once (default: the config's, or 32)")
+	cmd.Flags().Uint16Var(&b.concurrency, "concurrency", 0, "calls at once (default: the config's, or as many as the limits allow up to 512, or with no limit 32)")
 	return cmd
 }
 
@@ -53,7 +53,7 @@ func (b *batchRun) describe(cmd *cobra.Command) (*httptask.API, *config.Config, 
 	purpose := config.Purpose(!b.dryRun)
 	if given := b.standIn.given(cmd); b.configPath() == "" {
 		api, err := b.standIn.api(cmd, b.api, purpose)
-		return api, &config.Config{Concurrency: config.DefaultConcurrency}, err
+		return api, &config.Config{}, err
 	} else if given != "" {
 		return nil, nil, usagef("--%s stands in for a config, and %s is named as well; use one or the other", given, b.configPath())
 	}

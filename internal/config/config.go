@@ -19,11 +19,9 @@ import (
 
 const mostBytes = 4 << 20
 
-// DefaultConcurrency is the number of handlers in a worker.
-const DefaultConcurrency = 32
-
 // Config is a checked config.
 type Config struct {
+	// Concurrency is 0 if each API is to have as many handlers as it needs.
 	Concurrency     int
 	ShutdownTimeout time.Duration
 	LogLevel        zapcore.Level
@@ -89,7 +87,7 @@ func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
 }
 
 func read(root node, purpose Purpose) *Config {
-	c := &Config{Concurrency: DefaultConcurrency, Queues: map[string]int{}}
+	c := &Config{Queues: map[string]int{}}
 	root.fields(map[string]func(node){
 		"concurrency":      func(n node) { c.Concurrency = int(n.integer(1, 100_000)) },
 		"shutdown_timeout": func(n node) { c.ShutdownTimeout = n.duration() },

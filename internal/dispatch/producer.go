@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -18,16 +19,16 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// A producer asks whether a policy needs a line at most this rarely.
+// A producer asks how long a policy's line is at most this rarely.
 const (
 	askEvery   = 100 * time.Millisecond
-	askAfter   = 25 // tasks
+	askAfter   = 50 // tasks
 	specsLast  = 5 * time.Second
 	absentLast = 200 * time.Millisecond
 )
 
-// Producer enqueues tasks, into the line where there is one. It learns each
-// policy from what the workers have published.
+// Producer enqueues tasks, straight into their lines. It learns each policy
+// from what the workers have published.
 type Producer struct {
 	rdb    redis.UniversalClient
 	client *asynq.Client
@@ -59,22 +60,19 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	if name == "" || !eligible {
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
-	waiter.Request = r
+	waiter.Type, waiter.Request = task.Type(), r
 	limiter, probe, err := p.outlook(ctx, name, waiter)
 	switch {
 	case err != nil:
 		return nil, err
 	case probe.Verdict == script.Overflow:
 		return nil, overflow(probe)
-	case probe.Verdict != script.Denied:
+	case limiter == nil:
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
 
 	// The task is stored first. If its place never follows, its delay brings it in.
-	delay := backoff.Jitter{}.Deferral(probe.Wait, 1) + time.Second
-	if !waiter.Deadline.IsZero() {
-		delay = min(delay, time.Until(waiter.Deadline)-time.Second)
-	}
+	delay := fallback(backoff.Jitter{}, probe.Wait, 1, waiter.Deadline)
 	headers := map[string]string{broker.LineHeader: ""}
 	maps.Copy(headers, task.Headers())
 	info, err := p.client.EnqueueContext(ctx, asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers), append(opts, asynq.ProcessIn(delay))...)
@@ -84,7 +82,7 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	waiter.Ref.ID = info.ID
 	ctx = context.WithoutCancel(ctx)
 	if probe, err = limiter.Join(ctx, waiter); err != nil {
-		_, _ = broker.Wake(ctx, p.rdb, []broker.Ref{waiter.Ref}) // a worker will give it a place
+		_ = asynq.NewInspectorFromRedisClient(p.rdb).RunTask(info.Queue, info.ID) // a worker will give it a place
 	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
 		return nil, overflow(probe)
 	}
@@ -113,7 +111,7 @@ func read(opts []asynq.Option) (t line.Task, eligible bool) {
 	return t, true
 }
 
-// outlook says, by a verdict of Denied, that a task should go into the line.
+// outlook returns the line that a task should go into, if any, and its wait there.
 func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*line.Line, script.Probe, error) {
 	p.mu.Lock()
 	known := p.policies[name]
@@ -129,11 +127,8 @@ func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*line
 		return nil, script.Probe{}, err
 	}
 	if known.since++; known.bounded || known.since > askAfter || time.Since(known.asked) > askEvery {
-		pending, err := broker.Pending(ctx, p.rdb, t.Ref.Queue)
-		if err == nil {
-			known.probe, err = known.limiter.NeedsLine(ctx, t.Request, pending)
-		}
-		if err != nil {
+		var err error
+		if known.probe, err = known.limiter.Outlook(ctx, t); err != nil {
 			return nil, script.Probe{}, err
 		}
 		known.asked, known.since = time.Now(), 0
@@ -149,13 +144,22 @@ func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name st
 	if err != nil {
 		return err
 	}
-	k.limiter, k.bounded, k.stale = nil, false, time.Now().Add(absentLast)
-	if spec != nil {
-		spec.Outage = limit.OutageHold
-		k.limiter, k.stale = line.New(rdb, *spec), time.Now().Add(specsLast)
-		for _, rule := range spec.Limits {
-			k.bounded = k.bounded || rule.Kind == limit.KindLeaky
-		}
+	k.limiter, k.stale = nil, time.Now().Add(absentLast)
+	// Workers of an earlier release would not find a task in this line.
+	if spec != nil && spec.Line == limit.LineVersion {
+		k.use(rdb, *spec, specsLast)
 	}
 	return nil
+}
+
+func (k *policy) use(rdb redis.UniversalClient, spec limit.Spec, lasts time.Duration) {
+	spec.Outage = limit.OutageHold
+	k.limiter, k.stale = line.New(rdb, spec), time.Now().Add(lasts)
+	k.bounded = slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Kind == limit.KindLeaky })
+}
+
+// Know has a producer, before its first task, take a policy as this process is about to serve it.
+func (p *Producer) Know(spec limit.Spec) {
+	p.policies[spec.Name] = &policy{}
+	p.policies[spec.Name].use(p.rdb, spec, limit.Forever)
 }

@@ -41,7 +41,7 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 		}
 	}
 	for _, name := range names {
-		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots) || strings.HasPrefix(name, prefix+"lane:") {
+		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots) {
 			continue
 		}
 		ttl := rdb.PTTL(ctx, name).Val()

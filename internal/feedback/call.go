@@ -5,6 +5,7 @@ package feedback
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 )
@@ -14,12 +15,15 @@ type Call struct {
 	*limit.Permit
 	// History is that of the task which makes the call.
 	History History
+	// Since is when its waiter came to the line.
+	Since int64
 	// Deferrable marks the call of a task that has a line to go back to.
 	Deferrable bool
 
 	mu        sync.Mutex
 	claimed   bool
 	postponed *limit.Request
+	stalled   time.Duration
 	outcome   outcome
 }
 
@@ -66,4 +70,18 @@ func (c *Call) Postponed() *limit.Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.postponed
+}
+
+// Stall records that a later call of the task could not start in time, and about when it can.
+func (c *Call) Stall(wait time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stalled = max(c.stalled, wait, time.Second)
+}
+
+// Stalled returns what Stall was given, or 0.
+func (c *Call) Stalled() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stalled
 }

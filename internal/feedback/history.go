@@ -66,7 +66,7 @@ var ErrRefusedForGood = errors.New("the API keeps refusing this task while it ac
 func (c *Call) Next() (h History, sitOut time.Duration, err error) {
 	result := c.result()
 	if result.refusal == nil {
-		return c.History, 0, nil
+		return c.History, c.Stalled(), nil
 	}
 	if h = c.History.after(result); h.strikes >= maxStrikes {
 		return h, 0, ErrRefusedForGood

@@ -18,7 +18,9 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
@@ -34,7 +36,7 @@ type Handler struct {
 	secrets secret.Set
 }
 
-// NewHandler returns a handler that keeps connections for this many calls at once.
+// NewHandler returns a handler that keeps connections for this many calls at once, or with 0 for as many as its policy may make.
 func NewHandler(api *API, limiter *throttle.Limiter, concurrency int) *Handler {
 	h := &Handler{api: api, limiter: limiter}
 	for _, named := range []map[string][]string{api.Headers, api.BaseURL.Query()} {
@@ -45,6 +47,7 @@ func NewHandler(api *API, limiter *throttle.Limiter, concurrency int) *Handler {
 		}
 	}
 	base := http.DefaultTransport.(*http.Transport).Clone()
+	concurrency = cmp.Or(concurrency, dispatch.HandlersFor(line.Of(limiter).Spec()))
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = concurrency, concurrency
 	h.client = &http.Client{
 		Transport: &upstream.Transport{Limiter: limiter, Dialect: api.Dialect, Base: base},

@@ -59,6 +59,19 @@ func EncodeCost(cost Cost) string {
 	return string(text[:len(text)-1])
 }
 
+// DecodeCost undoes EncodeCost.
+func DecodeCost(text string) Cost {
+	if text == "-" {
+		return nil
+	}
+	cost := Cost{}
+	for part := range strings.SplitSeq(text, ",") {
+		unit, amount, _ := strings.Cut(part, "=")
+		cost[unit], _ = strconv.ParseInt(amount, 10, 64) // EncodeCost wrote it
+	}
+	return cost
+}
+
 func itoa(n int64) string { return strconv.FormatInt(n, 10) }
 
 func words(parts ...string) string { return strings.Join(parts, " ") }

@@ -33,7 +33,10 @@ func (p *Permit) startLease() {
 
 func (p *Permit) renew() {
 	sent := time.Now()
-	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, script.RenewRequest{Keys: p.demand.Keys, ID: p.id})
+	p.mu.Lock()
+	keys := p.demand.Keys
+	p.mu.Unlock()
+	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, script.RenewRequest{Keys: keys, ID: p.id})
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	switch {
@@ -75,3 +78,41 @@ func (l *lease) stop(cause error) {
 		cancel(cause)
 	}
 }
+
+// releaseEvery is how often slots that could not be freed are tried again.
+const releaseEvery = 200 * time.Millisecond
+
+// maxOwed bounds the calls whose slots a limiter remembers. Any further ones expire.
+const maxOwed = 4096
+
+// Release frees a call's slots as soon as Redis answers, rather than leave them to expire.
+func (l *Limiter) Release(keys, id string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if len(l.owed) == 0 {
+		time.AfterFunc(releaseEvery, l.releaseOwed)
+	}
+	if l.owedSince = time.Now(); len(l.owed) < maxOwed {
+		l.owed = append(l.owed, script.FinishRequest{Demand: script.Demand{Keys: keys, Cost: "-"}, ID: id})
+	}
+}
+
+func (l *Limiter) releaseOwed() {
+	l.mu.Lock()
+	owed := l.owed
+	l.mu.Unlock()
+	released, _ := script.Finish.RunAll(l.runner, owed)
+	if len(released) > 0 {
+		l.Freed()
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.owed = l.owed[len(released):]; len(l.owed) == 0 || time.Since(l.owedSince) > maxOwedFor {
+		l.owed = nil
+	} else {
+		time.AfterFunc(releaseEvery, l.releaseOwed)
+	}
+}
+
+// maxOwedFor is how long a limiter goes on trying, so that one which is no longer used stops.
+const maxOwedFor = 6 * LeaseTime

@@ -29,6 +29,9 @@ type Limiter struct {
 
 	mu     sync.Mutex
 	outage outage
+	// owed has the calls whose slots could not be freed, the last of them at owedSince.
+	owed      []script.FinishRequest
+	owedSince time.Time
 }
 
 // New returns a limiter whose state is in Redis or, with a nil client, in this process.

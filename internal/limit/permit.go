@@ -9,9 +9,13 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// lateness is how long after its time a reserved call may still go. Calls that
-// went later could bunch up with the ones behind them.
-const lateness = 50 * time.Millisecond
+// A call may go this long after its time, and so many round trips: one each to admit
+// it, to take its task and to see that it stands. Calls that went later could
+// bunch up with the ones behind them.
+const (
+	lateness  = 50 * time.Millisecond
+	lateTrips = 3
+)
 
 // Permit is one admitted call.
 type Permit struct {
@@ -22,6 +26,7 @@ type Permit struct {
 	grant   script.Grant
 	paced   bool
 	due     time.Time
+	leeway  time.Duration
 
 	mu       sync.Mutex
 	ended    bool
@@ -74,15 +79,51 @@ func (p *Permit) await(ctx context.Context) error {
 		if err := Sleep(ctx, p.Delay()); err != nil {
 			return err
 		}
-		epoch, err := l.runner.Epoch(ctx, p.due.Add(-p.grant.Wait))
-		if err == nil && epoch != p.grant.Epoch || err != nil && l.spec.Outage == OutageHold {
+		if voided, err := p.voided(ctx); voided || err != nil && l.spec.Outage == OutageHold {
 			return ErrLapsed
 		}
 	}
-	if time.Since(p.grant.Sent)-p.grant.Wait > lateness+2*l.runner.RoundTrip() {
+	if time.Since(p.grant.Sent)-p.grant.Wait > lateness+p.leeway+lateTrips*l.runner.RoundTrip() {
 		return ErrLapsed
 	}
 	return nil
+}
+
+// voided reports whether the policy, or one of the call's own keys, has been paused, changed or put in cooldown.
+func (p *Permit) voided(ctx context.Context) (bool, error) {
+	runner := p.limiter.runner
+	now, err := runner.Epochs(ctx, p.due.Add(-p.grant.Wait))
+	if err != nil || now == p.grant.Epochs {
+		return false, err
+	} else if now.Epoch != p.grant.Epoch {
+		return true, nil
+	}
+	reply, err := script.Check.Run(ctx, runner, script.CheckRequest{Keys: p.demand.Keys, Since: p.grant.KeyedEpoch})
+	return reply.Voided, err
+}
+
+// AllowLateness lets the call go later by the time that all such calls take to get there.
+func (p *Permit) AllowLateness(d time.Duration) { p.leeway = d }
+
+// Exchange makes this the permit of another request at the same time, if that fits.
+// It must come before any other use of the permit.
+func (p *Permit) Exchange(ctx context.Context, r Request) (bool, error) {
+	demand := p.limiter.Demand(r)
+	var marks string
+	if demand != p.demand {
+		grant, err := script.Exchange.Run(context.WithoutCancel(ctx), p.limiter.runner, script.ExchangeRequest{
+			Demand: demand, OldKeys: p.demand.Keys, OldCost: p.demand.Cost, ID: p.id, At: p.grant.At,
+		})
+		if grant.Verdict != script.Admitted {
+			return false, err
+		}
+		marks, p.leeway = grant.Marks, p.leeway+p.limiter.runner.RoundTrip()
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	r.Cost = maps.Clone(r.Cost)
+	p.request, p.demand, p.grant.Marks = r, demand, marks+p.grant.Marks
+	return true, nil
 }
 
 // Settle records what the call really used. Done applies it.
@@ -120,7 +161,7 @@ func (p *Permit) cancel(ctx context.Context, whole bool) error {
 	}
 	defer p.limiter.Freed()
 	_, err := script.Cancel.Run(context.WithoutCancel(ctx), p.limiter.runner, script.CancelRequest{Demand: p.demand, ID: p.id, At: p.grant.At, Paced: p.paced, Whole: whole})
-	return err
+	return p.ifFailed(err)
 }
 
 // Surrender gives back all of a permit that paid for no call. Unlike Cancel, it
@@ -175,6 +216,13 @@ func (p *Permit) Done(ctx context.Context) error {
 	_, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, script.FinishRequest{
 		Demand: script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}, ID: p.id, At: p.grant.At, Passed: accepted,
 	})
+	return p.ifFailed(err)
+}
+
+func (p *Permit) ifFailed(err error) error {
+	if err != nil && p.limiter.leased {
+		p.limiter.Release(p.demand.Keys, p.id)
+	}
 	return err
 }
 

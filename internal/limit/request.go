@@ -19,6 +19,7 @@ const (
 const (
 	Paused   = "@paused"
 	Cooldown = "@cooldown"
+	Handlers = "@handlers"
 )
 
 // Cost maps a unit to an amount.

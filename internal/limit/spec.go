@@ -67,6 +67,8 @@ type Spec struct {
 	Ceiling   time.Duration  `json:"max_cooldown"`
 	Outage    string         `json:"outage"`
 	FleetSize int64          `json:"fleet_size,omitempty"`
+	// Line is the format version of the line that its workers serve, where 0 stands for 1.
+	Line int `json:"line,omitempty"`
 }
 
 // KeyNames lists the keys of a request that the policy tells apart.
@@ -94,6 +96,9 @@ func (s *Spec) slack() time.Duration {
 	}
 	return Forever
 }
+
+// LineVersion is the format version of the line that this release serves.
+const LineVersion = 2
 
 // Forever stands for a wait with no bound.
 const Forever = script.Forever

@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
 )
@@ -21,7 +20,9 @@ type fleet struct {
 	*testing.T
 	*testredis.Frozen
 	*line.Line
-	tasks map[string]line.Task
+	*line.Puller
+	served line.Served
+	tasks  map[string]line.Task
 	// ran has each admitted task, in order.
 	ran []admission
 }
@@ -38,6 +39,7 @@ func withPolicy(t *testing.T, p throttle.Policy, test func(*fleet)) {
 		limiter, err := throttle.New(frozen.Client, p)
 		f := &fleet{T: t, Frozen: frozen, Line: line.Of(limiter), tasks: map[string]line.Task{}}
 		f.ok(err)
+		f.Puller, f.served = f.NewPuller(), line.Served{Queues: map[string]int{"default": 0}}
 		test(f)
 	})
 }
@@ -58,7 +60,7 @@ func (f *fleet) ok(err error) {
 
 // arrives has a worker take a new task.
 func (f *fleet) arrives(id string, r limit.Request) line.Turn {
-	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: "default", ID: id}, Request: r}
+	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: "default", ID: id}, Type: "call", Request: r}
 	return f.asks(id)
 }
 
@@ -71,35 +73,48 @@ func (f *fleet) flood(n int, r limit.Request) {
 
 func (f *fleet) asks(id string) line.Turn {
 	f.Helper()
-	turn, err := f.Ask(f.Context(), f.tasks[id], 0)
+	turn, err := f.Ask(f.Context(), line.Asking{Task: f.tasks[id], Room: true})
 	f.ok(err)
+	f.note(id, turn)
+	return turn
+}
+
+func (f *fleet) note(id string, turn line.Turn) {
 	if turn.Permit != nil {
 		f.ran = append(f.ran, admission{id, f.Now().Add(turn.Probe.Wait), turn})
 		f.Cleanup(func() { _ = turn.Permit.Done(f.Context()) })
 	}
-	return turn
 }
 
-func (f *fleet) calls() line.Calls {
-	f.Helper()
-	calls, err := f.Call(f.Context(), 32)
+// joins has a producer put a task of a queue in line.
+func (f *fleet) joins(queue, id string, r limit.Request) {
+	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: queue, ID: id}, Type: "call", Request: r}
+	_, err := f.Join(f.Context(), f.tasks[id])
 	f.ok(err)
-	return calls
 }
 
-// serves calls and admits tasks for a time, or until the line is empty. It returns their IDs.
+// pulls has the worker pull once, and start what it gets.
+func (f *fleet) pulls() line.Pulled {
+	f.Helper()
+	pulled, err := f.Pull(f.served, 32, 0)
+	f.ok(err)
+	for _, turn := range pulled.Turns {
+		f.note(turn.Ref.ID, turn.Turn)
+	}
+	f.Confirm()
+	return pulled
+}
+
+// serves pulls for a time, or until the line is empty. It returns the IDs of the admitted tasks.
 func (f *fleet) serves(d time.Duration) string {
 	f.Helper()
 	before := len(f.ran)
 	for end := f.Now().Add(d); f.Now().Before(end); {
-		calls := f.calls()
-		for _, task := range calls.Wake {
-			f.asks(task.ID)
-		}
-		if calls.Empty {
+		pulled := f.pulls()
+		if pulled.Empty {
 			break
 		}
-		f.Advance(max(calls.Next, ms))
+		f.Advance(max(pulled.Next, ms))
 	}
 	var ids []string
 	for _, a := range f.ran[before:] {
@@ -134,7 +149,7 @@ func (f *fleet) gate() limit.Gate {
 // leavesNothing checks that every key that is left will expire.
 func (f *fleet) leavesNothing() {
 	f.Helper()
-	for _, key := range f.Client.Keys(f.Context(), script.KeyPrefix+"*").Val() {
+	for _, key := range f.Client.Keys(f.Context(), "sluice:*").Val() {
 		if f.Client.PTTL(f.Context(), key).Val() == -1 {
 			f.Errorf("%s is left with no expiry", key)
 		}

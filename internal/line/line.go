@@ -1,9 +1,11 @@
-// Package line is the order in which waiters are served.
+// Package line is the one order in which a policy's waiters are served. A waiter
+// is a task, or a caller that blocks in some process. Whoever can start waiters
+// pulls them; the script chooses and admits them in one step.
 package line
 
 import (
 	"context"
-	"errors"
+	"net/url"
 	"slices"
 	"time"
 
@@ -15,120 +17,87 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
+// maxSleep is the longest wait that a newcomer sleeps, if there is no line, rather than take a place.
+const maxSleep = 250 * time.Millisecond
+
 // Line is a policy's limiter, and the line of those who wait for it.
-type Line struct{ *limit.Limiter }
-
-// New returns a line that is in Redis or, with a nil client, in this process.
-func New(rdb redis.UniversalClient, spec limit.Spec) *Line { return &Line{limit.New(rdb, spec)} }
-
-// Task is a request that can wait in line.
-type Task struct {
-	Ref      TaskRef
-	Request  limit.Request
-	Deadline time.Time // zero for none
+type Line struct {
+	*limit.Limiter
+	callers callers
 }
 
-// Turn is the line's answer to a task.
+// New returns a line that is in Redis or, with a nil client, in this process.
+func New(rdb redis.UniversalClient, spec limit.Spec) *Line {
+	l := &Line{Limiter: limit.New(rdb, spec)}
+	l.callers.queue = "@" + l.NewID()
+	l.OnFreed(l.callers.freed)
+	return l
+}
+
+// Task is a request that waits in asynq.
+type Task struct {
+	Ref      TaskRef
+	Type     string
+	Request  limit.Request
+	Deadline time.Time // zero for none
+	// Interrupted is set for a task whose last attempt was cut short. It has had its turn.
+	Interrupted bool
+}
+
+// Turn is the line's answer to a waiter.
 type Turn struct {
 	Probe  script.Probe
-	Permit *feedback.Call // nil unless the task was admitted
+	Permit *feedback.Call // nil unless it was admitted
+	// Placed is set if it has a place in line.
+	Placed bool
 	Waited time.Duration
 	script.Past
 }
 
-// Ask admits a task that can go within the longest sleep, or gives it a place.
-func (l *Line) Ask(ctx context.Context, t Task, longest time.Duration) (Turn, error) {
-	return l.ask(ctx, t, "new", longest, 0, script.Past{History: "-"})
-}
-
-// AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.
-func (l *Line) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
-	return l.ask(ctx, t, "again", 0, 0, last.Past)
-}
-
-// PutBack returns an admitted task to the front of the line.
-func (l *Line) PutBack(ctx context.Context, t Task, last Turn) (Turn, error) {
-	history, sitOut, err := last.Permit.Next()
-	if err != nil {
-		return Turn{}, err
+func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, paced bool) Turn {
+	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, Past: reply.Past}
+	if turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, paced)); turn.Permit != nil {
+		turn.Permit.History, turn.Permit.Since = feedback.ParseHistory(reply.History), reply.Since
 	}
-	last.History = history.String()
-	return l.ask(ctx, t, "back", 0, sitOut, last.Past)
+	return turn
 }
 
-func (l *Line) standing(t Task, name string) script.Standing {
-	s := script.Standing{
-		Waiter: script.Waiter{Name: name}, Demand: l.Demand(t.Request),
-		Priority: t.Request.Priority, Weight: max(l.Spec().Weights[t.Request.Tenant], 1),
+func class(queue, taskType string) string {
+	return encodeQueue(queue) + "/" + url.QueryEscape(taskType)
+}
+
+func (l *Line) standing(name, class string, r limit.Request) script.Standing {
+	return script.Standing{
+		Waiter: script.Waiter{Name: name}, Class: class, Demand: l.Demand(r),
+		Priority: r.Priority, Weight: max(l.Spec().Weights[r.Tenant], 1), Past: script.Past{History: "-"},
 	}
+}
+
+func (l *Line) standingOf(t Task) script.Standing {
+	s := l.standing(t.Ref.encode(), class(t.Ref.Queue, t.Type), t.Request)
 	if !t.Deadline.IsZero() {
 		s.Left = max(time.Until(t.Deadline), time.Microsecond)
 	}
 	return s
 }
 
-func (l *Line) ask(ctx context.Context, t Task, mode string, longest, sitOut time.Duration, past script.Past) (Turn, error) {
-	request := script.AskRequest{Standing: l.standing(t, t.Ref.encode()), Past: past, ID: l.NewID(), Mode: mode, MaxWait: longest, SitOut: sitOut}
-	reply, err := script.Ask.Run(ctx, l.Runner(), request)
-	if err != nil {
-		if mode == "back" {
-			return Turn{}, err
-		}
-		// There is no line without Redis, so a task waits for its share here.
-		permit, p, standInErr := l.ReserveWithoutRedis(ctx, err, t.Request, 10*time.Second, true)
-		if permit == nil {
-			return Turn{}, errors.Join(err, standInErr)
-		}
-		return Turn{Probe: p, Permit: feedback.NewCall(permit), Past: past}, nil
-	}
-	turn := Turn{reply.Probe, feedback.NewCall(l.Permit(request.ID, t.Request, request.Demand, reply.Grant, true)), reply.Waited, reply.Past}
-	if turn.Permit != nil {
-		turn.Permit.History = feedback.ParseHistory(reply.History)
-	}
-	return turn, nil
+// Outlook is how long a new task would wait, or by a verdict of Overflow, that it may not.
+func (l *Line) Outlook(ctx context.Context, t Task) (script.Probe, error) {
+	return script.Outlook.Run(ctx, l.Runner(), l.standingOf(t))
 }
 
 // Join gives a place to a task that waits in asynq's scheduled set.
 func (l *Line) Join(ctx context.Context, t Task) (script.Probe, error) {
-	return l.join(ctx, t, t.Ref.encode(), 0)
-}
-
-// NeedsLine tells, by a verdict of Denied, that a new task would wait in line,
-// given how many are pending in its queue.
-func (l *Line) NeedsLine(ctx context.Context, r limit.Request, pending int64) (script.Probe, error) {
-	return l.join(ctx, Task{Request: r}, "-", pending)
-}
-
-func (l *Line) join(ctx context.Context, t Task, name string, pending int64) (script.Probe, error) {
-	reply, err := script.Join.Run(ctx, l.Runner(), script.JoinRequest{Standing: l.standing(t, name), Pending: pending})
-	if reply.Began {
-		_ = registry.AnnounceLine(ctx, l.Runner().Redis(), l.Spec().Name) // workers also look without being told, more slowly
-	}
+	reply, err := script.Join.Run(ctx, l.Runner(), l.standingOf(t))
+	l.announce(ctx, t.Ref.Queue, reply.Began)
 	return reply.Probe, err
 }
 
-// Calls is one look at the front of the line.
-type Calls struct {
-	Wake    []TaskRef
-	Expired []TaskRef
-	// Next is when to look again, unless the line is Empty.
-	Next  time.Duration
-	Empty bool
-	// Cramped is set if more could have been called, given room.
-	Cramped bool
-}
-
-// Call picks up to room tasks whose turn has come.
-func (l *Line) Call(ctx context.Context, room int) (Calls, error) {
-	reply, err := script.CallNext.Run(ctx, l.Runner(), script.CallRequest{Room: max(room, 0)})
-	return Calls{refs(reply.Wake), refs(reply.Expired), reply.Next, reply.Empty, reply.Cramped}, err
-}
-
-func refs(waiters []script.Waiter) (tasks []TaskRef) {
-	for _, w := range waiters {
-		tasks = append(tasks, decodeTask(w.Name))
+// announce tells idle workers of the first task of a class. They also look without being told, more slowly.
+func (l *Line) announce(ctx context.Context, queue string, began bool) {
+	if rdb := l.Runner().Redis(); began && rdb != nil {
+		_ = registry.Announce(context.WithoutCancel(ctx), rdb, queue, l.Spec().Name, l.NewID())
 	}
-	return tasks
 }
 
 // Leave takes tasks out of the line.

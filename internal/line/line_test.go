@@ -116,17 +116,24 @@ func TestReturningByDelayKeepsThePlaceAndIsNoPermission(t *testing.T) {
 	})
 }
 
-func TestCalledTaskThatNeverComesLeavesNoHole(t *testing.T) {
-	withLimits(t, perSecond(1, 1), func(f *fleet) {
-		f.flood(4, of("a"))
-		f.Advance(time.Second)
-		if calls := f.calls(); len(calls.Wake) != 1 || calls.Wake[0].ID != "a2" {
-			f.Fatalf("called %v, want a2", calls.Wake)
-		}
-		f.ok(f.Leave(f.Context(), f.tasks["a3"].Ref))
-		f.servesInOrder(time.Minute, "a2 a4")
-		f.leavesNothing()
-	})
+func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
+	for _, dies := range []bool{false, true} {
+		withLimits(t, append(perSecond(1, 1), throttle.Limit{Name: "slots", Concurrency: 1}), func(f *fleet) {
+			f.joins("default", "lost", of("a"))
+			f.joins("default", "left", of("a"))
+			pulled, err := f.Pull(f.served, 32, 0)
+			if f.ok(err); len(pulled.Turns) != 1 || pulled.Turns[0].Ref.ID != "lost" {
+				f.Fatalf("pulled %+v", pulled)
+			}
+			f.Cleanup(func() { _ = pulled.Turns[0].Permit.Done(f.Context()) })
+			if f.ok(f.Leave(f.Context(), f.tasks["left"].Ref)); dies {
+				f.Puller = f.NewPuller()
+				f.Advance(4 * time.Second)
+			}
+			f.servesInOrder(2*time.Second, "lost")
+			f.leavesNothing()
+		})
+	}
 }
 
 func TestDeadlineBringsATaskBackAndThenDropsIt(t *testing.T) {
@@ -135,21 +142,23 @@ func TestDeadlineBringsATaskBackAndThenDropsIt(t *testing.T) {
 		f.tasks["late"] = line.Task{Ref: line.TaskRef{Queue: "default", ID: "late"}, Deadline: time.Now().Add(time.Minute)}
 		f.asks("late")
 		f.Advance(time.Minute - 200*ms)
-		if calls := f.calls(); len(calls.Wake) != 1 {
-			f.Fatalf("got %+v, want the task woken before its deadline", calls)
+		if pulled, err := f.Pull(f.served, 1, 0); err != nil || len(pulled.Turns) != 1 || pulled.Turns[0].Permit != nil {
+			f.Fatalf("got %+v, %v; want the task handed over before its deadline, with no permit", pulled, err)
 		}
 		f.Advance(time.Second)
-		if calls := f.calls(); len(calls.Expired) != 1 {
-			f.Fatalf("got %+v, want the task expired", calls)
+		if pulled := f.pulls(); len(pulled.Expired) != 1 {
+			f.Fatalf("got %+v, want the task expired", pulled)
 		}
 	})
 }
 
 func TestAnyOneOfTheLinesKeysMayBeLost(t *testing.T) {
-	for _, key := range []string{"places", "ready", "lanes", "turns", "lane:&tenant=a!0", "state", "tenants", "oldest"} {
+	for _, key := range []string{"places", "ready:/call", "flows", "classes", "turns", "lane:/call&tenant=a!0", "tenants", "oldest"} {
 		withLimits(t, perSecond(1, 1), func(f *fleet) {
 			f.flood(4, of("a"))
-			f.Client.Del(f.Context(), script.LimitsPrefix("api")+key)
+			if f.Client.Del(f.Context(), script.LinePrefix("api")+key).Val() != 1 {
+				f.Fatalf("there is no key %s", key)
+			}
 			for _, id := range []string{"a4", "a2", "a3"} {
 				f.asks(id) // each comes back by its delay
 			}
@@ -166,7 +175,7 @@ func TestSurveyAndLocate(t *testing.T) {
 		f.flood(6, of("<a & b>"))
 		f.flood(2, of("c"))
 		f.Advance(500 * ms)
-		f.calls()
+		f.pulls()
 		survey, err := f.Survey(f.Context())
 		f.ok(err)
 		if got, want := fmt.Sprint(survey), "{7 500ms 6.5s requests [{<a & b> 5} {c 2}]}"; got != want {
@@ -239,7 +248,7 @@ func TestParkedLaneSeesANewConfigAndACancelledHead(t *testing.T) {
 		daily.Rate.N = 1000
 		redeployed, err := throttle.New(f.Client, throttle.Policy{Name: "api", Limits: []throttle.Limit{daily}})
 		f.ok(err)
-		f.Line = line.Of(redeployed)
+		f.Puller = line.Of(redeployed).NewPuller()
 		f.servesInOrder(6*time.Second, "next")
 	})
 }

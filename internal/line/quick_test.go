@@ -50,7 +50,9 @@ func TestTasksThatPassFreelyStillStopAtTheLimit(t *testing.T) {
 func TestCallsOnTheBeatKeepToTheQuotaAndLoseNone(t *testing.T) {
 	withLimits(t, perSecond(200, 20), func(f *fleet) {
 		start := f.Now()
-		f.flood(300, of("a"))
+		for i := range 300 {
+			f.joins("default", fmt.Sprint(i), of("a"))
+		}
 		f.serves(time.Minute)
 		moments := map[time.Time]bool{}
 		for i, a := range f.ran {

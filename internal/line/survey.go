@@ -2,6 +2,7 @@ package line
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -28,22 +29,17 @@ func (l *Line) Locate(ctx context.Context, task TaskRef) (*script.Place, error) 
 
 // EachOfTenant passes a tenant's tasks in line to f, a page at a time.
 func (l *Line) EachOfTenant(ctx context.Context, tenant string, f func([]TaskRef) error) error {
-	for cursor := uint64(0); ; {
-		fields, next, err := l.Runner().Redis().HScan(ctx, script.LimitsPrefix(l.Spec().Name)+"places", cursor, "", 500).Result()
-		if err != nil {
-			return err
-		}
+	page := func(fields []string) error {
 		var tasks []TaskRef
-		for i := 0; i < len(fields); i += 2 {
-			keys := fields[i+1][strings.LastIndexByte(fields[i+1], ' ')+1 : strings.LastIndexByte(fields[i+1], '!')]
-			_, rest, _ := strings.Cut(keys, "&"+limit.PerTenant+"=")
-			if value, _, _ := strings.Cut(rest, "&"); value == limit.EscapeValue(tenant) {
-				tasks = append(tasks, decodeTask(fields[i]))
+		for ; len(fields) > 0; fields = fields[2:] {
+			lane := fields[1][strings.LastIndexByte(fields[1], ' ')+1 : strings.LastIndexByte(fields[1], '!')]
+			_, rest, _ := strings.Cut(lane, "&"+limit.PerTenant+"=")
+			if value, _, _ := strings.Cut(rest, "&"); value == limit.EscapeValue(tenant) && !strings.HasPrefix(lane, "@") {
+				tasks = append(tasks, decodeTask(fields[0]))
 			}
 		}
-		if err := f(tasks); err != nil || next == 0 {
-			return err
-		}
-		cursor = next
+		return f(tasks)
 	}
+	name := l.Spec().Name
+	return errors.Join(l.eachPlace(ctx, script.LimitsPrefix(name)+"places", page), l.eachPlace(ctx, script.LinePrefix(name)+"places", page))
 }

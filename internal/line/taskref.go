@@ -20,14 +20,18 @@ type TaskRef struct{ Queue, ID string }
 // usual one is halved: the default queue is left out, and an ID such as asynq
 // makes follows a "*" in base 64.
 func (t TaskRef) encode() string {
-	queue := ""
-	if t.Queue != defaultQueue {
-		queue = url.QueryEscape(t.Queue)
-	}
+	queue := encodeQueue(t.Queue)
 	if id, err := uuid.Parse(t.ID); err == nil && id.String() == t.ID {
 		return queue + "*" + base64.RawURLEncoding.EncodeToString(id[:])
 	}
 	return queue + ":" + url.QueryEscape(t.ID)
+}
+
+func encodeQueue(queue string) string {
+	if queue == defaultQueue {
+		return ""
+	}
+	return url.QueryEscape(queue)
 }
 
 func decodeTask(s string) TaskRef {

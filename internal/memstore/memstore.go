@@ -1,5 +1,5 @@
-// Package memstore gives a Lua script the few Redis commands that the limiter
-// uses, on data in this process. It is not safe for concurrent use.
+// Package memstore runs a Lua script with the few Redis commands that the limiter
+// uses, on data in this process.
 package memstore
 
 import (
@@ -12,22 +12,20 @@ import (
 type entry struct {
 	text    string
 	hash    map[string]string
+	list    list
 	sorted  sortedSet
 	expires time.Time
 }
 
-// Store is a set of keys that expire.
-type Store struct {
+// store is a set of keys that expire.
+type store struct {
 	keys map[string]*entry
 	now  time.Time
 }
 
-// New returns an empty store.
-func New() *Store { return &Store{keys: map[string]*entry{}} }
-
-// Tick sets the time of the next script. It also drops expired keys among a
+// tick sets the time of the next script. It also drops expired keys among a
 // few picked at random, and goes on while it finds some.
-func (s *Store) Tick() {
+func (s *store) tick() {
 	s.now = time.Now()
 	tries := 4
 	for key := range s.keys {
@@ -40,15 +38,7 @@ func (s *Store) Tick() {
 	}
 }
 
-// Field reads one field of a hash.
-func (s *Store) Field(key, field string) string {
-	if e := s.find(key); e != nil {
-		return e.hash[field]
-	}
-	return ""
-}
-
-func (s *Store) find(key string) *entry {
+func (s *store) find(key string) *entry {
 	e := s.keys[key]
 	if e != nil && !e.expires.IsZero() && !s.now.Before(e.expires) {
 		delete(s.keys, key)
@@ -57,14 +47,24 @@ func (s *Store) find(key string) *entry {
 	return e
 }
 
-// Call is Lua's redis.call.
-func (s *Store) Call(vm *lua.LState) int {
+// call is Lua's redis.call.
+func (s *store) call(vm *lua.LState) int {
 	args := make([]string, vm.GetTop())
 	for i := range args {
 		args[i] = vm.Get(i + 1).String()
 	}
 	if args[0] == "TIME" {
-		vm.Push(List(vm, []string{strconv.FormatInt(s.now.Unix(), 10), strconv.Itoa(s.now.Nanosecond() / 1000)}))
+		vm.Push(luaList(vm, []string{strconv.FormatInt(s.now.Unix(), 10), strconv.Itoa(s.now.Nanosecond() / 1000)}))
+		return 1
+	}
+	if args[0] == "EXISTS" || args[0] == "DEL" || args[0] == "UNLINK" {
+		var n lua.LNumber
+		for _, key := range args[1:] {
+			if n += count(s.find(key) != nil); args[0] != "EXISTS" {
+				delete(s.keys, key)
+			}
+		}
+		vm.Push(n)
 		return 1
 	}
 	e := s.find(args[1])
@@ -80,9 +80,11 @@ func (s *Store) Call(vm *lua.LState) int {
 	return 1
 }
 
-func (e *entry) empty() bool { return e.text == "" && len(e.hash) == 0 && len(e.sorted) == 0 }
+func (e *entry) empty() bool {
+	return e.text == "" && len(e.hash) == 0 && len(e.list) == 0 && len(e.sorted) == 0
+}
 
-func (s *Store) apply(vm *lua.LState, command string, e *entry, args []string) lua.LValue {
+func (s *store) apply(vm *lua.LState, command string, e *entry, args []string) lua.LValue {
 	switch command {
 	case "GET":
 		return textOrFalse(e.text, e.text != "")
@@ -95,11 +97,17 @@ func (s *Store) apply(vm *lua.LState, command string, e *entry, args []string) l
 	case "PEXPIRE":
 		e.expires = s.now.Add(time.Duration(number(args[len(args)-1])) * time.Millisecond)
 		return lua.LTrue
-	case "EXISTS":
-		return count(!e.empty())
-	case "DEL":
-		*e = entry{}
-		return lua.LTrue
+	case "HLEN":
+		return lua.LNumber(len(e.hash))
+	case "HEXISTS":
+		_, ok := e.hash[args[0]]
+		return count(ok)
+	case "HINCRBY":
+		sum := number(e.hash[args[0]]) + number(args[1])
+		s.apply(vm, "HSET", e, []string{args[0], strconv.FormatFloat(sum, 'f', -1, 64)})
+		return lua.LNumber(sum)
+	case "RPUSH", "LPOP", "LLEN", "LINDEX", "LINSERT", "LREM":
+		return e.list.apply(command, args)
 	case "HGET":
 		value, ok := e.hash[args[0]]
 		return textOrFalse(value, ok)
@@ -108,7 +116,7 @@ func (s *Store) apply(vm *lua.LState, command string, e *entry, args []string) l
 		for field, value := range e.hash {
 			fields = append(fields, field, value)
 		}
-		return List(vm, fields)
+		return luaList(vm, fields)
 	case "HSET":
 		if e.hash == nil {
 			e.hash = map[string]string{}
@@ -125,8 +133,8 @@ func (s *Store) apply(vm *lua.LState, command string, e *entry, args []string) l
 	return e.sorted.apply(vm, command, args)
 }
 
-// List makes a Lua list of strings.
-func List(vm *lua.LState, items []string) *lua.LTable {
+// luaList makes a Lua list of strings.
+func luaList(vm *lua.LState, items []string) *lua.LTable {
 	table := vm.CreateTable(len(items), 0)
 	for _, item := range items {
 		table.Append(lua.LString(item))

@@ -1,6 +1,7 @@
 package memstore
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"strconv"
@@ -34,31 +35,60 @@ func (z sortedSet) between(lo, hi float64) (int, int) {
 		sort.Search(len(z), func(i int) bool { return z[i].score > hi })
 }
 
-func (z sortedSet) names(vm *lua.LState) *lua.LTable {
-	names := make([]string, len(z))
-	for i, m := range z {
-		names[i] = m.name
+func score(m member) string { return strconv.FormatFloat(m.score, 'f', -1, 64) }
+
+// names takes the options of a range: WITHSCORES, or LIMIT from 0.
+func (z sortedSet) names(vm *lua.LState, options []string) *lua.LTable {
+	if len(options) == 3 {
+		z = z[:min(len(z), int(number(options[2])))]
 	}
-	return List(vm, names)
+	var names []string
+	for _, m := range z {
+		if names = append(names, m.name); len(options) == 1 {
+			names = append(names, score(m))
+		}
+	}
+	return luaList(vm, names)
+}
+
+func (z *sortedSet) put(m member) {
+	z.remove(m.name)
+	at, _ := slices.BinarySearchFunc(*z, m, func(a, b member) int { return cmp.Or(cmp.Compare(a.score, b.score), cmp.Compare(a.name, b.name)) })
+	*z = slices.Insert(*z, at, m)
 }
 
 func (z *sortedSet) apply(vm *lua.LState, command string, args []string) lua.LValue {
+	withScores := []string{"WITHSCORES"}
 	switch command {
 	case "ZADD":
 		m := member{name: args[len(args)-1], score: number(args[len(args)-2])}
-		existed := z.remove(m.name)
-		if existed || args[0] != "XX" {
-			_, at := z.between(m.score, m.score)
-			*z = slices.Insert(*z, at, m)
+		existed := z.index(m.name) >= 0
+		if existed && args[0] != "NX" || !existed && args[0] != "XX" {
+			z.put(m)
 		}
 		return count(!existed)
+	case "ZINCRBY":
+		m := member{name: args[1], score: number(args[0])}
+		if i := z.index(m.name); i >= 0 {
+			m.score += (*z)[i].score
+		}
+		z.put(m)
+		return lua.LString(score(m))
+	case "ZSCAN": // all in one page
+		page := luaList(vm, []string{"0"})
+		page.Append(z.names(vm, withScores))
+		return page
+	case "ZREVRANGE": // always from 0
+		reversed := slices.Clone(*z)
+		slices.Reverse(reversed)
+		return reversed[:min(len(reversed), int(number(args[1]))+1)].names(vm, args[2:])
 	case "ZREM":
 		return count(z.remove(args[0]))
 	case "ZCARD":
 		return lua.LNumber(len(*z))
 	case "ZSCORE":
 		if i := z.index(args[0]); i >= 0 {
-			return lua.LString(strconv.FormatFloat((*z)[i].score, 'f', -1, 64))
+			return lua.LString(score((*z)[i]))
 		}
 		return lua.LFalse
 	case "ZRANGE":
@@ -69,10 +99,10 @@ func (z *sortedSet) apply(vm *lua.LState, command string, args []string) lua.LVa
 			return len(*z) + int(number(arg))
 		}
 		to := min(max(position(args[1])+1, 0), len(*z))
-		return (*z)[min(max(position(args[0]), 0), to):to].names(vm)
+		return (*z)[min(max(position(args[0]), 0), to):to].names(vm, args[2:])
 	case "ZRANGEBYSCORE":
 		from, to := z.between(number(args[0]), number(args[1]))
-		return (*z)[from:to].names(vm)
+		return (*z)[from:to].names(vm, args[2:])
 	case "ZREMRANGEBYSCORE":
 		from, to := z.between(number(args[0]), number(args[1]))
 		*z = slices.Delete(*z, from, to)

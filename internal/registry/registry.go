@@ -19,10 +19,7 @@ import (
 // PublishedFor is how long a policy is known after its last worker stopped.
 const PublishedFor = 30 * 24 * time.Hour
 
-const (
-	policiesKey = script.KeyPrefix + "policies"
-	linesKey    = script.KeyPrefix + "lines"
-)
+const policiesKey = script.KeyPrefix + "policies"
 
 type published struct {
 	limit.Spec
@@ -92,23 +89,19 @@ func Published(ctx context.Context, rdb redis.UniversalClient) ([]limit.Spec, er
 	return specs, nil
 }
 
-// AnnounceLine tells idle workers that a policy has a line, so that they need
-// not ask of each policy. It must be repeated while the line lasts.
-func AnnounceLine(ctx context.Context, rdb redis.UniversalClient, policy string) error {
+// AnnouncedFor is how long an announcement can be heard.
+const AnnouncedFor = 5 * time.Second
+
+// LinesKey names a queue's announcements: a hash of policy to a mark that is new
+// each time. It is in the queue's slot, so that one command looks at both.
+func LinesKey(queue string) string { return script.KeyPrefix2 + "queue:{" + queue + "}:lines" }
+
+// Announce tells a queue's idle workers that tasks have begun to wait in a policy's line.
+func Announce(ctx context.Context, rdb redis.UniversalClient, queue, policy, mark string) error {
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
-		pipe.SAdd(ctx, linesKey, policy)
-		pipe.Expire(ctx, linesKey, time.Minute)
+		pipe.HSet(ctx, LinesKey(queue), policy, mark)
+		pipe.Expire(ctx, LinesKey(queue), AnnouncedFor)
 		return nil
 	})
 	return err
-}
-
-// WithdrawLine says that a policy's line is empty.
-func WithdrawLine(ctx context.Context, rdb redis.UniversalClient, policy string) error {
-	return rdb.SRem(ctx, linesKey, policy).Err()
-}
-
-// Lines returns the policies that are announced to have a line.
-func Lines(ctx context.Context, rdb redis.UniversalClient) ([]string, error) {
-	return rdb.SMembers(ctx, linesKey).Result()
 }

@@ -111,7 +111,7 @@ func (f *Fleet) Limiter() *line.Line {
 
 // Waiting counts the tasks in line.
 func (f *Fleet) Waiting() int {
-	return int(f.Redis.HLen(context.Background(), script.LimitsPrefix("api")+"places").Val())
+	return int(f.Redis.HLen(context.Background(), script.LinePrefix("api")+"places").Val())
 }
 
 // Tasks is a number of calls to enqueue.

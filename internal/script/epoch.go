@@ -10,17 +10,19 @@ import (
 // with it. It bounds how late they learn of another worker's pause or cooldown.
 const epochLasts = 12 * time.Millisecond
 
-// epochReading is the policy's epoch, which changes when reservations are voided.
+// Epochs change when reservations are voided: all of them, or those of one value of a key.
+type Epochs struct{ Epoch, KeyedEpoch int64 }
+
 type epochReading struct {
 	at   time.Time
-	read func() (string, error)
+	read func() (Epochs, error)
 }
 
-// Epoch returns the epoch as of a moment ago, and no earlier than since.
-func (r *Runner) Epoch(ctx context.Context, since time.Time) (string, error) {
+// Epochs returns them as of a moment ago, and no earlier than since.
+func (r *Runner) Epochs(ctx context.Context, since time.Time) (Epochs, error) {
 	r.mu.Lock()
 	if r.epoch.at.Before(since) || time.Since(r.epoch.at) >= epochLasts {
-		r.epoch = epochReading{time.Now(), sync.OnceValues(func() (string, error) {
+		r.epoch = epochReading{time.Now(), sync.OnceValues(func() (Epochs, error) {
 			return r.store.epoch(context.WithoutCancel(ctx), r.stateKey)
 		})}
 	}

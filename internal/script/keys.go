@@ -6,3 +6,9 @@ const KeyPrefix = "sluice:v1:"
 // LimitsPrefix opens the keys of one policy's limits; lua/keys.lua has the rest
 // of their names. The braces keep them in one slot of a Redis Cluster.
 func LimitsPrefix(policy string) string { return KeyPrefix + "{" + policy + "}:" }
+
+// KeyPrefix2 is KeyPrefix for format version 2.
+const KeyPrefix2 = "sluice:v2:"
+
+// LinePrefix opens the keys of one policy's line.
+func LinePrefix(policy string) string { return KeyPrefix2 + "{" + policy + "}:" }

@@ -33,8 +33,8 @@ type Probe struct {
 type Grant struct {
 	Probe
 	// At is the call's time on the policy's clock.
-	At    int64
-	Epoch string
+	At int64
+	Epochs
 	// Trial is set if the call tests whether a hold can be lifted.
 	Trial bool
 	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
@@ -60,6 +60,22 @@ type CancelRequest struct {
 	// Whole refunds all of the cost, however late.
 	Whole bool
 }
+
+// ExchangeRequest changes what an admitted call draws on.
+type ExchangeRequest struct {
+	Demand
+	OldKeys, OldCost, ID string
+	At                   int64
+}
+
+// CheckRequest asks whether a change to one of these keys has voided reservations since a keyed epoch.
+type CheckRequest struct {
+	Keys  string
+	Since int64
+}
+
+// CheckReply is the answer.
+type CheckReply struct{ Voided bool }
 
 // FinishRequest ends a call. Its cost is what was used less what was charged.
 type FinishRequest struct {
@@ -127,6 +143,8 @@ type Gate struct {
 
 // StatusReply is the state of the limits. The whole policy's gate comes first.
 type StatusReply struct {
+	// Now is the time on the policy's clock.
+	Now               int64
 	PauseReason       string
 	Admitted, Refused int64
 	Levels            []Level
@@ -135,13 +153,15 @@ type StatusReply struct {
 
 // The operations on limits. Settle is Finish for a call with a cost to correct.
 var (
-	Reserve = define[ReserveRequest, Grant]("reserve", 0)
-	Cancel  = define[CancelRequest, None]("cancel", once|vital)
-	Finish  = define[FinishRequest, None]("finish", vital)
-	Settle  = Op[FinishRequest, None]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
-	Renew   = define[RenewRequest, RenewReply]("renew", vital)
-	Change  = define[ChangeRequest, ChangeReply]("change", once|vital|voids)
-	Pause   = define[PauseRequest, None]("pause", vital|voids)
-	Drain   = define[DrainRequest, None]("drain", 0)
-	Status  = define[StatusRequest, StatusReply]("status", 0)
+	Reserve  = define[ReserveRequest, Grant]("reserve", 0)
+	Cancel   = define[CancelRequest, None]("cancel", once|vital)
+	Finish   = define[FinishRequest, None]("finish", vital)
+	Settle   = Op[FinishRequest, None]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
+	Exchange = define[ExchangeRequest, Grant]("exchange", once)
+	Check    = define[CheckRequest, CheckReply]("check", 0)
+	Renew    = define[RenewRequest, RenewReply]("renew", vital)
+	Change   = define[ChangeRequest, ChangeReply]("change", once|vital|voids)
+	Pause    = define[PauseRequest, None]("pause", vital|voids)
+	Drain    = define[DrainRequest, None]("drain", 0)
+	Status   = define[StatusRequest, StatusReply]("status", 0)
 )

@@ -5,29 +5,43 @@ import "time"
 // Waiter names one who waits in line.
 type Waiter struct{ Name string }
 
-// Standing is what decides a waiter's place.
-type Standing struct {
-	Waiter
-	Demand
-	Priority, Weight int
-	// Left is the time to its deadline, or 0 for none.
-	Left time.Duration
-}
-
 // Past is what a waiter keeps from one turn to the next.
 type Past struct {
-	// Since is its arrival, on the policy's clock.
+	// Since is its arrival, on the policy's clock, or 0 for a newcomer.
 	Since     int64
 	Deferrals int
 	History   string
 }
 
-// AskRequest admits a task, or gives it a place.
+// Standing is what decides a waiter's place.
+type Standing struct {
+	Waiter
+	Demand
+	Past
+	// Class says who can start it; see lua/line/classes.lua.
+	Class            string
+	Priority, Weight int
+	// Left is the time to its deadline, or 0 for none.
+	Left time.Duration
+}
+
+// AskRequest admits a waiter, or gives it a place.
 type AskRequest struct {
 	Standing
-	Past
-	ID, Mode        string
+	// ID names the call, if it is admitted.
+	ID string
+	// Room is set if Puller could start it now. Rank is its queue's.
+	Room   bool
+	Puller string
+	Rank   int
+	// HasTurn is set for one that has been admitted before. It may pass the line, or else stands first.
+	HasTurn bool
+	Paced   bool
+	// MaxWait is how far ahead it may be booked. SitOut is how long it steps aside.
 	MaxWait, SitOut time.Duration
+	// Caller is set for one that takes no place if it could not go within Bound.
+	Caller bool
+	Bound  time.Duration
 }
 
 // Turn is the line's answer.
@@ -35,29 +49,61 @@ type Turn struct {
 	Grant
 	Past
 	Waited time.Duration
+	// Placed is set if the waiter has a place, and Began if it is the only one of its class.
+	Placed, Began bool
 }
 
-// JoinRequest gives a task a place.
-type JoinRequest struct {
-	Standing
-	Pending int64
-}
-
-// JoinReply says whether the task began the line.
+// JoinReply says whether the task is the only one of its class.
 type JoinReply struct {
 	Probe
 	Began bool
 }
 
-// CallRequest picks the tasks whose turn has come.
-type CallRequest struct{ Room int }
-
-// CallReply has those tasks.
-type CallReply struct {
-	Next           time.Duration
-	Empty, Cramped bool
-	Wake, Expired  []Waiter
+// Queue is one that a puller serves, with its rank under strict priority, from 0.
+type Queue struct {
+	Name string
+	Rank int
 }
+
+// Type is a type of task that a puller serves.
+type Type struct{ Name string }
+
+// PullRequest admits the waiters whose turn has come.
+type PullRequest struct {
+	Puller string
+	// Serial numbers this pull. Handled is the last whose waiters were all seen to.
+	Serial, Handled int64
+	// Room is how many it takes, and Spare how many more it could.
+	Room, Spare int
+	Queues      []Queue
+	// Types is empty for all.
+	Types []Type
+}
+
+// PulledTurn is a waiter that has left the line.
+type PulledTurn struct {
+	Grant
+	Standing
+	ID     string
+	Waited time.Duration
+}
+
+// PullReply has those waiters.
+type PullReply struct {
+	// Next is when to pull again, given room. More says that there is tidying to do even without.
+	Next time.Duration
+	More bool
+	// Waiting is how many of the puller's are left, or -1 if another puller keeps up with them.
+	Waiting int64
+	// Legacy is set if there is also a line in format version 1.
+	Legacy bool
+	Turns  []PulledTurn
+	// Expired tasks are past their deadline. Those to Audit may no longer exist.
+	Expired, Audit []Waiter
+}
+
+// RetireReply says whether there is more to delete.
+type RetireReply struct{ More bool }
 
 // LeaveRequest takes waiters out of the line.
 type LeaveRequest struct{ Waiters []Waiter }
@@ -85,10 +131,12 @@ type SurveyReply struct {
 
 // The operations on the line.
 var (
-	Ask      = define[AskRequest, Turn]("ask", 0)
-	Join     = define[JoinRequest, JoinReply]("join", 0)
-	CallNext = define[CallRequest, CallReply]("call", 0)
-	Leave    = define[LeaveRequest, None]("leave", 0)
-	Locate   = define[Waiter, Place]("locate", 0)
-	Survey   = define[None, SurveyReply]("survey", 0)
+	Ask     = define[AskRequest, Turn]("ask", 0)
+	Join    = define[Standing, JoinReply]("join", 0)
+	Outlook = define[Standing, Probe]("outlook", 0)
+	Pull    = define[PullRequest, PullReply]("pull", 0)
+	Retire  = define[None, RetireReply]("retire", 0)
+	Leave   = define[LeaveRequest, None]("leave", 0)
+	Locate  = define[Waiter, Place]("locate", 0)
+	Survey  = define[None, SurveyReply]("survey", 0)
 )

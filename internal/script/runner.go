@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/memstore"
 )
 
 // maxOps bounds one run of the script, and so how long it holds Redis.
@@ -55,7 +57,7 @@ type Runner struct {
 func New(rdb redis.UniversalClient, o Options) *Runner {
 	r := &Runner{options: o, store: redisStore{rdb}, rdb: rdb, stateKey: LimitsPrefix(o.Policy) + "state", nonces: rand.Text()[:12]}
 	if rdb == nil {
-		r.store, r.options.Quick = newLocalStore(), nil
+		r.store, r.options.Quick = localStore{memstore.New()}, nil
 	}
 	r.header.Store(new(o.Header(time.Now())))
 	return r

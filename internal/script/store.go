@@ -2,7 +2,6 @@ package script
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/redis/go-redis/v9"
@@ -12,7 +11,7 @@ import (
 type store interface {
 	run(ctx context.Context, stateKey string, args []string) (values, error)
 	// epoch reads the state hash's epoch, which is cheaper than a script.
-	epoch(ctx context.Context, stateKey string) (string, error)
+	epoch(ctx context.Context, stateKey string) (Epochs, error)
 }
 
 var redisScript = sync.OnceValue(func() *redis.Script { return redis.NewScript(source()) })
@@ -27,10 +26,11 @@ func (s redisStore) run(ctx context.Context, stateKey string, args []string) (va
 	return redisScript().Run(ctx, s.rdb, []string{stateKey}, pointers...).Slice()
 }
 
-func (s redisStore) epoch(ctx context.Context, stateKey string) (string, error) {
-	epoch, err := s.rdb.HGet(ctx, stateKey, "epoch").Result()
-	if errors.Is(err, redis.Nil) {
-		return "", nil
+func (s redisStore) epoch(ctx context.Context, stateKey string) (Epochs, error) {
+	var fields struct {
+		Epoch      int64 `redis:"epoch"`
+		KeyedEpoch int64 `redis:"keyed_epoch"`
 	}
-	return epoch, err
+	err := s.rdb.HMGet(ctx, stateKey, "epoch", "keyed_epoch").Scan(&fields)
+	return Epochs(fields), err
 }

@@ -11,9 +11,9 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// longestFirstWait is how long a task's first call waits in its worker. Past
+// maxFirstWait is how long a task's first call waits in its worker. Past
 // that, the task waits in line instead: it has made no call that would be repeated.
-const longestFirstWait = time.Second
+const maxFirstWait = time.Second
 
 // admit pays for a call: from the task's permit as far as that goes, and for
 // the rest by waiting.
@@ -33,11 +33,11 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, err
 		}
 	}
 	if mayPostpone {
-		bound = min(bound/2, longestFirstWait)
+		bound = min(bound/2, maxFirstWait)
 	}
-	own, probe, err := limiter.Wait(ctx, unpaid, bound, true)
+	own, probe, err := limiter.WaitWithin(ctx, line.Caller{Request: unpaid, Bound: bound, Paced: true, HasTurn: mayPostpone})
 	if own != nil {
-		c.own, c.ctx = feedback.NewCall(own), own.Guard(ctx)
+		c.own, c.ctx = own, own.Guard(ctx)
 		return c, nil
 	}
 	if mayPostpone && probe.Verdict != script.TooLarge && ctx.Err() == nil {

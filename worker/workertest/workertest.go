@@ -56,7 +56,7 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	if outcome.Err != nil && core.Postponed() != nil {
 		_ = core.Surrender(ctx)
 	}
-	if outcome.Err != nil && (core.Refused() != nil || core.Postponed() != nil) {
+	if outcome.Err != nil && (core.Refused() != nil || core.Postponed() != nil || core.Stalled() > 0) {
 		outcome.Deferred, outcome.Err = true, nil
 	}
 	return outcome

@@ -9,6 +9,7 @@
 --   adjust(b, n, at)         settle a call: n > 0 is a debt and n < 0 a refund
 --   level(b)                 what remains, and when the bucket is full again
 --   save(b)                  the string to store, and when it may be forgotten
+--   exact                    optional: set if undo leaves nothing of a call, however far ahead
 --   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
 -- What fits at one time must fit at any later one.
 -- luacheck: read globals key now put state ttl
@@ -74,9 +75,10 @@ local function bucket(l, value)
     b.id, raw = id, state[id]
   else
     b.id = id .. ':' .. value
-    raw = not b.algorithm.stateless and call('GET', key.bucket(b.id))
+    raw = not b.algorithm.stateless and call('GET', key.limits(b.id))
   end
-  b.algorithm.load(b, raw or false)
+  b.raw = raw or false
+  b.algorithm.load(b, b.raw)
   l.buckets[value] = b
   touched[#touched + 1] = b
   return b
@@ -136,9 +138,19 @@ local function decide(list, cost, ahead)
   return min(at, now + NEVER), binding, firm and at - shared_at <= slack
 end
 
+-- journaling is true while a call is booked further ahead than FAR.
+local FAR = 300000
+local journaling = (state.booked or 0) + 0 > now
+
 local function charge(list, cost, at, id)
+  local far = at - now > FAR
+  if far then
+    journaling = true
+    put('booked', format('%d', max(at, (state.booked or 0) + 0)))
+  end
   for i = 1, #list do
     local b = list[i]
+    if journaling then use('journal').note(b, 'take', cost[b.limit.unit] or 0, at, id or '-', far) end
     b.algorithm.take(b, cost[b.limit.unit] or 0, at, id)
     b.dirty = true
   end
@@ -183,10 +195,11 @@ local function save_buckets()
         put(b.id, raw)
         keep_until = max(keep_until, expires)
       elseif raw then
-        call('SET', key.bucket(b.id), raw, 'PX', ttl(expires))
+        call('SET', key.limits(b.id), raw, 'PX', ttl(expires))
         if head.skew > 0 then keep_until = max(keep_until, expires) end
       end
-      b.dirty = false
+      b.raw, b.dirty = raw, false
+      if b.journal then use('journal').save(b) end
     end
   end
 end

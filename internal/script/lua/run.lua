@@ -1,18 +1,18 @@
 -- Runs the batch's operations in order, then stores what they changed.
--- luacheck: read globals key limits loaded save_buckets save_state
+-- luacheck: read globals key limits save_buckets save_state savers
 -- luacheck: globals head
 
 -- A client resends a script whose reply was lost; head.resent tells the
 -- operations that give something back to do nothing the second time.
 if ARGV[1] ~= '' then
-  head.resent = not call('SET', key.once(ARGV[1]), '1', 'NX', 'PX', '60000')
+  head.resent = not call('SET', key.limits('once:' .. ARGV[1]), '1', 'NX', 'PX', '60000')
 end
 
 local read, result, written = 3 + #limits, {'ok'}, 1
 while read < #ARGV do
   read, written = use(ARGV[read + 1])(read + 1, result, written)
 end
-if loaded.places then loaded.places.save() end
+for i = 1, #savers do savers[i]() end
 save_buckets()
 save_state()
 return result

@@ -83,6 +83,24 @@ local function put(field, value)
   writes[n + 1], writes[n + 2] = field, value
 end
 
+local function forget(field)
+  if not state[field] then return end
+  state[field] = nil
+  call('HDEL', key.state, field)
+  for i = #writes - 1, 1, -2 do
+    if writes[i] == field then
+      table.remove(writes, i)
+      table.remove(writes, i)
+    end
+  end
+end
+
+-- on_save has a module store what it has gathered, at the end of the run.
+local savers = {}
+local function on_save(saver)
+  savers[#savers + 1] = saver
+end
+
 -- ttl is the lifetime in milliseconds of a key that is needed until a time. The
 -- second to spare is for the embedded Redis, which expires keys in steps.
 local function ttl(time)

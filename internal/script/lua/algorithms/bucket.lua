@@ -82,10 +82,15 @@ return {
       -- Later reservations were spaced behind this one, and keep their times.
       local q, r = muldiv(at - now, b.amount, b.period)
       n = n + min(b.tokens + q + floor((b.fraction + r) / b.period), 0)
+      b.tokens = b.tokens + max(n, 0)
     else
-      n = n - muldiv(now - at, b.amount, b.period) - 1
+      -- What the bucket has gained since might have spilled, had the call not made room.
+      local gained, fraction = muldiv(now - at, b.amount, b.period)
+      if gained < n then
+        b.tokens, b.fraction = b.tokens + n - gained, b.fraction - fraction
+        if b.fraction < 0 then b.tokens, b.fraction = b.tokens - 1, b.fraction + b.period end
+      end
     end
-    b.tokens = b.tokens + max(n, 0)
     clamp(b)
   end,
 

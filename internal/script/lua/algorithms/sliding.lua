@@ -48,8 +48,10 @@ local function take(b, n, at)
 end
 
 return {
+  exact = true,
+
   load = function(b, raw)
-    b.log, b.used, b.last, b.expires = key.log(b.id), 0, 0, now
+    b.log, b.used, b.last, b.expires = key.limits('log:' .. b.id), 0, 0, now
     local newest = raw and call('ZRANGE', b.log, -1, -1)[1]
     if not newest then
       if not raw then call('DEL', b.log) end

@@ -15,10 +15,11 @@ end
 
 return {
   stateless = true,
+  exact = true,
   release = release,
 
   load = function(b)
-    b.leases = key.bucket(b.id)
+    b.leases = key.limits(b.id)
     call('ZREMRANGEBYSCORE', b.leases, '-inf', format('%d', now))
     b.held = call('ZCARD', b.leases)
   end,

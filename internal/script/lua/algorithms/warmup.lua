@@ -44,7 +44,11 @@ return {
   end,
 
   undo = function(b, n, at)
-    if at >= now and b.paid <= at + slowed(b, n) then adjust(b, -n) end
+    if at <= now then
+      b.paid = max(b.paid - max(span(b, n) - (now - at), 0), now)
+    elseif b.paid <= at + slowed(b, n) then
+      adjust(b, -n)
+    end
   end,
 
   adjust = adjust,

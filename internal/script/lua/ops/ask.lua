@@ -1,91 +1,102 @@
--- A worker asks whether a task may run. The task is admitted, or takes or
--- keeps a place in line.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED now parse_cost paused prefix probe tightest
--- luacheck: read globals too_large TOO_LARGE
+-- A task that has come to a worker, or a caller, asks whether it may go. It is
+-- admitted if that passes nobody who could start, or else takes or keeps a place.
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED key now OVERFLOW parse_cost paused probe
+-- luacheck: read globals tightest too_large TOO_LARGE
 
 local places, permit = use('places'), use('permit')
-local CALLED_SLEEP, BEAT = 300000, 25000
+local NEWCOMER = {order = math.huge, ticket = 0, place = {}}
 
--- open_to reports whether a newcomer can go without passing anyone that it
--- competes with, and what the called tasks have first claim to.
-local function open_to(list)
+-- open_to reports whether a newcomer has no rival in line.
+local function open_to(class, list, cost)
   if places.size == 0 then return true end
-  if call('EXISTS', prefix .. 'ready') == 1 or call('HLEN', places.CALLED) > 32 then return false end
-  for _, b in ipairs(list) do
-    if b.keyed and call('ZSCORE', prefix .. 'parked', b.id) then return false end
+  for _, c in ipairs(use('classes').all) do
+    if (c.live > now or c.name == class) and call('EXISTS', key.line('ready', c.name)) == 1 then return false end
   end
-  return true, (places.expected())
+  return not use('parking').rivals(NEWCOMER, list, cost) and not use('claims').against(NEWCOMER, list, cost)
 end
 
--- on_the_beat delays a call to the next beat, if every limit saves up what it
--- gains meanwhile. Calls that go together cost Redis and the worker much less.
-local function on_the_beat(list, cost, at)
+-- soonest is a time before which a caller cannot go, unless others give up.
+local function soonest(p, list, cost)
+  local at, binding, before = now, nil, p.since == 0 and use('lanes').length(p.lane) or 0
   for _, b in ipairs(list) do
-    if not b.algorithm.saves or not b.algorithm.saves(b, cost[b.limit.unit] or 0, 3 * BEAT) then return at end
+    local n = cost[b.limit.unit] or 0
+    local t = b.algorithm.release and now or b.algorithm.earliest(b, n, b.limit.unit == 'requests' and before * n or 0)
+    if t > at then at, binding = min(t, now + NEVER), b end
   end
-  return at + (-at) % BEAT
+  return at, binding
 end
 
-local function answer(values, list, at, p)
-  permit.extend(values, list, at)
-  local since = p.since > 0 and p.since or now
-  values.since, values.waited, values.deferrals, values.history = since, max(at - since, 0), p.deferrals, p.history
-  return values
+-- turn_away returns the answer to a caller that is not to wait.
+local function turn_away(request, p, list, cost)
+  local overflowing = request.bound > 0 and p.since == 0 and use('waiters').overflowing(p, cost)
+  local at, binding = soonest(p, list, cost)
+  if overflowing then return probe(OVERFLOW, at, overflowing) end
+  if at - now > request.bound then return probe(DENIED, at, binding, paused and '@paused') end
+  if request.bound == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end
+end
+
+local function answer(reply, p, at)
+  reply.since, reply.deferrals, reply.history = p.since > 0 and p.since or now, p.deferrals, p.history
+  reply.waited = max(at - reply.since, 0)
+  return reply
+end
+
+-- wait gives a waiter its place, or keeps the one that it has.
+local function wait(request, p, old, list, cost)
+  local classes, waiters = use('classes'), use('waiters')
+  local before, in_lane = places.size, 0
+  local aside_until = request.sit_out > 0 and now + request.sit_out
+  p.lane = places.lane(classes.choose(p.lane.class) .. request.keys .. '!' .. request.priority)
+  p.deferrals = p.deferrals + 1
+  if request.has_turn and p.since == 0 then
+    local first = use('lanes').first(p.lane)
+    p.since = first and first.since - 1 or 0
+  end
+  if old and old.aside then aside_until = aside_until or (call('ZSCORE', places.DUE, p.name) or now) + 0 end
+  local class = classes.get(p.lane.class)
+  local began = class.waiters == 0
+
+  if old and not aside_until and old.lane == p.lane and old.since == p.since then
+    places.remove(old)
+    waiters.keep(p)
+    in_lane = use('lanes').rank(p)
+    before = min(before - 1, in_lane * call('ZCARD', key.line('oldest')))
+  else
+    if old then waiters.remove(old) end
+    if aside_until then places.add(p, aside_until) else in_lane = waiters.add(p) end
+    if request.has_turn then before = in_lane end
+  end
+  if request.room and class.live <= now then classes.offer(class, request.puller, 1, request.rank) end
+
+  local reply = aside_until and probe(DENIED, aside_until, nil, '@cooldown') or
+    probe(DENIED, use('pace').fallback(list, cost, before, in_lane))
+  reply.placed, reply.began = true, began
+  return answer(reply, p, now)
 end
 
 return function(request)
-  local keys, text, task, id, mode = request.keys, request.cost, request.name, request.id, request.mode
-  local longest, priority, weight, left, sit_out = request.max_wait, request.priority, request.weight, request.left, request.sit_out
-  local since, deferrals, history = request.since, request.deferrals, request.history
-  local cost = parse_cost(text)
-  local list = buckets_for(keys, cost, true)
-  permit.release(list, id)
-
-  local p = {
-    task = task, since = tonumber(since), deferrals = tonumber(deferrals), history = history, cost = text,
-    weight = tonumber(weight), deadline = left > 0 and now + left or 0, lane = keys .. '!' .. priority,
-  }
-  local old = places.read(task)
-  local has_turn = mode ~= 'new'
-  if old then
-    has_turn = call('HDEL', places.CALLED, task) == 1 or old.called or has_turn
-    if mode == 'new' then p.since, p.deferrals, p.history = old.since, old.deferrals, old.history end
-    places.remove(old)
+  local cost = parse_cost(request.cost)
+  local list = buckets_for(request.keys, cost, request.paced)
+  permit.release(list, request.id) -- a resent script must not wait for its own lease
+  local p, old = places.of(request, request.class), places.read(request.name)
+  if old and (request.since == 0 or not request.has_turn) then
+    p.since, p.deferrals, p.history = old.since, old.deferrals, old.history
   end
 
   local large = too_large(list, cost)
-  if large then return answer(probe(TOO_LARGE, now, large), list, now, p) end
-
-  local open, ahead = has_turn and mode ~= 'back', nil
-  if not has_turn and not old then open, ahead = open_to(list) end
-  if open and not paused then
-    local at, binding, firm = decide(list, cost, ahead)
-    if firm and at - now <= (has_turn and CALLED_SLEEP or tonumber(longest)) and (p.deadline == 0 or at < p.deadline) then
-      if ahead then at = decide(list, cost) end
-      if has_turn and at > now and p.deadline == 0 then at = on_the_beat(list, cost, at) end
-      charge(list, cost, at, id)
-      return answer(probe(ADMITTED, at, binding or tightest(list, cost)), list, at, p)
+  if large then
+    if old then use('waiters').remove(old) end
+    return answer(probe(TOO_LARGE, now, large), p, now)
+  end
+  if request.caller and places.size > 0 then use('tidy').abandoned() end
+  if request.room and not paused and (request.has_turn or not old and open_to(request.class, list, cost)) then
+    local at, binding, firm = decide(list, cost)
+    if firm and at - now <= request.max_wait and (p.deadline == 0 or at < p.deadline) then
+      if old then use('waiters').remove(old) end
+      charge(list, cost, at, request.id)
+      return answer(permit.extend(probe(ADMITTED, at, binding or tightest(list, cost)), list, at), p, at)
     end
   end
-
-  local lanes = use('lanes')
-  local before, in_lane = 0, 0
-  p.deferrals = p.deferrals + 1
-  if sit_out > 0 then
-    p.called = true
-    places.add(p, now + sit_out)
-    return answer(probe(DENIED, now + sit_out, nil, '@cooldown'), list, now, p)
-  elseif has_turn then
-    places.add(p)
-    lanes.restore(p)
-  elseif old and old.lane == p.lane then
-    before, in_lane = places.size, call('LLEN', lanes.key(p.lane))
-    places.add(p)
-    lanes.mend(p)
-  else
-    before = places.size
-    places.add(p)
-    in_lane = lanes.append(p) - 1
-  end
-  return answer(probe(DENIED, lanes.wait_for(list, cost, before, in_lane)), list, now, p)
+  local refusal = request.caller and not old and turn_away(request, p, list, cost)
+  return refusal and answer(refusal, p, now) or wait(request, p, old, list, cost)
 end

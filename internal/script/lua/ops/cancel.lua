@@ -1,5 +1,5 @@
 -- Gives back a reservation that was not used.
--- luacheck: read globals buckets_for limits parse_cost
+-- luacheck: read globals buckets_for journaling limits parse_cost
 -- luacheck: globals head
 
 local permit = use('permit')
@@ -9,10 +9,14 @@ return function(request)
   local cost = parse_cost(request.cost)
   local list = buckets_for(request.keys, cost, request.paced)
   for i, b in ipairs(list) do
-    if request.whole and i <= #limits and not b.algorithm.release then
-      b.algorithm.adjust(b, -(cost[b.limit.unit] or 0), request.at)
-    else
-      b.algorithm.undo(b, cost[b.limit.unit] or 0, request.at, request.id)
+    local n = cost[b.limit.unit] or 0
+    if not (journaling and use('journal').cancel(b, request.id)) then
+      use('journal').drop(b)
+      if request.whole and i <= #limits and not b.algorithm.release then
+        b.algorithm.adjust(b, -n, request.at)
+      else
+        b.algorithm.undo(b, n, request.at, request.id)
+      end
     end
     b.dirty = true
   end

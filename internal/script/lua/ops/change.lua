@@ -4,14 +4,10 @@
 --   unset       back to the config's numbers
 --   add         hand out the amount
 --   refill      forget what was used
--- luacheck: read globals bucket key limits muldiv now prefix put save_buckets worker
--- luacheck: globals head keep_until last state
+-- luacheck: read globals bucket forget key limits muldiv now put save_buckets worker
+-- luacheck: globals head keep_until last
 
 local permit = use('permit')
-
-local function forget(b)
-  b.limit.buckets[b.value], b.dirty = nil, false
-end
 
 local function set_rule(l, value, b, verb, amount, period, burst)
   local field = value == '' and l.name or l.name .. '=' .. value
@@ -33,8 +29,13 @@ local function set_rule(l, value, b, verb, amount, period, burst)
     put(l.name .. ':floor', format('%d %d', now, b.burst))
     keep_until = max(keep_until, now + muldiv(changed.burst, changed.period, changed.amount))
   end
-  permit.lapse()
-  if call('EXISTS', prefix .. 'parked') == 1 then put('recheck', '0') end
+  if value ~= '' then
+    permit.lapse(b)
+    permit.freed({b})
+  else
+    permit.lapse()
+    if call('EXISTS', key.line('parked')) == 1 then put('recheck_line', '0') end
+  end
   return true
 end
 
@@ -43,6 +44,7 @@ return function(request)
   last.keys = nil
   local b = bucket(l, l.per == 'worker' and worker or value)
   if head.resent then return {changed = true} end
+  use('journal').drop(b)
   if verb ~= 'add' and verb ~= 'refill' then
     return {changed = set_rule(l, value, b, verb, request.amount, request.period, request.burst)}
   end
@@ -50,10 +52,9 @@ return function(request)
     b.algorithm.adjust(b, -request.amount)
     b.dirty = true
   else
-    forget(b)
-    state[b.id] = nil
-    call('HDEL', key.state, b.id)
-    call('DEL', key.bucket(b.id))
+    b.limit.buckets[b.value], b.dirty = nil, false
+    forget(b.id)
+    call('DEL', key.limits(b.id))
     bucket(l, b.value).dirty = true
   end
   permit.freed({b})

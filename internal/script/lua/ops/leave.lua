@@ -1,20 +1,17 @@
--- Takes tasks out of the line.
+-- Takes waiters out of the line.
+-- luacheck: read globals key
 
-local places, lanes = use('places'), use('lanes')
+local places, classes = use('places'), use('classes')
 
 return function(request)
-  local left = {}
   for _, waiter in ipairs(request.waiters) do
-    local task = waiter.name
-    local p = places.read(task)
+    local p = places.read(waiter.name)
     if p then
-      call('HDEL', places.CALLED, task)
-      places.remove(p)
-      left[p.lane] = true
+      use('waiters').remove(p)
+      -- More of its class may be gone, so the next pull checks them.
+      if not classes.is_live(p.lane.class) then classes.get(p.lane.class).seen = 0 end
     end
+    call('HDEL', key.limits('places'), waiter.name)
   end
-  for lane in pairs(left) do
-    lanes.note_front(lane, lanes.first(lane))
-    lanes.unpark(lane)
-  end
+  if places.size == 0 then use('tidy').sweep() end
 end

@@ -22,7 +22,7 @@ return function(request)
     call('HDEL', key.rules, '@paused')
     paused = false
     reopen(feedback.gate('', true))
-    for _, value in ipairs(call('ZRANGE', key.cooling, -500, -1)) do
+    for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -500, -1)) do
       reopen(feedback.gate('&' .. scope .. '=' .. value))
     end
   end

@@ -15,12 +15,13 @@ return function(request)
       gate.algorithm.refuse(gate, request.at > 0 and request.at or now, request.wait, kind, request.reason)
       gate.dirty = true
       put('heard', '1')
-      permit.lapse()
+      permit.lapse(gate)
+      use('journal').drop(gate)
       keep_until = max(keep_until, gate.cool + 4 * gate.scale)
       if gate.keyed then
-        call('ZREMRANGEBYSCORE', key.cooling, '-inf', format('%d', now))
-        call('ZADD', key.cooling, format('%d', gate.cool + 4 * gate.scale), gate.value)
-        call('PEXPIRE', key.cooling, ttl(max(keep_until, head.expires)))
+        call('ZREMRANGEBYSCORE', key.limits('cooling'), '-inf', format('%d', now))
+        call('ZADD', key.limits('cooling'), format('%d', gate.cool + 4 * gate.scale), gate.value)
+        call('PEXPIRE', key.limits('cooling'), ttl(max(keep_until, head.expires)))
       end
     end
   end

@@ -9,10 +9,11 @@ return function(request)
   for _, allowance in ipairs(request.allowances) do
     local b = feedback.reported(request.keys, allowance.unit)
     local overbooked = b.algorithm.report(b, request.at, allowance, gate.last)
+    use('journal').drop(b)
     b.dirty, copies[#copies + 1] = true, b
     keep_until = max(keep_until, b.expires)
     if overbooked and gate.last > now then
-      permit.lapse()
+      permit.lapse(gate)
       gate.last, gate.free, gate.dirty = now, now, true
     end
   end

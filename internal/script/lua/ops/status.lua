@@ -23,13 +23,13 @@ return function(request)
     }
   end
   if scope ~= '-' then
-    for _, value in ipairs(call('ZRANGE', key.cooling, -20, -1)) do
+    for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -20, -1)) do
       local keys = '&' .. scope .. '=' .. value
       gates[#gates + 1] = describe(feedback.gate(keys), keys)
     end
   end
   return {
-    pause_reason = paused, admitted = head.admitted, refused = tonumber(match(state.refused or '0', '%d+')),
+    now = now, pause_reason = paused, admitted = head.admitted, refused = tonumber(match(state.refused or '0', '%d+')),
     levels = levels, gates = gates,
   }
 end

@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals limits now prefix put state
+-- luacheck: read globals journaling key limits now put state ttl value_of
 
 local permit = {}
 
@@ -7,12 +7,12 @@ local permit = {}
 -- report on it: its time, the epoch, whether it is a trial, and its marks.
 function permit.extend(reply, list, at)
   local trial, marks = false, ''
-  for i = #limits + 1, #list do
-    local b = list[i]
+  for _, b in ipairs(list) do
     if b.spent then marks = format('%s%s=%d,', marks, b.limit.unit, b.spent) end
     if b.hold and b.hold > 0 then trial = true end
   end
-  reply.at, reply.epoch, reply.trial, reply.marks = at, state.epoch, trial, marks
+  reply.at, reply.trial, reply.marks = at, trial, marks
+  reply.epoch, reply.keyed_epoch = tonumber(state.epoch or 0), tonumber(state.keyed_epoch or 0)
   return reply
 end
 
@@ -28,15 +28,26 @@ function permit.release(list, id)
   return leased
 end
 
--- lapse voids every reservation that is being slept on.
-function permit.lapse()
-  put('epoch', format('%d', max(now, (state.epoch or 0) + 1)))
+-- lapse voids the reservations that are being slept on: those that draw on a
+-- keyed bucket, or else all. The key voided is a sorted set of "key=value" by when.
+function permit.lapse(b)
+  local field = b and b.keyed and 'keyed_epoch' or 'epoch'
+  put(field, format('%d', max(now, (state[field] or 0) + 1)))
+  if field == 'epoch' then return end
+  local voided = key.line('voided')
+  if not journaling then call('ZREMRANGEBYSCORE', voided, '-inf', format('%d', now - 60 * SECOND)) end
+  call('ZADD', voided, state.keyed_epoch, b.limit.per .. '=' .. b.value)
+  call('PEXPIRE', voided, ttl(max(now, (state.booked or 0) + 0) + 60 * SECOND))
+end
+
+function permit.voided_since(per, keys, since)
+  return (call('ZSCORE', key.line('voided'), per .. '=' .. value_of(keys, per)) or 0) + 0 > since
 end
 
 -- freed tells the line that these buckets may have room sooner than it thought.
 function permit.freed(list)
   for _, b in ipairs(list) do
-    if b.keyed then call('ZADD', prefix .. 'parked', 'XX', 0, b.id) end
+    if b.keyed then call('ZADD', key.line('parked'), 'XX', 0, b.id) end
   end
 end
 

@@ -1,0 +1,128 @@
+package broker
+
+import (
+	"context"
+	"math/rand/v2"
+	"strconv"
+	"time"
+)
+
+// Attempt is a task that this server has made active. It must be given to Start or to Defer.
+type Attempt struct {
+	Ref  Ref
+	Type string
+	// Deadline is the task's own, and zero if it has none.
+	Deadline time.Time
+	// Unkept is set if the task's result is deleted when it succeeds.
+	Unkept bool
+	// Interrupted is set if the task's last attempt was cut short, as by a crash.
+	Interrupted bool
+
+	message []byte
+	owner   string
+	crashes int
+	ended   func()
+
+	// Conn.mu guards the rest.
+	leased time.Time // when asynq last knew its lease to be good
+	back   time.Time // when it should return, if it is spared
+	lost   bool      // another server has taken it over
+}
+
+// attemptValues is how many values lua/lease.lua gives for an attempt.
+const attemptValues = 3
+
+func (c *Conn) newOwner() string { return c.name + strconv.FormatInt(c.serial.Add(1), 36) }
+
+// hold begins to keep a task's lease.
+func (c *Conn) hold(queue, owner string, values []string) *Attempt {
+	a := &Attempt{Ref: Ref{Queue: queue}, message: []byte(values[0]), Interrupted: values[2] == "1", owner: owner, leased: time.Now()}
+	a.crashes, _ = strconv.Atoi(values[1]) // the script wrote it
+	a.readMessage()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.held[a] = true
+	return a
+}
+
+// Start hands a task to asynq, which must have a handler free for it. ended is
+// called once asynq is done with it, or at once if it has to wait after all.
+func (c *Conn) Start(a *Attempt, ended func()) {
+	// A task that may be what killed its workers runs apart from the others that
+	// died with it, so that only the guilty one reaches its last crash.
+	suspect := a.crashes == MaxCrashes-1
+	c.mu.Lock()
+	a.ended = ended
+	waits := c.running[a.Ref] != nil || suspect && c.suspect != nil
+	if !waits {
+		if c.running[a.Ref] = a; suspect {
+			c.suspect = a
+		}
+	}
+	c.mu.Unlock()
+	if waits {
+		c.background.Go(func() { c.Defer(a, time.Now().Add(time.Second+rand.N(time.Second)), "sluice: deferred after a crash") })
+		return
+	}
+	c.ready <- a
+}
+
+// Defer puts a task back, to return at a time, without counting an attempt.
+func (c *Conn) Defer(a *Attempt, back time.Time, reason string) {
+	defer c.release(a)
+	c.spare(context.Background(), a, withError(a.message, reason), back)
+}
+
+// Running returns the attempt that asynq is making at a task, or nil.
+func (c *Conn) Running(t Ref) *Attempt {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.running[t]
+}
+
+// Spare has a task that asynq is about to retry or archive come back at a time instead.
+func (c *Conn) Spare(t Ref, back time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a := c.running[t]; a != nil {
+		a.back = back
+	}
+}
+
+// Lost reports whether a task's attempt no longer counts, since this server was taken for dead.
+func (c *Conn) Lost(t Ref) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.running[t] == nil || c.running[t].lost
+}
+
+// Abandon forgets a task for which asynq will write nothing. The next beats put it back.
+func (c *Conn) Abandon(t Ref) {
+	if a, _ := c.finish(t); a != nil {
+		c.release(a)
+	}
+}
+
+// finish notes that asynq is done with a task, and returns when it should come back if it is spared.
+func (c *Conn) finish(t Ref) (a *Attempt, back time.Time) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if a = c.running[t]; a == nil {
+		return nil, back
+	}
+	delete(c.running, t)
+	return a, a.back
+}
+
+func (c *Conn) release(a *Attempt) {
+	c.mu.Lock()
+	delete(c.held, a)
+	if c.suspect == a {
+		c.suspect = nil
+	}
+	ended := a.ended
+	c.mu.Unlock()
+	if ended != nil {
+		ended()
+	}
+}

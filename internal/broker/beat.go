@@ -1,0 +1,142 @@
+package broker
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// asynq takes a minute or two to notice a dead worker, and then spends a retry of
+// each of its tasks. So a server keeps its leases itself, and puts back the tasks
+// whose leases have stopped: its own, if it never got them, and dead servers'.
+
+const (
+	// MaxCrashes is how many of its workers' deaths fail a task.
+	MaxCrashes = 3
+
+	beatEvery = 2 * time.Second
+	// strandedAfter is how long a task that this server should have got stays active.
+	strandedAfter = 5 * time.Second
+	// deadAfter is how long a server is silent before it is taken for dead.
+	deadAfter = 8 * time.Second
+	// maxGap is the longest silence of its own after which a server still trusts
+	// what it sees. Past it, Redis may have been away for everyone.
+	maxGap = beatEvery + 2*time.Second
+)
+
+// ErrCrashes ends a task that may be what kills its workers.
+var ErrCrashes = fmt.Errorf("the task's worker died %d times while it held the task", MaxCrashes)
+
+// witness is a server's record of its contact with one queue's Redis.
+type witness struct {
+	// since is when the unbroken contact began, and last when Redis last answered.
+	since, last time.Time
+	// seconds is Redis's time then.
+	seconds int64
+}
+
+// before returns Redis's time a while ago, by this process's clock since Redis last
+// answered, so that a step of Redis's own kills nobody.
+func (w *witness) before(d time.Duration) int64 {
+	return w.seconds + int64((time.Since(w.last)-d)/time.Second)
+}
+
+func (w *witness) heard(seconds int64) {
+	if stepped := time.Duration(seconds-w.before(0)) * time.Second; time.Since(w.last) > maxGap || stepped.Abs() > beatEvery {
+		w.since = time.Now()
+	}
+	w.last, w.seconds = time.Now(), seconds
+}
+
+func (c *Conn) keepBeating(queue string) {
+	var w witness
+	for pause := time.Duration(0); sleep(pause, c.closed); {
+		if pause = beatEvery; c.beat(context.Background(), queue, &w) != nil {
+			pause = beatEvery / 8
+		}
+	}
+}
+
+func (c *Conn) beat(ctx context.Context, queue string, w *witness) error {
+	var stranded, dead int64
+	if time.Since(w.last) <= maxGap {
+		if stranded = w.before(strandedAfter); time.Since(w.since) >= deadAfter-beatEvery/2 {
+			dead = w.before(deadAfter)
+		}
+	}
+	args := []any{queueKey(queue, "t:"), c.name, stranded, dead, MaxCrashes, time.Now().UnixNano()}
+	held := c.heldIn(queue)
+	for _, a := range held {
+		args = append(args, a.Ref.ID, a.owner)
+	}
+	values, err := beatScript.Run(ctx, c.UniversalClient, queueKeys(queue, "lease", "active", "pending", "retry"), args...).StringSlice()
+	if err != nil {
+		return err
+	}
+	var seconds int64
+	_, _ = fmt.Sscan(values[0], &seconds) // Redis wrote it
+	w.heard(seconds)
+	for values = values[1:]; len(values) > 0; values = values[2:] {
+		switch task := (Ref{Queue: queue, ID: values[1]}); values[0] {
+		case "lost":
+			c.cancelLost(ctx, task, held)
+		case "fatal":
+			// If this fails, the task returns in a minute and its count starts again.
+			c.options.OnCrash(task, Fail(ctx, c.UniversalClient, task, ErrCrashes.Error()) == nil)
+		default:
+			c.options.OnCrash(task, false)
+		}
+	}
+	return nil
+}
+
+// heldIn lists the attempts to extend. It gives up those for which asynq will
+// write nothing, because its own lease ran out while the process stood still.
+func (c *Conn) heldIn(queue string) (held []*Attempt) {
+	var expired []Ref
+	c.mu.Lock()
+	for a := range c.held {
+		switch {
+		case a.Ref.Queue != queue:
+		case c.running[a.Ref] == a && time.Since(a.leased) > leaseTime:
+			expired = append(expired, a.Ref)
+		default:
+			held = append(held, a)
+		}
+	}
+	c.mu.Unlock()
+	for _, task := range expired {
+		c.Abandon(task)
+	}
+	return held
+}
+
+// cancelLost has asynq cancel the handler of an attempt that is no longer this
+// server's, through a channel that only this server hears. Each beat repeats it.
+func (c *Conn) cancelLost(ctx context.Context, task Ref, asked []*Attempt) {
+	c.mu.Lock()
+	lost := false
+	for _, a := range asked {
+		if c.running[task] == a {
+			a.lost, lost = true, true
+		}
+	}
+	c.mu.Unlock()
+	if lost {
+		c.Publish(ctx, c.cancelChannel(), task.ID)
+	}
+}
+
+func (c *Conn) cancelChannel() string { return cancelChannel + ":" + c.name }
+
+// sleep reports whether the time has passed before a channel was closed.
+func sleep(d time.Duration, closed <-chan struct{}) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+		return true
+	case <-closed:
+		return false
+	}
+}

@@ -1,0 +1,65 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// end runs one of asynq's scripts that end an attempt.
+func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *redis.Script, keys []string, args []any) *redis.Cmd {
+	id, _ := args[0].(string)
+	task := Ref{Queue: queue, ID: id}
+	a, back := c.finish(task)
+	if a == nil {
+		// asynq's recoverer ends a task that a server without Sluice had dropped, unless it has moved on.
+		return c.write(ctx, &Attempt{Ref: task}, script, keys, args, true)
+	}
+	defer c.release(a)
+	ctx = context.WithoutCancel(ctx)
+	if message, _ := args[min(1, len(args)-1)].([]byte); kind == fail && !back.IsZero() {
+		return c.spare(ctx, a, message, back)
+	}
+	return c.persist(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, true) })
+}
+
+func (c *Conn) spare(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
+	keys := append([]string{taskKey(a.Ref)}, queueKeys(a.Ref.Queue, "active", "lease", "retry")...)
+	return c.persist(func() *redis.Cmd {
+		return c.write(ctx, a, spareScript, keys, []any{a.Ref.ID, message, back.Unix()}, true)
+	})
+}
+
+// write runs a fenced script. One that is fenced off has no error: nothing is left to do.
+func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, ends bool) *redis.Cmd {
+	keys = append(slices.Clip(keys), taskKey(a.Ref), queueKey(a.Ref.Queue, "lease"))
+	args = append(slices.Clip(args), a.Ref.ID, a.owner, ends)
+	cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
+		return script.EvalSha(ctx, via, keys, args...)
+	})
+	if redis.HasErrorPrefix(cmd.Err(), "NOSCRIPT") {
+		return script.Eval(ctx, c.UniversalClient, keys, args...)
+	}
+	return cmd
+}
+
+// persist repeats a write until Redis answers it. Once the server is shutting
+// down, it tries for only a few seconds more.
+func (c *Conn) persist(write func() *redis.Cmd) *redis.Cmd {
+	for delay, lastTries := 20*time.Millisecond, 5; ; delay = min(2*delay, time.Second/2) {
+		cmd := write()
+		err := cmd.Err()
+		if err == nil || errors.Is(err, redis.ErrClosed) || lastTries == 0 ||
+			strings.Contains(err.Error(), "NOT FOUND") || strings.Contains(err.Error(), "INTERNAL") {
+			return cmd
+		}
+		if c.stopping.Load() {
+			lastTries--
+		}
+		time.Sleep(delay)
+	}
+}

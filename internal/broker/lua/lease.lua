@@ -1,0 +1,38 @@
+-- Opens the scripts that take and hold tasks.
+--
+-- An attempt at a task is named in the task's field OWNER, and its lease ends in
+-- half a second. Whoever takes the task next changes one or the other, so the two
+-- together say that the attempt is still this server's. Leases are on Redis's clock.
+
+local call = redis.call
+local OWNER, CRASHES = 'sluice-owner', 'sluice-crashes'
+local LEASE = 30 -- seconds, as asynq's own
+
+local function lease_from(seconds)
+  return string.format('%d.5', seconds + LEASE)
+end
+
+local function is_ours(lease)
+  return lease and lease % 1 == 0.5
+end
+
+local function owns(owner, task_key, lease_key, id)
+  return call('HGET', task_key, OWNER) == owner and is_ours(call('ZSCORE', lease_key, id))
+end
+
+local expiry
+
+-- activate finishes making a task active, and adds three values to a result: its message,
+-- its crashes, and 1 if its last attempt was cut short. `task` is as read_task returns it.
+local function activate(result, owner, task, task_key, lease_key, id)
+  expiry = expiry or lease_from(call('TIME')[1])
+  call('HSET', task_key, 'state', 'active', OWNER, owner)
+  if task[2] == 'pending' then call('HDEL', task_key, 'pending_since') end
+  call('ZADD', lease_key, expiry, id)
+  local n = #result
+  result[n + 1], result[n + 2], result[n + 3] = task[1], task[3] or '0', task[4] and '1' or '0'
+end
+
+local function read_task(task_key)
+  return call('HMGET', task_key, 'msg', 'state', CRASHES, OWNER)
+end

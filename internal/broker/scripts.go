@@ -1,0 +1,35 @@
+package broker
+
+import (
+	"embed"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua
+var luaFiles embed.FS
+
+func lua(names ...string) (source string) {
+	for _, name := range names {
+		text, err := luaFiles.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err) // the files are embedded
+		}
+		source += string(text)
+	}
+	return source
+}
+
+// fenced returns a script that runs only while an attempt is this server's; see lua/fence.lua.
+func fenced(source string) *redis.Script { return redis.NewScript(lua("lease", "fence") + source) }
+
+var (
+	dequeueScript = redis.NewScript(lua("lease", "dequeue"))
+	takeScript    = redis.NewScript(lua("lease", "take"))
+	beatScript    = redis.NewScript(lua("lease", "beat"))
+	expiredScript = redis.NewScript(lua("lease", "expired"))
+	spareScript   = fenced(lua("spare"))
+	resultScript  = fenced(lua("result"))
+	explainScript = redis.NewScript(lua("explain"))
+	typesScript   = redis.NewScript(lua("types"))
+)

@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"context"
+	"time"
+)
+
+// Scan is one reader's way through a queue's pending tasks.
+type Scan struct {
+	Queue string
+	// passed is the newest task that was passed over, before which there are only such.
+	passed string
+	since  time.Time
+	types  int
+}
+
+// rescanEvery bounds how long a task can stay hidden among those that were passed over.
+const rescanEvery = time.Minute
+
+// Dequeue takes up to n pending tasks of some types, or with nil of any. It
+// reports whether another try might find more.
+func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (attempts []*Attempt, more bool, err error) {
+	if time.Since(s.since) > rescanEvery || s.types != len(types) {
+		s.passed, s.since, s.types = "", time.Now(), len(types)
+	}
+	owner := c.newOwner()
+	args := append(make([]any, 0, 4+len(types)), queueKey(s.Queue, "t:"), owner, n, s.passed)
+	for _, name := range types {
+		args = append(args, textField(fieldType, name))
+	}
+	values, err := dequeueScript.Run(ctx, c.UniversalClient, queueKeys(s.Queue, "pending", "paused", "active", "lease"), args...).StringSlice()
+	if err != nil {
+		return nil, false, err
+	}
+	s.passed, more = values[0], values[1] == "1"
+	for values = values[2:]; len(values) > 0; values = values[attemptValues:] {
+		attempts = append(attempts, c.hold(s.Queue, owner, values))
+	}
+	return attempts, more, nil
+}
+
+// Finding is what Take found of a task.
+type Finding string
+
+// The findings, as lua/take.lua names them.
+const (
+	Taken Finding = "taken"
+	// Paused means that the task's queue is.
+	Paused Finding = "paused"
+	// Running is a task that may be about to be deferred.
+	Running Finding = "running"
+	// Gone is a task that is finished or deleted.
+	Gone Finding = "gone"
+)
+
+// Found is a finding, with its attempt if the task was taken.
+type Found struct {
+	Finding Finding
+	Attempt *Attempt
+}
+
+// Take makes active those of a queue's tasks that wait. It never runs a finished task again.
+func (c *Conn) Take(ctx context.Context, queue string, ids []string) ([]Found, error) {
+	owner := c.newOwner()
+	keys, args := queueKeys(queue, "paused", "active", "lease", "pending", "retry", "scheduled"), []any{owner, LineHeader}
+	for _, id := range ids {
+		keys, args = append(keys, taskKey(Ref{Queue: queue, ID: id})), append(args, id)
+	}
+	values, err := takeScript.Run(ctx, c.UniversalClient, keys, args...).StringSlice()
+	var all []Found
+	for len(values) > 0 {
+		found := Found{Finding: Finding(values[0])}
+		if values = values[1:]; found.Finding == Taken {
+			found.Attempt, values = c.hold(queue, owner, values), values[attemptValues:]
+		}
+		all = append(all, found)
+	}
+	return all, err
+}

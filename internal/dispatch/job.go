@@ -1,0 +1,174 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/backoff"
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+)
+
+// maxLapses is how often a task asks again before it gives up its handler.
+const maxLapses = 3
+
+// Job is a task on its way through a handler.
+type Job struct {
+	*broker.Attempt
+	// Waiter is the task as the line knows it, once Admit has described it.
+	Waiter line.Task
+
+	d       *Dispatcher
+	started time.Time
+
+	mu      sync.Mutex
+	party   *party  // nil once the job has ended
+	puller  *puller // of the line that gave the turn
+	route   *Route  // that described the task, if one has
+	turn    *line.Turn
+	reached bool
+}
+
+// startJob hands a job to asynq. Its party holds a handler for it.
+func (d *Dispatcher) startJob(j *Job) {
+	j.d, j.started = d, time.Now()
+	d.mu.Lock()
+	d.jobs[j.Attempt] = j
+	d.mu.Unlock()
+	d.conn.Start(j.Attempt, j.end)
+}
+
+// Job returns the job of a task that the server is running, or nil.
+func (d *Dispatcher) Job(task broker.Ref) *Job {
+	d.mu.Lock()
+	conn := d.conn
+	d.mu.Unlock()
+	if conn == nil {
+		return nil
+	}
+	attempt := conn.Running(task)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.jobs[attempt]
+}
+
+func (j *Job) end() {
+	d := j.d
+	j.mu.Lock()
+	party, unused, reached := j.party, j.turn, j.reached
+	j.party, j.turn = nil, nil
+	j.mu.Unlock()
+	d.mu.Lock()
+	delete(d.jobs, j.Attempt)
+	if !reached && d.settings.Types == nil && d.routes[j.Type] != nil {
+		delete(d.routes, j.Type)
+	}
+	d.mu.Unlock()
+	if !reached && j.puller == nil {
+		d.handlers.noteUnpaced()
+	}
+	d.handlers.release(party, 1)
+	j.giveBack(unused)
+}
+
+// giveBack undoes a turn that the task did not use. What it cannot undo is only
+// lost quota, or a place that is dropped when its turn comes.
+func (j *Job) giveBack(turn *line.Turn) {
+	switch {
+	case turn == nil:
+	case turn.Permit != nil:
+		_ = turn.Permit.Cancel(context.Background())
+	case turn.Placed:
+		_ = j.puller.line.Leave(context.Background(), j.Ref)
+	}
+}
+
+// Describe works out what the task asks of a route's policy. It must come before Admit.
+func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
+	intact := task.ResultWriter() != nil // a task that middleware has made anew has none
+	if j.d.settings.Types == nil {
+		j.d.learn(j.Type, r, intact)
+	}
+	j.mu.Lock()
+	known := j.route == r && intact
+	j.reached, j.route = true, r
+	var stale *line.Turn
+	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known) {
+		stale, j.turn = j.turn, nil
+	}
+	j.mu.Unlock()
+	j.giveBack(stale)
+	if !known {
+		j.Waiter = waiterOf(j.Attempt)
+		j.Waiter.Request, err = r.request(task)
+	}
+	return err
+}
+
+func waiterOf(a *broker.Attempt) line.Task {
+	return line.Task{Ref: a.Ref, Type: a.Type, Deadline: a.Deadline, Interrupted: a.Interrupted}
+}
+
+// claim returns the turn that the task came with, or else whether its policy has a handler for it.
+func (j *Job) claim() (turn *line.Turn, room bool) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	turn, j.turn = j.turn, nil
+	if own := j.route.puller.party; turn == nil && j.party != nil && j.party != own && j.d.handlers.move(j.party, own) {
+		j.party = own
+	}
+	return turn, j.party == j.route.puller.party
+}
+
+// Admit sleeps out a short wait. A turn with no permit means that the task has not been admitted.
+func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
+	p := j.route.puller
+	early, room := j.claim()
+	switch {
+	case early == nil:
+		turn, err = p.tasks.Ask(ctx, p.asking(j.Waiter, room))
+	case early.Permit == nil:
+		turn = *early
+	default:
+		early.Permit.AllowLateness(j.route.noteApproach(time.Since(j.started)))
+		turn, err = p.tasks.Revise(ctx, j.Waiter, *early)
+	}
+	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
+		if err = turn.Permit.Await(ctx); !errors.Is(err, limit.ErrLapsed) {
+			break
+		}
+		if lapses == maxLapses {
+			return j.PutBack(ctx, turn)
+		}
+		turn, err = p.tasks.AskAgain(ctx, j.Waiter, turn)
+	}
+	if turn.Placed {
+		p.grew()
+	}
+	return turn, err
+}
+
+// PutBack returns an admitted task to the front of the line.
+func (j *Job) PutBack(ctx context.Context, admitted line.Turn) (line.Turn, error) {
+	defer j.route.puller.grew()
+	return j.route.puller.tasks.PutBack(ctx, j.Waiter, admitted)
+}
+
+// Delay is how long a task that was not admitted stays in asynq, unless the line takes it sooner.
+func (d *Dispatcher) Delay(turn line.Turn, deadline time.Time) time.Duration {
+	return fallback(d.jitter, turn.Probe.Wait, turn.Deferrals, deadline)
+}
+
+func fallback(jitter backoff.Jitter, wait time.Duration, deferrals int, deadline time.Time) time.Duration {
+	// asynq cuts the time down to a whole second.
+	delay := jitter.Deferral(wait, deferrals) + time.Second
+	if !deadline.IsZero() {
+		delay = min(delay, time.Until(deadline)-time.Second)
+	}
+	return delay
+}

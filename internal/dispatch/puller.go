@@ -1,0 +1,200 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+)
+
+// ErrDeadline ends a task that was still in line at its deadline.
+var ErrDeadline = errors.New("the task's deadline passed while it waited in line")
+
+const (
+	// fullPause is the longest between the pulls of a worker with no room, which confirm and tidy.
+	fullPause = time.Second
+	// errorPause follows a pull that failed.
+	errorPause = 250 * time.Millisecond
+	// A task that has just been given a place may still be on its way back to asynq.
+	// It is tried for so long, and then set aside for a second.
+	takeWithin = 128 * time.Millisecond
+	minBatch   = 4
+)
+
+// puller takes from one policy's line as many tasks as it has handlers for.
+type puller struct {
+	*Dispatcher
+	line  *line.Line
+	tasks *line.Puller
+	party *party
+	types []string // empty where the server's mux decides
+
+	// active is set while the line has tasks that this worker could run.
+	active   atomic.Bool
+	adopting atomic.Bool
+	batch    int
+}
+
+func newPuller(d *Dispatcher, l *line.Line) *puller {
+	return &puller{Dispatcher: d, line: l, tasks: l.NewPuller(), party: d.handlers.add(true), batch: maxBatch}
+}
+
+// grew says that a task has joined the line.
+func (p *puller) grew() {
+	p.active.Store(true)
+	p.tasks.Grew()
+}
+
+// asking is a newcomer's question. It passes nobody that this worker could run.
+func (p *puller) asking(t line.Task, room bool) line.Asking {
+	return line.Asking{Task: t, Room: room && (t.Interrupted || !p.active.Load()), Rank: p.rank(t.Ref.Queue)}
+}
+
+func (p *puller) served() line.Served {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	served := line.Served{Queues: map[string]int{}, Types: p.types}
+	for _, queue := range p.queues {
+		if !p.paused[queue] {
+			served.Queues[queue] = p.rank(queue)
+		}
+	}
+	return served
+}
+
+func (p *puller) run(ctx context.Context) {
+	defer func() { _, _ = p.tasks.Pull(p.served(), 0, 0) }() // it confirms the last pull, and withdraws the room
+	for ctx.Err() == nil {
+		room, spare := p.handlers.take(p.party, p.batch)
+		pulled, err := p.tasks.Pull(p.served(), room, spare)
+		started := 0
+		if err == nil {
+			started, err = p.deliver(pulled)
+		}
+		p.handlers.release(p.party, room-started)
+		if room > 0 {
+			p.batch = min(max(2*len(pulled.Turns), minBatch), maxBatch)
+		}
+		if pulled.Legacy {
+			p.adoptLegacy(ctx)
+		}
+		switch full := len(pulled.Turns) == room; {
+		case err != nil:
+			p.log.Warn("cannot pull waiting tasks", zap.String("policy", p.line.Spec().Name), zap.Error(err))
+			_ = limit.Sleep(ctx, errorPause)
+		case pulled.Empty:
+			p.active.Store(false)
+			p.tasks.AwaitGrowth(ctx)
+		case full && spare == 0 && !pulled.More:
+			p.active.Store(true)
+			p.awaitHandler(ctx)
+		default:
+			p.active.Store(true)
+			p.tasks.Rest(ctx, pulled.Next)
+		}
+	}
+}
+
+func (p *puller) awaitHandler(ctx context.Context) {
+	timer := time.NewTimer(fullPause)
+	defer timer.Stop()
+	select {
+	case <-p.party.freed:
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+}
+
+// deliver starts the tasks that were pulled. After an error the pull stays
+// unconfirmed, and so the next one gives them their places back.
+func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
+	left := pulled.Turns
+	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
+		var n int
+		n, left, err = p.take(left, pause >= takeWithin/2)
+		if started += n; len(left) > 0 && err == nil {
+			time.Sleep(pause)
+		}
+	}
+	if err != nil {
+		cancel(left)
+		return started, err
+	}
+	p.tasks.Confirm()
+	return started, p.clear(pulled)
+}
+
+// cancel goes from the last turn to the first, which gives all of their quota back.
+func cancel(turns []line.PulledTurn) {
+	for _, turn := range slices.Backward(turns) {
+		if turn.Permit != nil {
+			_ = turn.Permit.Cancel(context.Background()) // what is not given back is only lost quota
+		}
+	}
+}
+
+// take makes tasks active and starts them. It returns those to try again.
+func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left []line.PulledTurn, err error) {
+	byQueue := map[string][]string{}
+	for _, turn := range turns {
+		byQueue[turn.Ref.Queue] = append(byQueue[turn.Ref.Queue], turn.Ref.ID)
+	}
+	found := map[string][]broker.Found{}
+	for queue, ids := range byQueue {
+		var failure error
+		found[queue], failure = p.conn.Take(context.Background(), queue, ids)
+		err = errors.Join(err, failure)
+	}
+	var unused, back []line.PulledTurn
+	for _, turn := range turns {
+		queue, next := turn.Ref.Queue, broker.Found{}
+		if len(found[queue]) > 0 {
+			next, found[queue] = found[queue][0], found[queue][1:]
+		}
+		switch {
+		case next.Finding == broker.Taken:
+			started++
+			p.startJob(&Job{Attempt: next.Attempt, party: p.party, puller: p, turn: &turn.Turn})
+		case next.Finding == broker.Gone:
+			unused = append(unused, turn)
+		case next.Finding == broker.Paused:
+			p.notePaused(queue, true)
+			unused, back = append(unused, turn), append(back, turn)
+		case next.Finding == broker.Running && lastTry:
+			turn.SitOut = time.Second
+			unused, back = append(unused, turn), append(back, turn)
+		default:
+			left = append(left, turn)
+		}
+	}
+	cancel(unused)
+	return started, left, errors.Join(err, p.tasks.Return(back))
+}
+
+// clear takes out of the line the tasks that are past their deadline, or no longer exist.
+func (p *puller) clear(pulled line.Pulled) error {
+	ctx := context.Background()
+	for _, task := range pulled.Expired {
+		if err := broker.Fail(ctx, p.rdb, task, ErrDeadline.Error()); err != nil {
+			p.log.Warn("cannot archive a task that is past its deadline", zap.String("id", task.ID), zap.Error(err))
+		}
+	}
+	gone := pulled.Expired
+	phases, err := broker.Phases(ctx, p.rdb, pulled.Audit)
+	for i, phase := range phases {
+		if phase != broker.Unfinished {
+			gone = append(gone, pulled.Audit[i])
+		}
+	}
+	if len(gone) > 0 {
+		p.tasks.Grew() // there may be more of them
+	}
+	return errors.Join(err, p.line.Leave(ctx, gone...))
+}

@@ -1,0 +1,109 @@
+package dispatch
+
+import (
+	"fmt"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// maxRoutes bounds the task types that a server with a mux of its own learns.
+const maxRoutes = 1024
+
+// Route is a throttled handler, as the dispatcher knows it.
+type Route struct {
+	puller   *puller
+	describe func(*asynq.Task) (limit.Request, error)
+	// sorted is told of a task that went into the line without reaching the handler.
+	sorted func(script.Probe)
+	// approach is how long a task usually takes to get through the middleware, in nanoseconds.
+	approach atomic.Int64
+}
+
+// Route returns the route of a handler under a line's policy.
+func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Request, error), sorted func(script.Probe)) *Route {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	i := slices.IndexFunc(d.pullers, func(p *puller) bool { return p.line == l })
+	if i < 0 {
+		p := newPuller(d, l)
+		if i, d.pullers = len(d.pullers), append(d.pullers, p); d.started {
+			d.running.Go(func() { p.run(d.ctx) })
+		}
+	}
+	return &Route{puller: d.pullers[i], describe: describe, sorted: sorted}
+}
+
+// Bind says, before Connect, that tasks of a type go to a route.
+func (d *Dispatcher) Bind(taskType string, r *Route) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.routes[taskType] = r
+	r.puller.types = append(r.puller.types, taskType)
+}
+
+// learn notes where a user's mux has sent a task. A type is sorted without a
+// handler only while all its tasks reach one route, as they were enqueued.
+func (d *Dispatcher) learn(taskType string, r *Route, intact bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	known, seen := d.routes[taskType]
+	switch {
+	case !seen && len(d.routes) >= maxRoutes:
+	case !intact || seen && known != r:
+		d.routes[taskType] = nil
+	default:
+		d.routes[taskType] = r
+	}
+}
+
+func (d *Dispatcher) routeOf(taskType string) *Route {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.routes[taskType]
+}
+
+// sortable lists the types that can go into a line without a handler.
+func (d *Dispatcher) sortable() (types []string) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for name, r := range d.routes {
+		if r != nil {
+			types = append(types, name)
+		}
+	}
+	return types
+}
+
+// request works out what a task asks of the limiter.
+func (r *Route) request(task *asynq.Task) (limit.Request, error) {
+	request, err := r.describe(task)
+	if err == nil {
+		err = request.Validate()
+	}
+	return request, err
+}
+
+// requestEarly is request outside a handler. After a panic, the task meets it again there.
+func (r *Route) requestEarly(task *asynq.Task) (request limit.Request, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v", cause)
+		}
+	}()
+	return r.request(task)
+}
+
+// noteApproach returns how late a task may be for having gone through the middleware.
+func (r *Route) noteApproach(took time.Duration) time.Duration {
+	const maxApproach = time.Second
+	usual := time.Duration(r.approach.Load())
+	r.approach.Store(int64(usual + (min(took, maxApproach)-usual)/8))
+	return 2 * usual
+}

@@ -1,0 +1,119 @@
+package dispatch
+
+import (
+	"context"
+	"maps"
+	"math/rand/v2"
+	"time"
+
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/registry"
+)
+
+const (
+	publishEvery = time.Minute
+	// lookEvery is how often one of the idle lines is looked at, in case its announcement was missed.
+	lookEvery = 3 * time.Second
+)
+
+// watcher finds work that others have made. An idle queue costs one command a
+// round, so an idle worker costs the same with 100 policies as with one.
+type watcher struct {
+	*Dispatcher
+	// heard has each queue's announcements, while it has any or has pending tasks.
+	heard map[string]map[string]string
+}
+
+func (d *Dispatcher) watch(ctx context.Context) {
+	w := watcher{d, map[string]map[string]string{}}
+	var published time.Time
+	looked, next, failed := time.Now(), 0, false
+	poll := min(d.settings.Poll, registry.AnnouncedFor/3)
+	for {
+		pullers := d.allPullers()
+		if time.Since(published) > publishEvery && d.publish(ctx, pullers) {
+			published = time.Now()
+		}
+		var err error
+		for _, queue := range d.queues {
+			if failure := w.look(ctx, queue, pullers); failure != nil {
+				err, published = failure, time.Time{} // Redis may come back empty
+			}
+		}
+		if failed && err == nil {
+			for _, p := range pullers {
+				p.tasks.Grew()
+			}
+		}
+		if failed = err != nil; time.Since(looked) > lookEvery && len(pullers) > 0 {
+			pullers[next%len(pullers)].tasks.Grew()
+			looked, next = time.Now(), next+1
+		}
+		if limit.Sleep(ctx, poll*3/4+rand.N(poll/2+1)) != nil {
+			return
+		}
+	}
+}
+
+func (w watcher) look(ctx context.Context, queue string, pullers []*puller) error {
+	if w.isPaused(queue) {
+		paused, err := broker.IsPaused(ctx, w.rdb, queue)
+		if err != nil || paused {
+			return err
+		}
+		w.notePaused(queue, false)
+		for _, p := range pullers {
+			p.grew()
+		}
+	}
+	before, stirring := w.heard[queue]
+	if !stirring {
+		if n, err := w.rdb.Exists(ctx, broker.PendingKey(queue), registry.LinesKey(queue)).Result(); n == 0 {
+			return err
+		}
+	}
+	trip := w.rdb.Pipeline()
+	pending, lines := trip.Exists(ctx, broker.PendingKey(queue)), trip.HGetAll(ctx, registry.LinesKey(queue))
+	if _, err := trip.Exec(ctx); err != nil {
+		return err
+	}
+	if w.heard[queue] = maps.Clone(lines.Val()); pending.Val() == 0 && len(lines.Val()) == 0 {
+		delete(w.heard, queue)
+	}
+	for _, p := range pullers {
+		if name := p.line.Spec().Name; lines.Val()[name] != "" && lines.Val()[name] != before[name] {
+			p.grew()
+		}
+	}
+	if pending.Val() > 0 {
+		signal(w.pending)
+	}
+	return nil
+}
+
+func (d *Dispatcher) isPaused(queue string) bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.paused[queue]
+}
+
+func (d *Dispatcher) notePaused(queue string, paused bool) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.paused[queue] = paused
+}
+
+func (d *Dispatcher) publish(ctx context.Context, pullers []*puller) bool {
+	specs := make([]*limit.Spec, len(pullers))
+	for i, p := range pullers {
+		specs[i] = p.line.Spec()
+	}
+	err := registry.Publish(ctx, d.rdb, specs)
+	if err != nil && ctx.Err() == nil {
+		d.log.Warn("cannot publish the policies to Redis", zap.Error(err))
+	}
+	return err == nil
+}

@@ -1,0 +1,99 @@
+package line
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Asking is a task that has come to a worker from asynq's pending list.
+type Asking struct {
+	Task
+	// Room is set if the worker would start it now. Otherwise it only takes a place.
+	Room bool
+	// Rank is its queue's under strict priority, from 0.
+	Rank int
+}
+
+// standInWait is how long a task waits for its worker's share while Redis, and so the line, is away.
+const standInWait = 10 * time.Second
+
+func (p *Puller) request(a Asking) script.AskRequest {
+	return script.AskRequest{
+		Standing: p.line.standingOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxWait: maxSleep,
+		Room: a.Room, Rank: a.Rank, HasTurn: a.Interrupted, Paced: true,
+	}
+}
+
+func (p *Puller) answer(ctx context.Context, t Task, request script.AskRequest, reply script.Turn) Turn {
+	p.line.announce(ctx, t.Ref.Queue, reply.Began)
+	return p.line.turn(reply, request.ID, t.Request, request.Demand, true)
+}
+
+func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Turn, error) {
+	reply, err := script.Ask.RunOr(ctx, p.line.Runner(), request, func(late script.Turn) {
+		if turn := p.answer(ctx, t, request, late); turn.Permit != nil {
+			_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
+		}
+	})
+	if err == nil {
+		return p.answer(ctx, t, request, reply), nil
+	} else if !request.Room {
+		return Turn{}, err
+	}
+	permit, probe, standInErr := p.line.ReserveWithoutRedis(ctx, err, t.Request, standInWait, true)
+	if permit == nil {
+		return Turn{}, errors.Join(err, standInErr)
+	}
+	return Turn{Probe: probe, Permit: feedback.NewCall(permit), Past: request.Past}, nil
+}
+
+// Ask admits a task that can go soon and passes nobody, or gives it a place.
+func (p *Puller) Ask(ctx context.Context, a Asking) (Turn, error) {
+	return p.ask(ctx, a.Task, p.request(a))
+}
+
+// AskAll is Ask for several tasks in order. After an error, it returns the turns that came before it.
+func (p *Puller) AskAll(asks []Asking) ([]Turn, error) {
+	requests := make([]script.AskRequest, len(asks))
+	for i, a := range asks {
+		requests[i] = p.request(a)
+	}
+	replies, err := script.Ask.RunAll(p.line.Runner(), requests)
+	turns := make([]Turn, len(replies))
+	for i, reply := range replies {
+		turns[i] = p.answer(context.Background(), asks[i].Task, requests[i], reply)
+	}
+	return turns, err
+}
+
+// AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.
+func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
+	request := p.request(Asking{Task: t, Room: true})
+	request.Past, request.HasTurn = last.Past, true
+	return p.ask(ctx, t, request)
+}
+
+// PutBack returns an admitted task to the front of the line.
+func (p *Puller) PutBack(ctx context.Context, t Task, last Turn) (Turn, error) {
+	history, sitOut, err := last.Permit.Next()
+	if err != nil {
+		return Turn{}, err
+	}
+	request := p.request(Asking{Task: t})
+	request.Past, request.HasTurn, request.SitOut = last.Past, true, sitOut
+	request.History = history.String()
+	return p.ask(ctx, t, request)
+}
+
+// Revise fits a pulled turn to what its task really asks, which its producer may not have known.
+func (p *Puller) Revise(ctx context.Context, t Task, turn Turn) (Turn, error) {
+	if fits, _ := turn.Permit.Exchange(ctx, t.Request); fits {
+		return turn, nil
+	}
+	_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
+	return p.PutBack(ctx, t, turn)
+}

@@ -1,0 +1,144 @@
+package line
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
+)
+
+const (
+	// maxCallers is the most callers that one pull admits.
+	maxCallers = 64
+	// retryEvery is the pause after Redis has failed.
+	retryEvery = 250 * time.Millisecond
+)
+
+// caller is a goroutine that waits in line.
+type caller struct {
+	// turn gets its answer, or a zero Turn if it should ask again.
+	turn chan Turn
+	// placed is when it was given its place, and zero before.
+	placed time.Time
+}
+
+// callers is those of one process. While any waits, one goroutine pulls for all of
+// them, so their number costs Redis nothing, and that pulling keeps their places.
+type callers struct {
+	// queue opens the names of their classes.
+	queue string
+
+	mu      sync.Mutex
+	waiting map[string]*caller
+	placed  int
+	puller  *Puller // nil while none has a place
+}
+
+func (c *callers) freed() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.puller != nil {
+		signal(c.puller.freed)
+	}
+}
+
+// expect comes before a caller asks, since its turn may be pulled before it has heard of its place.
+func (c *callers) expect(name string) *caller {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waiting == nil {
+		c.waiting = map[string]*caller{}
+	}
+	c.waiting[name] = &caller{turn: make(chan Turn, 1)}
+	return c.waiting[name]
+}
+
+// place notes that a caller is in line.
+func (c *callers) place(l *Line, name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.waiting[name] == nil {
+		return
+	}
+	c.waiting[name].placed = time.Now()
+	if c.placed++; c.puller != nil {
+		c.puller.Grew()
+		return
+	}
+	c.puller = l.newPuller()
+	go c.pull(c.puller)
+}
+
+// answer ends a caller's wait. It reports whether it was still waiting.
+func (c *callers) answer(name string, turn Turn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	w := c.waiting[name]
+	if w == nil {
+		return false
+	}
+	delete(c.waiting, name)
+	if w.turn <- turn; !w.placed.IsZero() {
+		if c.placed--; c.placed == 0 {
+			signal(c.puller.freed)
+		}
+	}
+	return true
+}
+
+// room returns how many callers have a place. With none, the puller is retired.
+func (c *callers) room() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.placed == 0 {
+		c.puller = nil
+	}
+	return c.placed
+}
+
+// placedBefore lists the callers that a pull which left then must have seen.
+func (c *callers) placedBefore(t time.Time, ifOver int64) (names []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if int64(c.placed) <= ifOver {
+		return nil
+	}
+	for name, w := range c.waiting {
+		if !w.placed.IsZero() && w.placed.Before(t) {
+			names = append(names, name)
+		}
+	}
+	if int64(len(names)) <= ifOver {
+		return nil
+	}
+	return names
+}
+
+func (c *callers) pull(p *Puller) {
+	request := script.PullRequest{Queues: []script.Queue{{Name: c.queue}}}
+	for room := c.room(); room > 0; room = c.room() {
+		request.Room, request.Spare = min(room, maxCallers), max(room-maxCallers, 0)
+		reply, err := p.pull(request)
+		for _, pulled := range reply.Turns {
+			if turn := p.pulledTurn(pulled); !c.answer(pulled.Name, turn) && turn.Permit != nil {
+				_ = turn.Permit.Cancel(context.Background()) // what is not given back is only lost quota
+			}
+		}
+		if err == nil {
+			p.Confirm()
+		} else {
+			reply.Next = retryEvery
+		}
+		// They ask again if Redis has lost their places, or has gone and they have a stand-in.
+		if reply.Waiting >= 0 && (err == nil || p.line.Spec().Outage != limit.OutageHold) {
+			for _, name := range c.placedBefore(p.pulledAt, reply.Waiting) {
+				c.answer(name, Turn{})
+			}
+		}
+		p.Rest(context.Background(), reply.Next)
+	}
+	request.Room, request.Spare = 0, 0
+	_, _ = p.pull(request) // it confirms the last pull, and withdraws the room
+}

@@ -1,0 +1,162 @@
+package line
+
+import (
+	"context"
+	"net/url"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// gatherFor collects a flood of new waiters into one pull.
+const gatherFor = 10 * time.Millisecond
+
+// Puller takes from a line the waiters that one worker, or one process's callers, can start.
+type Puller struct {
+	line *Line
+	id   string
+	// serial numbers the pulls, and handled is the last whose waiters were all seen to.
+	serial, handled int64
+	pulledAt        time.Time
+	grew, freed     chan struct{}
+}
+
+func (l *Line) newPuller() *Puller {
+	return &Puller{line: l, id: l.NewID(), grew: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+}
+
+// NewPuller returns a worker's puller. Only one goroutine may pull with it.
+func (l *Line) NewPuller() *Puller {
+	p := l.newPuller()
+	l.OnFreed(func() { signal(p.freed) })
+	return p
+}
+
+func signal(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Served is what a worker can run.
+type Served struct {
+	// Queues maps each to its rank under strict priority, from 0.
+	Queues map[string]int
+	// Types is empty for all.
+	Types []string
+}
+
+// PulledTurn is a task that has left the line. One with no permit is to be told
+// that it can never fit, or that its deadline has come.
+type PulledTurn struct {
+	Turn
+	Ref TaskRef
+	// SitOut is how long it steps aside, if it is returned.
+	SitOut   time.Duration
+	standing script.Standing
+}
+
+// Pulled is the answer to a pull.
+type Pulled struct {
+	Turns []PulledTurn
+	// Expired tasks are past their deadline. Those to Audit may no longer exist.
+	Expired, Audit []TaskRef
+	// Next is when to pull again, given room. More says that there is tidying to do even without.
+	Next time.Duration
+	More bool
+	// Empty is set if nothing waits for this puller, and nothing is left to confirm.
+	Empty bool
+	// Legacy is set if there is also a line in format version 1.
+	Legacy bool
+}
+
+func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
+	select {
+	case <-p.grew: // this pull sees what the signal was for
+	default:
+	}
+	p.serial, p.pulledAt = p.serial+1, time.Now()
+	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
+	return script.Pull.Run(context.Background(), p.line.Runner(), request)
+}
+
+func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
+	r := limit.Request{Cost: limit.DecodeCost(reply.Cost)}
+	return p.line.turn(script.Turn{Grant: reply.Grant, Past: reply.Past, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
+}
+
+// Pull admits up to room tasks whose turn has come. spare is how many more
+// handlers are free. Unless Confirm follows, the tasks get their places back.
+func (p *Puller) Pull(served Served, room, spare int) (Pulled, error) {
+	request := script.PullRequest{Room: room, Spare: spare}
+	for queue, rank := range served.Queues {
+		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: rank})
+	}
+	for _, name := range served.Types {
+		request.Types = append(request.Types, script.Type{Name: url.QueryEscape(name)})
+	}
+	reply, err := p.pull(request)
+	pulled := Pulled{
+		Expired: refs(reply.Expired), Audit: refs(reply.Audit), Next: reply.Next, More: reply.More, Legacy: reply.Legacy,
+		Empty: reply.Waiting == 0 && len(reply.Turns) == 0 && !reply.More,
+	}
+	for _, turn := range reply.Turns {
+		pulled.Turns = append(pulled.Turns, PulledTurn{Turn: p.pulledTurn(turn), Ref: decodeTask(turn.Name), standing: turn.Standing})
+	}
+	return pulled, err
+}
+
+func refs(waiters []script.Waiter) (tasks []TaskRef) {
+	for _, w := range waiters {
+		tasks = append(tasks, decodeTask(w.Name))
+	}
+	return tasks
+}
+
+// Confirm says that every waiter of the last pull has been seen to.
+func (p *Puller) Confirm() { p.handled = p.serial }
+
+// Return gives pulled tasks that cannot be started their places back.
+func (p *Puller) Return(turns []PulledTurn) error {
+	requests := make([]script.AskRequest, len(turns))
+	for i, turn := range turns {
+		requests[i] = script.AskRequest{Standing: turn.standing, ID: "-", Puller: p.id, HasTurn: true, SitOut: turn.SitOut, Paced: true}
+	}
+	_, err := script.Ask.RunAll(p.line.Runner(), requests)
+	return err
+}
+
+// Grew says that a waiter may have joined the line.
+func (p *Puller) Grew() { signal(p.grew) }
+
+// AwaitGrowth returns when Grew has been called since the last pull.
+func (p *Puller) AwaitGrowth(ctx context.Context) {
+	select {
+	case <-p.grew:
+	case <-ctx.Done():
+	}
+}
+
+// Rest returns when the line is worth another pull: after a time, or sooner if
+// it has grown or quota was given back.
+func (p *Puller) Rest(ctx context.Context, wait time.Duration) {
+	if wait == 0 {
+		return
+	}
+	until := time.Now().Add(wait)
+	timer := time.NewTimer(wait)
+	defer timer.Stop()
+	for grew := p.grew; ; grew = nil {
+		select {
+		case <-grew:
+			timer.Reset(min(time.Until(until), gatherFor-time.Since(p.pulledAt)))
+			continue
+		case <-p.freed:
+		case <-timer.C:
+		case <-ctx.Done():
+		}
+		return
+	}
+}

@@ -1,0 +1,148 @@
+package line
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Caller is a request that blocks until its turn.
+type Caller struct {
+	Request limit.Request
+	// Bound is the longest that it waits.
+	Bound time.Duration
+	// Paced is set for a call whose reply will be reported.
+	Paced bool
+	// Since is the arrival that it keeps, such as that of the task which makes the call, or 0.
+	Since int64
+	// HasTurn is set if the call has been admitted for all but this.
+	HasTurn bool
+}
+
+// Wait blocks until a call may go. It gives up, with a nil call and the probe
+// that says why, at its bound, or as soon as it is sure to pass that.
+func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
+	// A call that needs no slot must not wait behind one that does: it may be what frees one.
+	class := l.callers.queue + "/"
+	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
+		class += "within"
+	}
+	request := script.AskRequest{
+		Standing: l.standing("@"+l.NewID(), class, c.Request), Puller: "-", Room: true, Caller: true, Paced: c.Paced, HasTurn: c.HasTurn,
+	}
+	request.Since = c.Since
+	for start := time.Now(); ; {
+		request.ID, request.Bound = l.NewID(), max(c.Bound-time.Since(start), 0)
+		request.MaxWait = min(request.Bound, maxSleep)
+		turn, err := l.stand(ctx, c, request)
+		if errors.Is(err, script.ErrUnavailable) {
+			turn, err = l.withoutRedis(ctx, c, request.Bound, err)
+		}
+		switch {
+		case err != nil:
+			return nil, turn.Probe, err
+		case turn.Permit == nil && turn.Probe.Verdict != 0:
+			return nil, turn.Probe, nil
+		case turn.Permit != nil:
+			if err = turn.Permit.Await(ctx); err == nil {
+				return turn.Permit, turn.Probe, nil
+			} else if !errors.Is(err, limit.ErrLapsed) {
+				return nil, turn.Probe, err
+			}
+			request.HasTurn = true
+		}
+		request.Since = max(request.Since, turn.Since)
+	}
+}
+
+// deferMargin is the part of a task's remaining time that is left for its call, and for deferring it.
+const deferMargin = 4
+
+// WaitWithin is Wait for a call that may be a task's, by its context. Such a call
+// keeps the task's tenant, priority and arrival, unless it names others. If it
+// cannot start in the time that the task has left, the task is marked to be deferred.
+func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
+	task := feedback.From(ctx)
+	if task == nil || !task.Deferrable {
+		return l.Wait(ctx, c)
+	}
+	own := task.Request()
+	c.Request.Tenant, c.Request.Priority = cmp.Or(c.Request.Value(limit.PerTenant), own.Tenant), cmp.Or(c.Request.Priority, own.Priority)
+	samePolicy := task.Limiter().Spec().Name == l.Spec().Name
+	if samePolicy {
+		c.Since = task.Since
+	}
+	deadline, timed := ctx.Deadline()
+	byTimeout := timed && c.Bound >= time.Until(deadline)-time.Millisecond
+	if left := time.Until(deadline); byTimeout {
+		c.Bound = left - min(left/deferMargin, time.Minute)
+	}
+	call, probe, err := l.Wait(ctx, c)
+	if byTimeout && call == nil && ctx.Err() == nil && probe.Verdict != script.TooLarge {
+		task.Stall(probe.Wait)
+	}
+	return call, probe, err
+}
+
+// stand asks, and waits in line if it must. A turn with no verdict means that it should ask again.
+func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
+	w, asked := l.callers.expect(request.Name), time.Now()
+	reply, err := script.Ask.RunOr(ctx, l.Runner(), request, func(late script.Turn) {
+		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Paced))
+	})
+	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Paced)
+	if err != nil && ctx.Err() == nil && l.Leased() {
+		l.Release(request.Keys, request.ID) // the script may have run
+	}
+	if turn.Placed {
+		l.callers.place(l, request.Name)
+		timer := time.NewTimer(request.Bound - time.Since(asked))
+		defer timer.Stop()
+		select {
+		case answer := <-w.turn:
+			if answer.Since = turn.Since; answer.Permit != nil {
+				_, _ = answer.Permit.Exchange(ctx, c.Request) // the demand is the same, so this only names the request
+			}
+			return answer, nil
+		case <-timer.C:
+			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
+		case <-ctx.Done():
+			err = ctx.Err()
+		}
+	}
+	if !l.callers.answer(request.Name, Turn{}) {
+		l.abandon(request.Name, <-w.turn)
+	} else if turn.Placed {
+		l.abandon(request.Name, turn)
+	}
+	return turn, err
+}
+
+// abandon gives back what a caller that has left was given. What it cannot is
+// only lost quota, or a place that is dropped later.
+func (l *Line) abandon(name string, turn Turn) {
+	if turn.Permit != nil {
+		_ = turn.Permit.Cancel(context.Background())
+		return
+	}
+	_, _ = script.Leave.Run(context.Background(), l.Runner(), script.LeaveRequest{Waiters: []script.Waiter{{Name: name}}})
+}
+
+// withoutRedis asks the policy's stand-in, or pauses before Redis is tried again.
+func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, cause error) (Turn, error) {
+	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, c.Request, min(left, time.Second), c.Paced)
+	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
+	if permit != nil || left == 0 || probe.Verdict == script.Overflow || probe.Wait > left && !l.Leased() {
+		return turn, err
+	}
+	pause := retryEvery
+	if err == nil {
+		pause /= 8 // a slot of the stand-in's may soon be free
+	}
+	return Turn{}, limit.Sleep(ctx, min(pause, left))
+}

@@ -1,0 +1,112 @@
+-- A lane is the waiters of one class, keys and priority, in order of arrival.
+--
+-- lane:LANE  list of "since waiter". An entry whose place is gone is dropped at the front
+-- oldest     sorted set of lanes by the arrival of their first waiter
+-- luacheck: read globals key on_save put state
+
+local places = use('places')
+local lanes = {}
+local fronts = {}  -- lanes whose first waiter may have changed, to its arrival or false
+local skips = 300  -- how many dead entries one run may still drop
+
+local function list_of(lane)
+  lane.list = lane.list or key.line('lane', lane.name)
+  return lane.list
+end
+
+local function entry_of(p)
+  return format('%d %s', p.since, p.name)
+end
+
+local function since_of(entry)
+  return match(entry, '^%d+') + 0
+end
+
+function lanes.length(lane)
+  return call('LLEN', list_of(lane))
+end
+
+-- append returns the lane's length.
+function lanes.append(p)
+  local length = call('RPUSH', list_of(p.lane), entry_of(p))
+  if length == 1 then fronts[p.lane] = p.since end
+  return length
+end
+
+-- rank counts the entries of a waiter's lane that came before it. The search
+-- gallops from the front, where a waiter that is put back belongs.
+function lanes.rank(p)
+  local low, high = 0, 0
+  local function earlier(index)
+    local entry = call('LINDEX', list_of(p.lane), index)
+    return entry and since_of(entry) < p.since
+  end
+  while earlier(high) do low, high = high + 1, 2 * high + 1 end
+  while low < high do
+    local middle = floor((low + high) / 2)
+    if earlier(middle) then low = middle + 1 else high = middle end
+  end
+  return low
+end
+
+-- insert puts a waiter in its order, unless it is there. It returns its rank,
+-- and whether the lane is new.
+function lanes.insert(p)
+  local rank = lanes.rank(p)
+  local later = call('LINDEX', list_of(p.lane), rank)
+  if not later then return rank, lanes.append(p) == 1 end
+  if later ~= entry_of(p) then call('LINSERT', list_of(p.lane), 'BEFORE', later, entry_of(p)) end
+  if rank == 0 then fronts[p.lane] = p.since end
+  return rank, false
+end
+
+-- at returns the place of an entry: nil past the end, and false if its waiter has left.
+function lanes.at(lane, index)
+  local entry = call('LINDEX', list_of(lane), index)
+  if not entry then return nil end
+  local since, name = match(entry, '(%d+) (%S+)')
+  local p = places.read(name)
+  return p and not p.aside and p.lane == lane and p.since == since + 0 and p
+end
+
+function lanes.pop(lane)
+  call('LPOP', list_of(lane))
+end
+
+-- erase takes out a waiter's entry, at a cost that grows with its rank.
+function lanes.erase(p)
+  call('LREM', list_of(p.lane), 1, entry_of(p))
+end
+
+-- first returns the place at the front of a lane. It returns nil for an empty
+-- lane, and false if it has dropped enough dead entries for one run.
+function lanes.first(lane)
+  local p = lanes.at(lane, 0)
+  while p == false and skips > 0 do
+    lanes.pop(lane)
+    skips = skips - 1
+    p = lanes.at(lane, 0)
+  end
+  if p ~= false then fronts[lane] = p and p.since or false end
+  return p
+end
+
+-- may_lack reports whether a waiter's entry may have been lost with its lane's
+-- key. Once one lane is found so, any waiter from before then may be missing.
+function lanes.may_lack(p)
+  local first = call('LINDEX', list_of(p.lane), 0)
+  if not first or since_of(first) > p.since then put('lost', format('%d', places.stamp())) end
+  return p.since <= (state.lost or 0) + 0
+end
+
+on_save(function()
+  for lane, since in pairs(fronts) do
+    if since then
+      call('ZADD', key.line('oldest'), format('%d', since), lane.name)
+    else
+      call('ZREM', key.line('oldest'), lane.name)
+    end
+  end
+end)
+
+return lanes

@@ -1,0 +1,54 @@
+-- How fast the line really moves, whatever holds it back, and so how long a waiter waits.
+--
+-- The state's field "pace" is "start served span before": when the present window
+-- began and how many it has served, and the length and count of the one before it.
+-- luacheck: read globals decide now paused put state
+
+local WINDOW, WINDOW_COUNT = 10 * SECOND, 16 -- a window closes once it has both
+local pace = {}
+
+local function read()
+  local start, served, span, before = match(state.pace or '', '(%d+) (%d+) (%d+) (%d+)')
+  if start then return start + 0, served + 0, span + 0, before + 0 end
+end
+
+-- note counts waiters that were served. The first of them start the clock, since they may be a burst.
+function pace.note(n)
+  local start, served, span, before = read()
+  if not start then
+    start, served, span, before = now, 0, 0, 0
+  elseif now - start >= WINDOW and served + n >= WINDOW_COUNT then
+    span, before = now - start, served + n
+    start, served = now, 0
+  else
+    served = served + n
+  end
+  put('pace', format('%d %d %d %d', start, served, span, before))
+end
+
+-- gap is the time from one waiter to the next, or nil if too little is known.
+function pace.gap()
+  local start, served, span, before = read()
+  if not start or served + before == 0 or now - start + span < SECOND then return nil end
+  return (now - start + span) / (served + before)
+end
+
+-- wait_for estimates when a waiter goes that has `before` others ahead of it,
+-- `in_lane` of them in its own lane, and what it waits for.
+function pace.wait_for(list, cost, before, in_lane)
+  local ahead = {}
+  for _, b in ipairs(list) do
+    ahead[b] = min((b.keyed and in_lane or before) * (cost[b.limit.unit] or 0), 1e15)
+  end
+  local at, binding = decide(list, cost, ahead)
+  if paused then return at + 60 * SECOND, binding, '@paused' end
+  return at, binding, not binding and '@line' or nil
+end
+
+-- fallback is wait_for, or later if the line moves more slowly than its limits allow.
+function pace.fallback(list, cost, before, in_lane)
+  local at, binding, name = pace.wait_for(list, cost, before, in_lane)
+  return max(at, now + min(floor(in_lane * (pace.gap() or 0)), NEVER)), binding, name
+end
+
+return pace

@@ -1,0 +1,153 @@
+-- A lane that waits for its own tenant's or model's bucket is parked behind that
+-- bucket, so that it holds up nobody else and no pull has to step over it.
+--
+-- held:BUCKET  sorted set of "ticket lane" by order
+-- parked       sorted set of those buckets, by when they should have room
+-- where        hash of lane -> "ticket bucket"; with no bucket, it is ready on that ticket
+-- drawn        hash of "bucket tenant!priority" -> the tenant's last ticket behind that bucket
+-- luacheck: read globals forget key now put state
+
+local places, classes, turns, ready = use('places'), use('classes'), use('turns'), use('ready')
+local PARKED, WHERE, DRAWN = key.line('parked'), key.line('where'), key.line('drawn')
+local PAGE = 50
+-- A new config may make room sooner, so each bucket is looked at again: in
+-- RECHECK, or as soon as PAGE looks a second get round to it.
+local RECHECK = 5 * SECOND
+
+local parking = {}
+local occupied
+
+local function any()
+  if occupied == nil then occupied = call('EXISTS', PARKED) == 1 end
+  return occupied
+end
+
+local function position(lane)
+  local ticket, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+) (.*)')
+  return ticket and ticket + 0, bucket_id
+end
+
+local function hold(lane, ticket, bucket_id, order)
+  call('ZADD', key.line('held', bucket_id), order, format('%016d %s', ticket, lane.name))
+  call('HSET', WHERE, lane.name, format('%d %s', ticket, bucket_id))
+  occupied = true
+end
+
+-- park moves a ready lane behind a bucket. A time says when that has room.
+function parking.park(entry, b, time)
+  local lane, ticket = entry.lane, entry.ticket
+  if not entry.own_ticket and turns.has_other_lanes(lane) then
+    -- One tenant's lanes behind one bucket must not all have the same turn.
+    local field = b.id .. ' ' .. lane.turn
+    local last = call('HGET', DRAWN, field)
+    if last then ticket = max(ticket, last + turns.step(entry.place)) end
+    call('HSET', DRAWN, field, format('%d', ticket))
+  end
+  ready.remove(entry)
+  hold(lane, ticket, b.id, entry.order)
+  if not time then return end
+  if time > now + RECHECK then time = min(time, now + RECHECK + call('ZCARD', PARKED) * SECOND / PAGE) end
+  call('ZADD', PARKED, format('%d', time), b.id)
+end
+
+-- release takes a lane from behind a bucket, which is then due if others are left.
+local function release(lane, ticket, bucket_id)
+  local held, field = key.line('held', bucket_id), bucket_id .. ' ' .. lane.turn
+  call('ZREM', held, format('%016d %s', ticket, lane.name))
+  if (call('HGET', DRAWN, field) or math.huge) + 0 <= ticket then call('HDEL', DRAWN, field) end
+  local others = call('EXISTS', held) == 1
+  if others then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
+  return others
+end
+
+local function first_behind(bucket_id)
+  local first = call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')
+  if not first[1] then return nil end
+  local ticket, name = match(first[1], '(%d+) (%S+)')
+  return {lane = places.lane(name), ticket = tonumber(ticket), order = first[2] + 0}
+end
+
+-- promote readies the first lane behind a bucket that someone can serve. One at a
+-- time is enough, and keeps a busy model from costing a step for each of its tenants.
+-- A lane that others wait behind keeps its ticket, or they would take what it waited for.
+function parking.promote(bucket_id)
+  for _ = 1, PAGE do
+    local first = first_behind(bucket_id)
+    if not first then return call('ZREM', PARKED, bucket_id) end
+    local others = release(first.lane, first.ticket, bucket_id)
+    if others then
+      ready.file_with(first.lane, first.ticket)
+      call('HSET', WHERE, first.lane.name, format('%d ', first.ticket))
+    else
+      ready.file(first.lane, true)
+      call('HDEL', WHERE, first.lane.name)
+    end
+    if not others or classes.is_live(first.lane.class) then return end
+  end
+end
+
+-- promote_due does so for the buckets that should have room. After a limit has
+-- changed that may be any of them, so they are gone through a page at a time.
+function parking.promote_due()
+  if state.recheck_line then
+    local page = call('ZSCAN', PARKED, state.recheck_line, 'COUNT', 4 * PAGE)
+    for i = 1, #page[2], 2 do call('ZADD', PARKED, 0, page[2][i]) end
+    if page[1] + 0 == 0 then forget('recheck_line') else put('recheck_line', page[1]) end
+  end
+  if not any() then return end
+  for _, id in ipairs(call('ZRANGEBYSCORE', PARKED, '-inf', format('%d', now), 'LIMIT', 0, PAGE)) do parking.promote(id) end
+end
+
+-- next_time is when the first parked bucket should have room.
+function parking.next_time()
+  if state.recheck_line then return now end
+  return any() and call('ZRANGE', PARKED, 0, 0, 'WITHSCORES')[2]
+end
+
+-- rivals looks at the lanes parked behind a waiter's buckets. It returns a bucket
+-- behind which an earlier one waits, and whether that one is to be promoted first.
+-- If there is none, the third result lists the buckets that are due.
+function parking.rivals(entry, list, cost)
+  local due = {}
+  for _, b in ipairs(any() and list or due) do
+    local time = b.keyed and (cost[b.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, b.id)
+    local first = time and first_behind(b.id)
+    if first then
+      local is_due = time + 0 <= now
+      local by_ticket = first.ticket < entry.ticket or first.ticket == entry.ticket and not entry.own_ticket
+      if first.order < entry.order or first.order == entry.order and by_ticket then
+        return b, is_due or not classes.is_live(first.lane.class)
+      end
+      if is_due then due[#due + 1] = b.id end
+    end
+  end
+  return nil, false, due
+end
+
+-- look_again has the bucket that a lane is parked behind, if any, looked at now.
+function parking.look_again(lane)
+  local _, bucket_id = position(lane)
+  if bucket_id and bucket_id ~= '' then call('ZADD', PARKED, 0, bucket_id) end
+end
+
+-- unfile takes an empty lane out of the line, wherever it is.
+function parking.unfile(lane)
+  local ticket, bucket_id = position(lane)
+  if not ticket then return ready.unfile(lane) end
+  if bucket_id == '' then return ready.unfile_with(lane, ticket) end
+  release(lane, ticket, bucket_id)
+  call('HDEL', WHERE, lane.name)
+end
+
+-- mend makes sure that a lane is where the line believes, which it is unless keys were lost.
+function parking.mend(lane)
+  local ticket, bucket_id = position(lane)
+  if not ticket then return ready.mend(lane) end
+  if bucket_id == '' then return ready.file_with(lane, ticket) end
+  call('ZADD', PARKED, 'NX', 0, bucket_id)
+  if not call('ZSCORE', key.line('held', bucket_id), format('%016d %s', ticket, lane.name)) then
+    hold(lane, ticket, bucket_id, classes.order(lane))
+  end
+end
+
+return parking

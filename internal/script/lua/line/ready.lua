@@ -1,0 +1,134 @@
+-- The lanes of a class that wait only for their turn. A flow is one tenant's
+-- lanes in one class at one priority. It has one entry, so a tenant gets the same
+-- turns however many lanes it has, and its lanes go round.
+--
+-- ready:CLASS  sorted set of "ticket lane" by negated priority. An entry that
+--              ends in " +" is no flow's: it has come back from parking on its own ticket
+-- flows        hash of flow -> its entry
+-- more:FLOW    sorted set of the flow's other lanes, by when they joined it
+-- luacheck: read globals key
+
+local places, turns, lanes = use('places'), use('turns'), use('lanes')
+local FLOWS = key.line('flows')
+local ready = {}
+
+local function flow_of(lane)
+  return lane.class .. '&' .. lane.turn
+end
+
+local function entry_of(member)
+  local ticket, name, own = match(member, '(%d+) (%S+)( ?)')
+  return {member = member, ticket = tonumber(ticket), lane = places.lane(name), own_ticket = own ~= ''}
+end
+
+local function add(lane, member)
+  use('classes').get(lane.class)
+  call('ZADD', key.line('ready', lane.class), 0 - lane.priority, member)
+end
+
+local function lead_flow(lane)
+  local member = format('%016d %s', turns.ticket(lane), lane.name)
+  call('HSET', FLOWS, flow_of(lane), member)
+  add(lane, member)
+end
+
+-- file adds a lane to its flow: last, or next if it has waited already.
+function ready.file(lane, waited)
+  if call('HEXISTS', FLOWS, flow_of(lane)) == 0 then return lead_flow(lane) end
+  call('ZADD', key.line('more', flow_of(lane)), format('%d', waited and 0 or places.stamp()), lane.name)
+end
+
+function ready.file_with(lane, ticket)
+  add(lane, format('%016d %s +', ticket, lane.name))
+end
+
+-- other_lane returns one of the lanes that follow an entry's in its flow, counted from 0.
+function ready.other_lane(entry, index)
+  local name = not entry.own_ticket and call('ZRANGE', key.line('more', flow_of(entry.lane)), index, index)[1]
+  return name and places.lane(name)
+end
+
+-- remove takes an entry's lane out, and has the next of its flow take its place.
+function ready.remove(entry)
+  local lane = entry.lane
+  call('ZREM', key.line('ready', lane.class), entry.member)
+  if entry.own_ticket then return call('HDEL', key.line('where'), lane.name) end
+  local following = ready.other_lane(entry, 0)
+  if not following then return call('HDEL', FLOWS, flow_of(lane)) end
+  call('ZREM', key.line('more', flow_of(lane)), following.name)
+  lead_flow(following)
+end
+
+-- unfile takes a lane out of its flow, wherever in it that is.
+function ready.unfile(lane)
+  local member = call('HGET', FLOWS, flow_of(lane))
+  local entry = member and entry_of(member)
+  if entry and entry.lane == lane then return ready.remove(entry) end
+  call('ZREM', key.line('more', flow_of(lane)), lane.name)
+end
+
+function ready.unfile_with(lane, ticket)
+  ready.remove(entry_of(format('%016d %s +', ticket, lane.name)))
+end
+
+-- mend puts back what is missing of a lane's flow, as after an eviction.
+function ready.mend(lane)
+  local member = call('HGET', FLOWS, flow_of(lane))
+  if not member then return lead_flow(lane) end
+  add(lane, member)
+  if entry_of(member).lane ~= lane then
+    call('ZADD', key.line('more', flow_of(lane)), 'NX', format('%d', places.stamp()), lane.name)
+  end
+end
+
+-- peek lists a class's first entries, with their tenants' present tickets, and changes nothing.
+function ready.peek(class, n)
+  local entries = call('ZRANGE', key.line('ready', class), 0, n - 1)
+  for i, member in ipairs(entries) do
+    local entry = entry_of(member)
+    if not entry.own_ticket then entry.ticket = max(entry.ticket, turns.ticket(entry.lane)) end
+    entries[i] = entry
+  end
+  return entries
+end
+
+-- front returns a class's first entry with the place at the front of its lane:
+-- nil if it has none, and false if that takes more than one run to find.
+function ready.front(class)
+  for _ = 1, 100 do
+    local members = call('ZRANGE', key.line('ready', class), 0, 1)
+    if not members[1] then return nil end
+    local entry = entry_of(members[1])
+    entry.place, entry.alone = lanes.first(entry.lane), not members[2]
+    local ticket = entry.own_ticket and entry.ticket or turns.ticket(entry.lane)
+    if entry.place == false then
+      return false
+    elseif not entry.place then
+      ready.remove(entry)
+      turns.exit(entry.lane)
+    elseif entry.ticket >= ticket or entry.alone then
+      entry.ticket = max(entry.ticket, ticket)
+      return entry
+    else
+      -- The tenant has been served since, in another class or from parking.
+      call('ZREM', key.line('ready', class), entry.member)
+      lead_flow(entry.lane)
+    end
+  end
+  return false
+end
+
+-- advance follows the serving of an entry's first waiter. A lane with no rival
+-- stays where it is, and its entry is returned.
+function ready.advance(entry)
+  local lane = entry.lane
+  entry.place = lanes.first(lane)
+  if entry.place and entry.alone and (entry.only or not entry.own_ticket and not ready.other_lane(entry, 0)) then
+    entry.only, entry.ticket = true, turns.ticket(lane)
+    return entry
+  end
+  ready.remove(entry)
+  if entry.place == nil then turns.exit(lane) else ready.file(lane) end
+end
+
+return ready

@@ -1,0 +1,71 @@
+-- A pull walks the live classes together, in the line's one order. A source is a
+-- class on that walk. The puller's own are served. Another's is only read: its
+-- waiters are counted as going first, as many as its puller has room for.
+
+local classes, turns, lanes, ready = use('classes'), use('turns'), use('lanes'), use('ready')
+local sources = {}
+
+local function before(a, b)
+  if a.order ~= b.order then return a.order < b.order end
+  if a.ticket ~= b.ticket and a.lane.turn ~= b.lane.turn then return a.ticket < b.ticket end
+  return a.place.since < b.place.since
+end
+
+-- foreign_front finds the first of another puller's waiters that is not yet counted.
+local function foreign_front(s)
+  s.entries = s.entries or ready.peek(s.class.name, s.room)
+  while s.room > 0 do
+    local best
+    for _, e in ipairs(s.entries) do
+      e.order = e.order or classes.order(e.lane)
+      if not e.done and (not best or e.order < best.order or e.order == best.order and e.ticket < best.ticket) then best = e end
+    end
+    if not best then return nil end
+    best.depth, best.others = best.depth or 0, best.others or 0
+    best.place = lanes.at(best.lane, best.depth)
+    if best.place then return best end
+    if best.place == false then best.depth, s.room = best.depth + 1, s.room - 1 else sources.pass_lane(best) end
+  end
+end
+
+-- pass_lane goes on to the next lane of a foreign entry's flow.
+function sources.pass_lane(entry)
+  local lane = ready.other_lane(entry, entry.others)
+  if lane then entry.lane, entry.depth, entry.others = lane, 0, entry.others + 1 else entry.done = true end
+end
+
+-- count notes that the front of a foreign source goes first.
+function sources.count(s)
+  local entry = s.front
+  entry.ticket, entry.depth = entry.ticket + turns.step(entry.place), entry.depth + 1
+  s.room, s.front = s.room - 1, nil
+end
+
+-- first returns the source whose front is next in line, or nil once the puller's
+-- own are all done. A second result of true says that there is more for another run.
+function sources.first(all)
+  local best, own
+  for _, s in ipairs(all) do
+    if not s.front and not s.done then
+      if s.own then s.front = ready.front(s.class.name) else s.front = foreign_front(s) end
+      if s.front == false then return nil, true end
+      s.done = not s.front
+      if s.front then s.front.order = classes.order(s.front.lane, s.rank) end
+    end
+    if not s.done then
+      own = own or s.own
+      if not best or before(s.front, best.front) then best = s end
+    end
+  end
+  return own and best
+end
+
+-- refresh has the sources read again, after lanes were promoted. With `foreign`,
+-- that includes those that have not been counted from.
+function sources.refresh(all, foreign)
+  for _, s in ipairs(all) do
+    if not s.blocked and (s.own or foreign and s.room == s.class.room) then s.front, s.done, s.entries = nil, false, nil end
+  end
+end
+
+return sources

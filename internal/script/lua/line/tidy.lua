@@ -1,0 +1,110 @@
+-- What a pull does for the line besides serving it. Each step is bounded.
+--
+-- out  hash of puller -> the number of its last pull, then a line "waiter call place"
+--      for each waiter that it was given. Its next pull confirms them.
+-- luacheck: read globals buckets_for forget key now on_save parse_cost
+
+local places, classes = use('places'), use('classes')
+local OUT = key.line('out')
+local PAGE = 50
+local CONFIRM_WITHIN = 3 * SECOND
+local CALLERS_GONE = 10 * SECOND  -- after which the places of a silent process's callers are dropped
+local AUDIT_AFTER = 30 * SECOND   -- after which the tasks of a class that nobody asks for are checked
+
+local tidy = {}
+
+-- hand_out records what a pull gave, as a list of lines.
+function tidy.hand_out(puller, serial, given)
+  call('HSET', OUT, puller, serial .. '\n' .. table.concat(given, '\n'))
+  call('ZADD', places.DUE, format('%d', now + CONFIRM_WITHIN), '#' .. puller)
+end
+
+-- confirm ends a puller's last pull. Unless that is the one that it has handled,
+-- the reply was lost or the puller is dead, and the waiters get their places back.
+function tidy.confirm(puller, handled)
+  local record = call('ZREM', places.DUE, '#' .. puller) == 1 and call('HGET', OUT, puller)
+  if not record then return end
+  call('HDEL', OUT, puller)
+  if match(record, '^%d+') + 0 == handled then return end
+  for name, id, raw in string.gmatch(record, '\n(%S+) (%S+) ([^\n]+)') do
+    local p = places.decode(name, raw)
+    use('permit').release(buckets_for(p.lane.keys, parse_cost('-'), false), id)
+    if not places.read(name) then use('waiters').add(p) end
+  end
+end
+
+-- overdue attends to what is due. It lists the tasks that are past their deadline
+-- in reply.expired, and offers those that are near it to take_last, which may decline.
+function tidy.overdue(reply, take_last)
+  local names = call('ZRANGEBYSCORE', places.DUE, '-inf', format('%d', now), 'LIMIT', 0, PAGE)
+  for _, name in ipairs(names) do
+    local puller = match(name, '^#(.*)')
+    local p = not puller and places.read(name)
+    if puller then
+      tidy.confirm(puller)
+    elseif not p then
+      call('ZREM', places.DUE, name)
+    elseif p.deadline == 0 or p.deadline - now > places.DEADLINE_LEAD then
+      places.remove(p)
+      use('waiters').add(p)
+    elseif p.deadline <= now then
+      reply.expired[#reply.expired + 1] = {name = name}
+      call('ZADD', places.DUE, format('%d', now + SECOND), name)
+    elseif not take_last(p) then
+      call('ZADD', places.DUE, format('%d', min(now + places.DEADLINE_LEAD / 4, p.deadline)), name)
+    end
+  end
+  return #names == PAGE
+end
+
+local function first_waiters(class)
+  local found = {}
+  for _, entry in ipairs(use('ready').peek(class, PAGE)) do
+    for index = 0, PAGE - #found - 1 do
+      local p = use('lanes').at(entry.lane, index)
+      if p == nil then break end
+      found[#found + 1] = p or nil
+    end
+  end
+  return found
+end
+
+-- abandoned drops the callers of dead processes. If there is a list to add to, it
+-- names tasks that nobody has asked for lately, which may have been deleted.
+function tidy.abandoned(audit)
+  for _, c in ipairs(classes.all) do
+    if classes.of_callers(c.name) and now - c.seen > CALLERS_GONE then
+      for _, p in ipairs(first_waiters(c.name)) do use('waiters').remove(p) end
+    elseif audit and not audit[1] and now - c.seen > AUDIT_AFTER then
+      for i, p in ipairs(first_waiters(c.name)) do audit[i] = {name = p.name} end
+      c.seen, c.dirty = now, true
+    end
+  end
+end
+
+-- sweep deletes what is left of a line with no waiters. It reports whether there is more.
+function tidy.sweep()
+  forget('pace')
+  local oldest, parked = key.line('oldest'), key.line('parked')
+  if #classes.all == 0 and call('EXISTS', oldest, parked) == 0 then return false end
+  local names, buckets = call('ZRANGE', oldest, 0, PAGE), call('ZRANGE', parked, 0, PAGE)
+  for _, name in ipairs(names) do
+    local lane = places.lane(name)
+    call('UNLINK', key.line('lane', name), key.line('more', lane.class .. '&' .. lane.turn), key.line('ready', lane.class))
+    call('ZREM', oldest, name)
+  end
+  for _, id in ipairs(buckets) do
+    call('UNLINK', key.line('held', id))
+    call('ZREM', parked, id)
+  end
+  for _, c in ipairs(classes.all) do c.waiters = 0 end
+  on_save(function()
+    if places.size > 0 then return end
+    for _, name in ipairs({'tenants', 'totals', 'turns', 'flows', 'where', 'drawn', 'claims'}) do
+      call('UNLINK', key.line(name))
+    end
+  end)
+  return #names > PAGE or #buckets > PAGE
+end
+
+return tidy

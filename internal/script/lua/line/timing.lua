@@ -1,0 +1,67 @@
+-- When the waiter at the front may be admitted.
+-- luacheck: read globals now slack state
+
+local timing = {
+  HORIZON = 140000, -- the furthest ahead that the line books a call
+  LEAD = 50000,     -- how long before a waiter's time its puller comes, so that waiters go in groups
+  POLL = 200000,    -- the longest between a puller's looks
+}
+local BEAT, SOONEST = 25000, 5000
+
+-- all_save reports whether every bucket, or every shared one, saves up what it gains in a time.
+local function all_save(list, cost, time, only_shared)
+  for _, b in ipairs(list) do
+    local saves = b.algorithm.saves
+    if not (only_shared and b.keyed) and not (saves and saves(b, cost[b.limit.unit] or 0, time)) then return false end
+  end
+  return true
+end
+
+-- on_the_beat delays a call to the next beat, if that loses no quota. Calls that
+-- go together cost Redis and the worker much less.
+function timing.on_the_beat(list, cost, at)
+  return at > now and all_save(list, cost, 3 * BEAT) and at + (-at) % BEAT or at
+end
+
+-- obstacle returns the bucket that keeps a waiter from being admitted now, when to
+-- look again, and when it should have room. A bucket of the waiter's own key
+-- comes first, since it holds up nobody else. A fourth result of true says that
+-- the wait is for a shared limit's steady pace. With no obstacle, the third is the call's time.
+function timing.obstacle(list, cost, ahead, skip)
+  local shared_at, shared, shared_guess, own_at, own, own_guess = now, nil, false, now, nil, false
+  for _, b in ipairs(list) do
+    if b.limit.per ~= skip then
+      local n = cost[b.limit.unit] or 0
+      local t, guess = b.algorithm.earliest(b, n, n > 0 and ahead[b] or 0)
+      if b.keyed then
+        if t > own_at then own_at, own = t, b end
+        own_guess = own_guess or guess
+      else
+        if t > shared_at then shared_at, shared = t, b end
+        shared_guess = shared_guess or guess
+      end
+    end
+  end
+  if own then
+    -- Whoever frees a keyed slot has its lanes looked at again.
+    if own_guess then return own, min(own.algorithm.release and now + SECOND or own_at, now + NEVER), own_at end
+    local booked = min(shared_at - now, timing.HORIZON)
+    local lead = min(slack, timing.HORIZON)
+    if lead < timing.HORIZON and all_save(list, cost, timing.HORIZON, true) then lead = timing.HORIZON end
+    if own_at - now > min(booked + lead, timing.HORIZON) then
+      local early = min(booked + floor(lead / 2), timing.LEAD + floor(booked / 2))
+      return own, min(max(own_at - early, now + SOONEST), now + NEVER), own_at
+    end
+  end
+  if shared_guess and shared.algorithm.release then
+    -- Whoever frees a slot looks at once, but may be unable to start this waiter.
+    return shared, now + max(floor((state.took or SECOND) / 8), 2 * SOONEST), shared_at
+  elseif shared_guess then
+    return shared, max(shared_at, now + 3 * SOONEST), shared_at
+  elseif shared_at - now > timing.HORIZON then
+    return shared, shared_at - timing.LEAD, shared_at, true
+  end
+  return nil, nil, max(own_at, shared_at)
+end
+
+return timing

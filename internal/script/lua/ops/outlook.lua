@@ -1,0 +1,12 @@
+-- Tells a producer how long a new task would wait, or that a leaky bucket's queue is full.
+-- luacheck: read globals buckets_for DENIED now OVERFLOW parse_cost probe
+
+local places = use('places')
+
+return function(request)
+  local p, cost = places.of(request, request.class), parse_cost(request.cost)
+  local overflowing = use('waiters').overflowing(p, cost)
+  if overflowing then return probe(OVERFLOW, now, overflowing) end
+  local list = buckets_for(request.keys, cost, false)
+  return probe(DENIED, use('pace').fallback(list, cost, places.size, use('lanes').length(p.lane)))
+end

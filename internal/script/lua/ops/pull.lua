@@ -1,0 +1,196 @@
+-- Admits the waiters whose turn has come, of those that the puller can start.
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED forget key label now own_limits parse_cost
+-- luacheck: read globals paused probe put state tightest too_large TOO_LARGE
+
+local places, classes, tidy = use('places'), use('classes'), use('tidy')
+local STEPS = 200
+
+-- own_sources lists the classes that the puller serves.
+local function own_sources(request)
+  local ranks, types, list = {}, {}, {}
+  for _, queue in ipairs(request.queues) do ranks[queue.name] = queue.rank end
+  for _, kind in ipairs(request.types) do types[kind.name] = true end
+  for _, c in ipairs(classes.all) do
+    local queue, kind = match(c.name, '^([^/]*)/(.*)')
+    if ranks[queue] and (kind == '' or types[kind] or not request.types[1]) then
+      list[#list + 1] = {class = c, own = true, rank = ranks[queue]}
+    end
+  end
+  return list
+end
+
+-- kept reports whether other pullers keep up with all of these classes.
+local function kept(list, puller)
+  for _, s in ipairs(list) do
+    if s.class.kept <= now or s.class.puller == puller then return false end
+  end
+  return true
+end
+
+-- give adds a waiter to the reply.
+local function give(pull, p, turn, id)
+  turn.name, turn.class, turn.id, turn.keys, turn.cost = p.name, p.lane.class, id, p.lane.keys, p.cost
+  turn.priority, turn.weight, turn.left = p.lane.priority + 0, p.weight, p.deadline > 0 and max(p.deadline - now, 1)
+  turn.since, turn.deferrals, turn.history = p.since, p.deferrals, p.history
+  turn.waited = max((turn.at or now) - p.since, 0)
+  local n = #pull.given + 1
+  pull.reply.turns[n], pull.given[n], pull.room = turn, p.name .. ' ' .. (id or '-') .. ' ' .. p.raw, pull.room - 1
+end
+
+local function admit(pull, s, list, cost, at, large)
+  local entry, p = s.front, s.front.place
+  if large then
+    give(pull, p, probe(TOO_LARGE, now, large))
+  else
+    -- What is left to other pullers only decides whether it goes, or their quota would idle.
+    if pull.yielded then at = decide(list, cost) end
+    if p.deadline == 0 and not classes.of_callers(s.class.name) then at = use('timing').on_the_beat(list, cost, at) end
+    local id = pull.id .. #pull.given
+    charge(list, cost, at, id)
+    give(pull, p, use('permit').extend(probe(ADMITTED, at, tightest(list, cost)), list, at), id)
+  end
+  use('lanes').pop(p.lane)
+  places.remove(p)
+  use('turns').spend(p, entry.ticket, not pull.yielded)
+  s.front = use('ready').advance(entry)
+end
+
+local function yield(pull, s, list, cost)
+  for _, b in ipairs(list) do
+    if b.limit.per ~= 'worker' then pull.ahead[b] = (pull.ahead[b] or 0) + (cost[b.limit.unit] or 0) end
+  end
+  pull.yielded = true
+  use('sources').count(s)
+end
+
+-- obstacle is timing.obstacle, but a bucket that an earlier waiter waits for is closed.
+local function obstacle(pull, s, list, cost)
+  local timing = use('timing')
+  local b, look, at, steady = timing.obstacle(list, cost, pull.ahead, not s.own and 'worker')
+  if b and b.keyed then return b, pull.ahead[b] and min(look, now + timing.POLL) or look, at end
+  for _, other in ipairs(list) do
+    local closed = pull.closed[other]
+    if closed and (cost[other.limit.unit] or 0) > 0 then return other, min(closed, now + timing.POLL) end
+  end
+  local claimed = use('claims').against(s.front, list, cost)
+  if claimed then return claimed, now + timing.POLL / 2 end
+  return b, look, at, steady
+end
+
+-- wait deals with a front that must wait for a bucket.
+local function wait(pull, s, b, look, steady)
+  if look and state.binding ~= label(b) then put('binding', label(b)) end
+  if b.keyed and s.own then
+    use('parking').park(s.front, b, look)
+  elseif b.keyed then
+    pull.closed[b], pull.yielded = look, true
+    use('sources').pass_lane(s.front)
+  else
+    pull.closed[b], s.done, s.blocked = look, true, b
+    if s.own then pull.look, pull.steady = min(pull.look or look, look), steady end
+  end
+  s.front = nil
+end
+
+-- step serves, counts or parks the waiter that is next in line.
+local function step(pull, s)
+  local parking, entry = use('parking'), s.front
+  local cost = parse_cost(entry.place.cost)
+  local list = buckets_for(entry.lane.keys, cost, true)
+  local large = too_large(list, cost)
+  -- A waiter that can never fit goes at once, to be told so.
+  if large and s.own then return admit(pull, s, list, cost, now, large) end
+  if large then return use('sources').count(s) end
+
+  local rival, promote, due = parking.rivals(entry, list, cost)
+  if promote then
+    parking.promote(rival.id)
+    return use('sources').refresh(pull.sources, true)
+  elseif rival then
+    return wait(pull, s, rival)
+  end
+  local b, look, at, steady = obstacle(pull, s, list, cost)
+  if b then
+    if b.keyed and s.own and at then use('claims').stake(entry, list, cost, b, min(at, now + NEVER)) end
+    wait(pull, s, b, look, steady)
+    if not b.keyed then return end
+  elseif s.own then
+    admit(pull, s, list, cost, at)
+  else
+    yield(pull, s, list, cost)
+  end
+  for _, id in ipairs(due) do
+    if not b or id ~= b.id then
+      parking.promote(id)
+      use('sources').refresh(pull.sources, true)
+    end
+  end
+end
+
+-- serve returns when to look again.
+local function serve(pull)
+  local parking, sources, is_own = use('parking'), use('sources'), {}
+  for _, s in ipairs(pull.sources) do is_own[s.class] = true end
+  for _, c in ipairs(classes.all) do
+    if c.live > now and not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = c.room} end
+  end
+  parking.promote_due()
+  for _ = 1, STEPS do
+    if pull.room == 0 then return now end
+    local s, unfinished = sources.first(pull.sources)
+    if unfinished then return now end
+    if not s then return pull.look or (parking.next_time() or now + NEVER) + 0 end
+    step(pull, s)
+  end
+  return now
+end
+
+return function(request)
+  local reply = {turns = {}, expired = {}, audit = {}}
+  tidy.confirm(request.puller, request.handled)
+  local own = own_sources(request)
+  if own[1] and kept(own, request.puller) then return {next = use('timing').POLL, waiting = -1} end
+
+  local pull = {
+    id = request.puller .. '.' .. request.serial .. '.', room = request.room, reply = reply,
+    given = {}, ahead = {}, closed = {}, sources = {},
+  }
+  local more = tidy.overdue(reply, function(p)
+    for _, s in ipairs(own) do
+      if pull.room > 0 and s.class.name == p.lane.class then
+        use('waiters').remove(p)
+        give(pull, p, {verdict = DENIED})
+        return true
+      end
+    end
+  end)
+  tidy.abandoned(reply.audit)
+  own = own_sources(request)
+
+  local look = now + NEVER
+  for i, s in ipairs(own) do
+    pull.sources[i] = s
+    classes.offer(s.class, request.puller, pull.room, s.rank)
+  end
+  if paused and state.pace then forget('pace') end
+  if own[1] and pull.room > 0 and not paused then look = serve(pull) end
+  if pull.given[1] then
+    tidy.hand_out(request.puller, request.serial, pull.given)
+    use('pace').note(#pull.given)
+  end
+
+  local timing, room = use('timing'), pull.room + request.spare
+  local keeps_up = pull.steady and pull.given[1] and room > #pull.given and not own_limits
+  reply.waiting = 0
+  for _, s in ipairs(own) do
+    local at_own_limit = s.blocked and s.blocked.limit.per == 'worker'
+    local kept_until = keeps_up and min(look, now + timing.HORIZON) + timing.LEAD / 2
+    classes.offer(s.class, request.puller, at_own_limit and 0 or room, s.rank, kept_until)
+    reply.waiting = reply.waiting + max(s.class.waiters, s.blocked and 1 or 0)
+  end
+  if places.size == 0 then more = tidy.sweep() or more end
+  reply.more = more
+  reply.next = more and 0 or min(max(look - now, 0), timing.POLL)
+  reply.legacy = call('EXISTS', key.limits('places')) == 1
+  return reply
+end

@@ -1,0 +1,172 @@
+package simulation
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/throttle"
+)
+
+const (
+	// prompt is the promise: a waiter that can go starts within this.
+	prompt = 250 * ms
+	// together is the span within which calls are booked together, in no fixed order.
+	together = 170 * ms
+	sample   = 25 * ms
+)
+
+// judge looks at what a run did.
+type judge struct {
+	*scenario
+	history
+}
+
+// check returns the first promise that a run broke.
+func check(s *scenario, left []string) error {
+	j := judge{s, historyOf(s.waiters)}
+	for _, promise := range []func() error{j.quotaHolds, j.eachRanOnce, j.noQuotaIdled, j.orderHolds, j.turnsAreEven, j.keptUpWithTheIdeal} {
+		if err := promise(); err != nil {
+			return err
+		}
+	}
+	if len(left) > 0 {
+		return fmt.Errorf("leftovers: %v never expire", left)
+	}
+	return nil
+}
+
+func (j judge) quotaHolds() error {
+	for i, w := range j.history {
+		for _, l := range j.policy.Limits {
+			if !j.history[:i].fits(l, w, w.started, false) {
+				return fmt.Errorf("quota: %v passed %s", w, l.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func (j judge) eachRanOnce() error {
+	for _, w := range j.waiters {
+		if w.starts > 1 || w.starts < 1 && w.givesUp == 0 && w.queue != unserved {
+			return fmt.Errorf("idle: %v started %d times", w, max(w.starts, 0))
+		}
+	}
+	return nil
+}
+
+func (w *waiter) waitsAt(t time.Duration) bool {
+	return w.arrives <= t && (w.starts > 0 && t < w.started || w.starts < 1 && t < w.givesUp)
+}
+
+func (j judge) startable(w *waiter, t time.Duration) bool {
+	return w.waitsAt(t) && j.freeWorker(j.workers, w, t) >= 0
+}
+
+// savedFor reports whether quota that w could use may be being saved for another.
+// That one lacks a bucket which they share; or it lacks one key's and keeps its
+// claim on another's. A tenant or model that is only at its own limit excuses nothing.
+func (j judge) savedFor(w *waiter, t time.Duration) bool {
+	return slices.ContainsFunc(j.waiters, func(x *waiter) bool {
+		// One that has been pulled holds its quota, whether or not another handler is free.
+		booked := x.starts > 0 && x.waitsAt(t) && x.started-t <= prompt
+		if x == w || !booked && (x.request.Priority < w.request.Priority || !j.startable(x, t)) {
+			return false
+		}
+		return slices.ContainsFunc(j.lacking(j.policy.Limits, x, t), func(lacks throttle.Limit) bool {
+			return shares(lacks, x, w) || slices.ContainsFunc(j.policy.Limits, func(l throttle.Limit) bool {
+				claimed := l.Per != "" && l.Per != "user" && lacks.Per != "" && l.Per != lacks.Per
+				return shares(l, x, w) && (claimed || booked && l.Per != "user")
+			})
+		})
+	})
+}
+
+// noQuotaIdled also shows that nobody waits for a stranger, or for one that gave up.
+func (j judge) noQuotaIdled() error {
+	for _, w := range j.waiters {
+		since := w.arrives
+		for t := w.arrives; w.waitsAt(t); t += sample {
+			if !j.startable(w, t) || len(j.lacking(j.policy.Limits, w, t)) > 0 || j.savedFor(w, t) {
+				since = t + sample
+			} else if t-since > prompt {
+				return fmt.Errorf("idle: %v could have gone from %v to %v", w, since, t)
+			}
+		}
+	}
+	return nil
+}
+
+// ready reports whether, for a while before b went, only what b also needed kept a from going.
+func (j judge) ready(a, b *waiter) bool {
+	sameQueue := a.queue == b.queue && a.queue != ""
+	for t := b.started - 2*prompt; t <= b.started+together; t += sample {
+		if !a.waitsAt(t) || !sameQueue && !j.startable(a, t) {
+			return false
+		}
+		for _, l := range j.policy.Limits {
+			if l.Per != "" && l.Per != "user" && !(shares(l, a, b) && j.oneKey()) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// oneKey reports whether all the limits that can bind on a key have the same one.
+func (j judge) oneKey() bool {
+	keys := map[string]bool{}
+	for _, l := range j.policy.Limits {
+		keys[l.Per] = true
+	}
+	return !keys["tenant"] || !keys["model"]
+}
+
+func (j judge) orderHolds() error {
+	for _, b := range j.history {
+		for _, a := range j.waiters {
+			r, other := a.request, b.request
+			sameLane := a.queue == b.queue && (a.queue != "" || a.process == b.process) && r.Tenant == other.Tenant && maps.Equal(r.Keys, other.Keys)
+			if sameLane && r.Priority == other.Priority && a.arrives < b.arrives && a.waitsAt(b.started+together) {
+				return fmt.Errorf("order: %v went before the earlier %v", b, a)
+			}
+			if r.Priority > other.Priority && j.ready(a, b) {
+				return fmt.Errorf("order: %v went before the higher %v", b, a)
+			}
+		}
+	}
+	return nil
+}
+
+// turnsAreEven counts how many of another tenant's go while one is ready and gets no turn.
+func (j judge) turnsAreEven() error {
+	const tolerated = 3
+	for _, a := range j.waiters {
+		passed := map[string][]time.Duration{}
+		for _, b := range j.history {
+			tenant := b.request.Tenant
+			if tenant == a.request.Tenant {
+				clear(passed)
+			} else if a.request.Priority == b.request.Priority && j.ready(a, b) {
+				passed[tenant] = append(passed[tenant], b.started)
+			}
+			if times := passed[tenant]; len(times) > tolerated && b.started-times[tolerated-1] > together {
+				return fmt.Errorf("turns: %s had %d turns in a row while %v was ready", tenant, len(times), a)
+			}
+		}
+	}
+	return nil
+}
+
+// keptUpWithTheIdeal allows for a different order, which can pack the same work less tightly.
+func (j judge) keptUpWithTheIdeal() error {
+	if len(j.history) == 0 {
+		return nil
+	}
+	if took, best := j.history[len(j.history)-1].started, ideal(j.scenario, j.history); took > best*3/2+time.Second {
+		return fmt.Errorf("idle: the last call went after %v, and ideally after %v", took, best)
+	}
+	return nil
+}
