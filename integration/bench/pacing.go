@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -14,6 +16,8 @@ import (
 var pacing = []scenario{
 	{"steady", "4 workers, 4,000 tasks, 200/s, burst 20", 1, steady},
 	{"slow", "4 workers, 300 tasks, 20/s, burst 1", 1, slow},
+	{"slow-calls", "one worker with the defaults; calls of 6 s at 25/s, 1,000 tasks", 1, slowCalls},
+	{"two-apis", "one worker; one API's calls take 20 s, and another allows 20/s", 1, twoAPIs},
 	{"backlog", "2 workers, 50,000 tasks behind 10/s", 1, backlog},
 	{"no-retries", "4 workers, 14,000 tasks with `MaxRetry(0)`, 400/s", 1, noRetries},
 }
@@ -68,6 +72,32 @@ func slow(t *trial) {
 		t.exactly(record)
 	})
 	t.baselines(300, 20, 1)
+}
+
+func slowCalls(t *trial) {
+	record, _ := t.drain(t.bucketFleet(1, 25, 25), rig.Tasks{N: 1000, Body: mockapi.Body{Millis: 6000}})
+	t.percent("quota use", record.Use(25, 25)).atLeast(95)
+	t.exactly(record)
+}
+
+func twoAPIs(t *trial) {
+	for _, concurrency := range []string{"", "concurrency: 32\n"} {
+		t.part(func(t *trial) {
+			quota, settings := bucket(20, 20)
+			f := t.fleet(0, quota, settings)
+			slow := mockapi.Start(mockapi.Quota{})
+			t.Cleanup(slow.Close)
+			f.Config = rig.WriteFile(t, "two.yaml", fmt.Sprintf("%sapis:\n  api: {base_url: %q, %s}\n  slow: {base_url: %q, %[3]s}\n",
+				concurrency, f.API.URL, settings, slow.URL))
+			f.AddWorkers(1)
+			rows := strings.Repeat(string(rig.Payload(mockapi.Body{Millis: 20_000}))+"\n", 600)
+			f.Run("enqueue", rig.WriteFile(t, "slow.jsonl", rows), "--api", "slow")
+			time.Sleep(3 * time.Second)
+			record, _ := t.drain(f, rig.Tasks{N: 600})
+			t.percent("the other's quota use, with "+cmp.Or(strings.TrimSpace(concurrency), "the defaults"), record.Use(20, 20)).atLeast(90)
+			f.Workers[0].Kill()
+		})
+	}
 }
 
 func backlog(t *trial) {

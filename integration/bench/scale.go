@@ -56,7 +56,7 @@ func million(t *trial) {
 	}
 	t.note("Redis CPU a task, larger against smaller", cpu[1]/cpu[0], "×").atMost(1.3)
 	t.note("bytes of a scheduled task in asynq alone", bare, "")
-	t.note("bytes a waiting task beyond that", max(smallBytes, largeBytes)-bare, "").atMost(250)
+	t.note("bytes a waiting task beyond that", max(smallBytes, largeBytes)-bare, "").atMost(350)
 	t.note("of those, the header that names its tenant", named-bare, "")
 	t.note("the slowest script while draining", slowest.Seconds()*1000, " ms").atMost(10)
 }

@@ -96,7 +96,7 @@ func redisCPU(t *trial) {
 		f.AwaitCalls(4000, 5*time.Minute)
 		used, _ := t.since(f.Redis, before)
 		t.note("BullMQ", used.cpu/4000, " µs")
-		t.note("Sluice's client against BullMQ", ours*4000/used.cpu, "×").atMost(1.5)
+		t.note("Sluice's client against BullMQ", ours*4000/used.cpu, "×").atMost(1.1)
 		t.note("a plain client against BullMQ", plain*4000/used.cpu, "×").atMost(2.5)
 	}
 }

@@ -3,6 +3,8 @@
 package memstore
 
 import (
+	"maps"
+	"slices"
 	"strconv"
 	"time"
 
@@ -113,8 +115,8 @@ func (s *store) apply(vm *lua.LState, command string, e *entry, args []string) l
 		return textOrFalse(value, ok)
 	case "HGETALL":
 		fields := make([]string, 0, 2*len(e.hash))
-		for field, value := range e.hash {
-			fields = append(fields, field, value)
+		for _, field := range slices.Sorted(maps.Keys(e.hash)) {
+			fields = append(fields, field, e.hash[field])
 		}
 		return luaList(vm, fields)
 	case "HSET":

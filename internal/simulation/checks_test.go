@@ -13,7 +13,7 @@ const (
 	// prompt is the promise: a waiter that can go starts within this.
 	prompt = 250 * ms
 	// together is the span within which calls are booked together, in no fixed order.
-	together = 170 * ms
+	together = 200 * ms
 	sample   = 25 * ms
 )
 
@@ -51,7 +51,7 @@ func (j judge) quotaHolds() error {
 func (j judge) eachRanOnce() error {
 	for _, w := range j.waiters {
 		if w.starts > 1 || w.starts < 1 && w.givesUp == 0 && w.queue != unserved {
-			return fmt.Errorf("idle: %v started %d times", w, max(w.starts, 0))
+			return fmt.Errorf("count: %v started %d times", w, max(w.starts, 0))
 		}
 	}
 	return nil

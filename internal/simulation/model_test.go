@@ -36,7 +36,9 @@ func historyOf(waiters []*waiter) (h history) {
 			h = append(h, w)
 		}
 	}
-	slices.SortStableFunc(h, func(a, b *waiter) int { return cmp.Compare(a.started, b.started) })
+	slices.SortStableFunc(h, func(a, b *waiter) int {
+		return cmp.Or(cmp.Compare(a.started, b.started), cmp.Compare(a.ended, b.ended))
+	})
 	return h
 }
 

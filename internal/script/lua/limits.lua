@@ -9,6 +9,7 @@
 --   adjust(b, n, at)         settle a call: n > 0 is a debt and n < 0 a refund
 --   level(b)                 what remains, and when the bucket is full again
 --   save(b)                  the string to store, and when it may be forgotten
+--   pays_after               optional: set if a call's cost delays the next call, not itself
 --   exact                    optional: set if undo leaves nothing of a call, however far ahead
 --   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
 -- What fits at one time must fit at any later one.

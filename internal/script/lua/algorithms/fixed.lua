@@ -44,7 +44,7 @@ return {
   earliest = function(b, n, ahead)
     local total = n + ahead
     if b.used + total <= b.amount then return max(now, b.start) end
-    local spill = ahead > 0 and max(b.used + total - b.amount, n) or n
+    local spill = b.used + ahead > b.amount and total or n
     local later = floor(max(b.debt + spill - 1, 0) / b.amount)
     local bounds = b.limit.bounds
     -- Only the next calendar window is sure to be among the boundaries given.

@@ -14,6 +14,7 @@ end
 
 return {
   unbounded = true,
+  pays_after = true,
   queue = queue,
 
   load = function(b, raw)

@@ -34,7 +34,9 @@ return {
   end,
 
   earliest = function(b, n, ahead)
-    return time_of(b, n + ahead)
+    -- What is over the burst must wait for a step after those ahead have gone.
+    local after = ahead > 0 and n + ahead > b.burst and time_of(b, min(ahead, b.burst)) + b.period
+    return max(time_of(b, n + ahead), after or now)
   end,
 
   take = function(b, n, at)

@@ -1,6 +1,7 @@
 -- Token bucket that starts cold: at a third of its rate, with no burst. Time
 -- spent on calls warms it and idle time cools it. Stores "paid heat": when the
--- calls so far are paid for, and how much of the warm-up has been done.
+-- calls so far are paid for, and how much of the warm-up has been done. Then
+-- "at paid heat": the time of the last call, and the two as they were before it.
 -- extra: the length of the warm-up.
 -- luacheck: read globals muldiv now
 
@@ -22,14 +23,18 @@ local function cool(b, time)
 end
 
 local function adjust(b, n)
+  b.last = ''
   if n > 0 then b.paid = b.paid + slowed(b, n) else b.paid = max(b.paid - span(b, -n), now) end
 end
 
 return {
+  pays_after = true,
+
   load = function(b, raw)
     b.length = tonumber(match(b.limit.extra, '^%S+'))
     local paid, heat = match(raw or '0 0', '(%d+) (%d+)')
     b.paid, b.heat = tonumber(paid), min(tonumber(heat), b.length)
+    b.last = match(raw or '', '^%d+ %d+( .*)') or ''
     cool(b, now)
   end,
 
@@ -38,15 +43,18 @@ return {
   end,
 
   take = function(b, n, at)
+    b.last = format(' %d %d %d', at, b.paid, b.heat)
     cool(b, at)
     local cost = slowed(b, n)
     b.paid, b.heat = min(b.paid + cost, now + NEVER), min(b.heat + cost, b.length)
   end,
 
   undo = function(b, n, at)
-    if at <= now then
-      b.paid = max(b.paid - max(span(b, n) - (now - at), 0), now)
-    elseif b.paid <= at + slowed(b, n) then
+    local last, paid, heat = match(b.last, '(%d+) (%d+) (%d+)')
+    if last and last + 0 == at then
+      b.paid, b.heat, b.last = paid + 0, heat + 0, ''
+      cool(b, now)
+    elseif at >= now and b.paid <= at + slowed(b, n) then
       adjust(b, -n)
     end
   end,
@@ -59,6 +67,6 @@ return {
   end,
 
   save = function(b)
-    return format('%d %d', min(b.paid, now + NEVER), b.heat), b.paid + b.heat
+    return format('%d %d%s', min(b.paid, now + NEVER), b.heat, b.last), b.paid + b.heat
   end,
 }

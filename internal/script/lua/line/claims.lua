@@ -1,12 +1,12 @@
 -- A waiter that needs the buckets of several keys could find one of them taken
--- each time that another has room. So while it is parked it keeps a claim on its
--- own tenant's buckets, and on those that it has already waited for. A later
--- waiter may still use such a bucket, if that does not make the claimant later.
+-- each time that another has room. So while it is parked it keeps a claim on
+-- those that it has already waited for and, if it is costly, on its own tenant's.
+-- A later waiter may still use such a bucket, if that does not make the claimant later.
 --
--- claims  hash of bucket -> "order ticket amount time waiter", for its earliest claimant
+-- claims  hash of bucket -> "amount time waiter", for its earliest claimant
 -- luacheck: read globals key limits now state
 
-local places, classes = use('places'), use('classes')
+local places, classes, parking = use('places'), use('classes'), use('parking')
 local CLAIMS = key.line('claims')
 -- How long a call will hold a slot is not known, so a slot is kept from this long before it is needed.
 local SLOT_LEAD = 5 * SECOND
@@ -33,33 +33,39 @@ local function drawn_on(list, cost)
 end
 
 local function read(b)
-  local order, ticket, amount, time, name = match(call('HGET', CLAIMS, b.id) or '', '(%S+) (%d+) (%d+) (%d+) (%S+)')
-  return order and {order = order + 0, ticket = ticket + 0, amount = amount + 0, time = time + 0, name = name}
+  local amount, time, name = match(call('HGET', CLAIMS, b.id) or '', '(%d+) (%d+) (%S+)')
+  return amount and {amount = amount + 0, time = time + 0, name = name}
 end
 
--- holds reports whether a claim is another's, who is earlier than an entry and can be started.
+-- holds reports whether a claim is another's, who is parked behind some other
+-- bucket, is earlier than an entry and can be started.
 local function holds(claim, b, entry)
   if not claim or claim.name == entry.place.name then return false end
   local p = places.read(claim.name)
-  if not p or claim.time < now - SLOT_LEAD then
+  if not p then
     call('HDEL', CLAIMS, b.id)
     return false
   end
-  local earlier = claim.order < entry.order or claim.order == entry.order and claim.ticket <= entry.ticket
-  return earlier and classes.is_live(p.lane.class)
+  local ticket, parked_behind = parking.position(p.lane)
+  if not ticket or parked_behind == '' or parked_behind == b.id or not classes.is_live(p.lane.class) then return false end
+  claim.lane, claim.ticket, claim.parked_behind = p.lane, ticket, parked_behind
+  local order = classes.order(p.lane)
+  return order < entry.order or order == entry.order and ticket < entry.ticket
+end
+
+local function delays(claim, b, n)
+  local time, guess = b.algorithm.earliest(b, claim.amount, n)
+  if b.algorithm.release then return guess and claim.time - now < SLOT_LEAD + 2 * (state.took or 0) end
+  return time > max(claim.time, now)
 end
 
 -- against returns a bucket that an entry's waiter must leave to an earlier one.
 function claims.against(entry, list, cost)
   for _, b in ipairs(drawn_on(list, cost)) do
     local claim = read(b)
-    if holds(claim, b, entry) then
-      local time, guess = b.algorithm.earliest(b, claim.amount, cost[b.limit.unit])
-      if b.algorithm.release then
-        if guess and claim.time - now < SLOT_LEAD + 2 * (state.took or 0) then return b end
-      elseif time > max(claim.time, now) then
-        return b
-      end
+    if holds(claim, b, entry) and delays(claim, b, cost[b.limit.unit]) then
+      parking.pin(claim.lane, claim.ticket, claim.parked_behind)
+      return b
     end
   end
 end
@@ -72,15 +78,14 @@ function claims.stake(entry, list, cost, parked_behind, time)
   for _, b in ipairs(drawn_on(list, cost)) do
     local claim, tenants = read(b), b.limit.per == 'tenant'
     local mine = claim and claim.name == entry.place.name
-    local wanted = mine or tenants
+    local wanted = mine or tenants and (cost[parked_behind.limit.unit] or 0) > 1
     if b == parked_behind then
       wanted, passed = true, true
     elseif for_slot then
       wanted = wanted and b.algorithm.release and (tenants or not passed and parked_behind.limit.per ~= 'tenant')
     end
     if wanted and not holds(claim, b, entry) then
-      local raw = format('%d %d %d %d %s', entry.order, entry.ticket, cost[b.limit.unit], time, entry.place.name)
-      call('HSET', CLAIMS, b.id, raw)
+      call('HSET', CLAIMS, b.id, format('%d %d %s', cost[b.limit.unit], time, entry.place.name))
     elseif mine then
       call('HDEL', CLAIMS, b.id)
     end

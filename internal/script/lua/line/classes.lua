@@ -62,9 +62,11 @@ end
 
 -- offer records that a puller has room for so many of a class, or that it has none.
 function classes.offer(c, puller, room, rank, kept)
-  if room > 0 then
+  -- The word of the puller with the most room stands, since one with less may soon have none.
+  local stands = c.puller ~= puller and c.room > room and c.live - now > LEASE / 2 and not kept
+  if room > 0 and not stands then
     c.live, c.kept, c.room, c.rank, c.puller = now + LEASE, kept or 0, room, rank, puller
-  elseif c.puller == puller or classes.of_callers(c.name) then
+  elseif room == 0 and (c.puller == puller or classes.of_callers(c.name)) then
     c.live, c.kept = 0, 0
   end
   c.seen, c.dirty = now, true

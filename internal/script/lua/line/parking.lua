@@ -3,7 +3,8 @@
 --
 -- held:BUCKET  sorted set of "ticket lane" by order
 -- parked       sorted set of those buckets, by when they should have room
--- where        hash of lane -> "ticket bucket"; with no bucket, it is ready on that ticket
+-- where        hash of lane -> "ticket bucket"; with no bucket, it is ready on that ticket.
+--              A "!" after the ticket says that others wait for the lane's claims
 -- drawn        hash of "bucket tenant!priority" -> the tenant's last ticket behind that bucket
 -- luacheck: read globals forget key now put state
 
@@ -23,8 +24,14 @@ local function any()
 end
 
 local function position(lane)
-  local ticket, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+) (.*)')
-  return ticket and ticket + 0, bucket_id
+  local ticket, pinned, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+)(!?) (.*)')
+  return ticket and ticket + 0, bucket_id, pinned == '!'
+end
+parking.position = position
+
+-- pin has a parked lane keep its ticket when it is promoted.
+function parking.pin(lane, ticket, bucket_id)
+  call('HSET', WHERE, lane.name, format('%d! %s', ticket, bucket_id))
 end
 
 local function hold(lane, ticket, bucket_id, order)
@@ -33,9 +40,19 @@ local function hold(lane, ticket, bucket_id, order)
   occupied = true
 end
 
+local function first_behind(bucket_id)
+  local first = call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')
+  if not first[1] then return nil end
+  local ticket, name = match(first[1], '(%d+) (%S+)')
+  return {lane = places.lane(name), ticket = tonumber(ticket), order = first[2] + 0}
+end
+
 -- park moves a ready lane behind a bucket. A time says when that has room.
 function parking.park(entry, b, time)
   local lane, ticket = entry.lane, entry.ticket
+  -- The lanes behind a bucket take turns among themselves, whatever their tenants got elsewhere.
+  local first = not entry.own_ticket and first_behind(b.id)
+  if first and first.order == entry.order then ticket = min(ticket, first.ticket + turns.step(entry.place)) end
   if not entry.own_ticket and turns.has_other_lanes(lane) then
     -- One tenant's lanes behind one bucket must not all have the same turn.
     local field = b.id .. ' ' .. lane.turn
@@ -60,13 +77,6 @@ local function release(lane, ticket, bucket_id)
   return others
 end
 
-local function first_behind(bucket_id)
-  local first = call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')
-  if not first[1] then return nil end
-  local ticket, name = match(first[1], '(%d+) (%S+)')
-  return {lane = places.lane(name), ticket = tonumber(ticket), order = first[2] + 0}
-end
-
 -- promote readies the first lane behind a bucket that someone can serve. One at a
 -- time is enough, and keeps a busy model from costing a step for each of its tenants.
 -- A lane that others wait behind keeps its ticket, or they would take what it waited for.
@@ -75,7 +85,7 @@ function parking.promote(bucket_id)
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
     local others = release(first.lane, first.ticket, bucket_id)
-    if others then
+    if others or select(3, position(first.lane)) then
       ready.file_with(first.lane, first.ticket)
       call('HSET', WHERE, first.lane.name, format('%d ', first.ticket))
     else
@@ -114,7 +124,8 @@ function parking.rivals(entry, list, cost)
     local first = time and first_behind(b.id)
     if first then
       local is_due = time + 0 <= now
-      local by_ticket = first.ticket < entry.ticket or first.ticket == entry.ticket and not entry.own_ticket
+      local by_ticket = first.ticket < entry.ticket or
+        first.ticket == entry.ticket and (not entry.own_ticket or first.lane.name < entry.lane.name)
       if first.order < entry.order or first.order == entry.order and by_ticket then
         return b, is_due or not classes.is_live(first.lane.class)
       end

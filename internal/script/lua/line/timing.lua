@@ -23,6 +23,12 @@ function timing.on_the_beat(list, cost, at)
   return at > now and all_save(list, cost, 3 * BEAT) and at + (-at) % BEAT or at
 end
 
+-- for_slot is when to look for a free slot. Whoever frees one looks at once, but
+-- may be unable to start the waiter whose turn it is.
+function timing.for_slot()
+  return now + max(floor((state.took or SECOND) / 8), 2 * SOONEST)
+end
+
 -- obstacle returns the bucket that keeps a waiter from being admitted now, when to
 -- look again, and when it should have room. A bucket of the waiter's own key
 -- comes first, since it holds up nobody else. A fourth result of true says that
@@ -33,6 +39,10 @@ function timing.obstacle(list, cost, ahead, skip)
     if b.limit.per ~= skip then
       local n = cost[b.limit.unit] or 0
       local t, guess = b.algorithm.earliest(b, n, n > 0 and ahead[b] or 0)
+      if b.algorithm.pays_after and n > 0 and ahead[b] and b.algorithm.earliest(b, 1, n) > now + timing.HORIZON then
+        -- To go out of turn here would make those ahead wait for all of this one's cost.
+        t, guess = max(t, now + timing.LEAD), true
+      end
       if b.keyed then
         if t > own_at then own_at, own = t, b end
         own_guess = own_guess or guess
@@ -54,8 +64,7 @@ function timing.obstacle(list, cost, ahead, skip)
     end
   end
   if shared_guess and shared.algorithm.release then
-    -- Whoever frees a slot looks at once, but may be unable to start this waiter.
-    return shared, now + max(floor((state.took or SECOND) / 8), 2 * SOONEST), shared_at
+    return shared, timing.for_slot(), shared_at
   elseif shared_guess then
     return shared, max(shared_at, now + 3 * SOONEST), shared_at
   elseif shared_at - now > timing.HORIZON then

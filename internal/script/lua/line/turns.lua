@@ -55,7 +55,7 @@ end
 function turns.spend(p, ticket, in_order)
   local own, serving = record(p.lane.turn), record('@' .. p.lane.priority)
   if in_order and ticket > serving.ticket then serving.ticket, serving.dirty = ticket, true end
-  own.ticket, own.dirty = max(own.ticket, ticket, serving.ticket) + turns.step(p), true
+  own.ticket, own.dirty = max(own.ticket, max(ticket, serving.ticket) + turns.step(p)), true
 end
 
 on_save(function()

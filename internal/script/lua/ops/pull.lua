@@ -67,10 +67,10 @@ end
 local function obstacle(pull, s, list, cost)
   local timing = use('timing')
   local b, look, at, steady = timing.obstacle(list, cost, pull.ahead, not s.own and 'worker')
-  if b and b.keyed then return b, pull.ahead[b] and min(look, now + timing.POLL) or look, at end
+  if b and b.keyed then return b, pull.ahead[b] and min(look, now + timing.LEAD) or look, at end
   for _, other in ipairs(list) do
     local closed = pull.closed[other]
-    if closed and (cost[other.limit.unit] or 0) > 0 then return other, min(closed, now + timing.POLL) end
+    if closed and (cost[other.limit.unit] or 0) > 0 then return other, min(closed, now + (other.keyed and 2 * timing.LEAD or timing.POLL)) end
   end
   local claimed = use('claims').against(s.front, list, cost)
   if claimed then return claimed, now + timing.POLL / 2 end
@@ -129,17 +129,21 @@ end
 
 -- serve returns when to look again.
 local function serve(pull)
-  local parking, sources, is_own = use('parking'), use('sources'), {}
+  local parking, sources, is_own, own = use('parking'), use('sources'), {}, #pull.sources
   for _, s in ipairs(pull.sources) do is_own[s.class] = true end
   for _, c in ipairs(classes.all) do
     if c.live > now and not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = c.room} end
   end
+  local shares_slots = #pull.sources > own and state.took
   parking.promote_due()
   for _ = 1, STEPS do
     if pull.room == 0 then return now end
     local s, unfinished = sources.first(pull.sources)
     if unfinished then return now end
-    if not s then return pull.look or (parking.next_time() or now + NEVER) + 0 end
+    if not s then
+      local look = pull.look or (parking.next_time() or now + NEVER) + 0
+      return shares_slots and min(look, use('timing').for_slot()) or look
+    end
     step(pull, s)
   end
   return now
