@@ -24,7 +24,7 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	if message, _ := args[min(1, len(args)-1)].([]byte); kind == fail && !back.IsZero() {
 		return c.spare(ctx, a, message, back)
 	}
-	return c.persist(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, true) })
+	return c.persist(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, kind == fail) })
 }
 
 func (c *Conn) spare(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
@@ -35,9 +35,9 @@ func (c *Conn) spare(ctx context.Context, a *Attempt, message []byte, back time.
 }
 
 // write runs a fenced script. One that is fenced off has no error: nothing is left to do.
-func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, ends bool) *redis.Cmd {
+func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, clears bool) *redis.Cmd {
 	keys = append(slices.Clip(keys), taskKey(a.Ref), queueKey(a.Ref.Queue, "lease"))
-	args = append(slices.Clip(args), a.Ref.ID, a.owner, ends)
+	args = append(slices.Clip(args), a.Ref.ID, a.owner, clears)
 	cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
 		return script.EvalSha(ctx, via, keys, args...)
 	})

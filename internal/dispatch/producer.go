@@ -40,7 +40,7 @@ type Producer struct {
 // policy is what a producer last saw of one. Its own mutex guards it.
 type policy struct {
 	sync.Mutex
-	limiter *line.Line // nil while no worker has published it
+	joiner  *joiner // nil while no worker has published it
 	bounded bool
 	stale   time.Time
 
@@ -61,13 +61,13 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
 	waiter.Type, waiter.Request = task.Type(), r
-	limiter, probe, err := p.outlook(ctx, name, waiter)
+	joiner, probe, err := p.outlook(ctx, name, waiter)
 	switch {
 	case err != nil:
 		return nil, err
 	case probe.Verdict == script.Overflow:
 		return nil, overflow(probe)
-	case limiter == nil:
+	case joiner == nil:
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
 
@@ -75,13 +75,14 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	delay := fallback(backoff.Jitter{}, probe.Wait, 1, waiter.Deadline)
 	headers := map[string]string{broker.LineHeader: ""}
 	maps.Copy(headers, task.Headers())
+	joiner.expect()
 	info, err := p.client.EnqueueContext(ctx, asynq.NewTaskWithHeaders(task.Type(), task.Payload(), headers), append(opts, asynq.ProcessIn(delay))...)
 	if err != nil || info.State != asynq.TaskStateScheduled {
+		joiner.withdraw()
 		return info, err
 	}
 	waiter.Ref.ID = info.ID
-	ctx = context.WithoutCancel(ctx)
-	if probe, err = limiter.Join(ctx, waiter); err != nil {
+	if probe, err = joiner.join(waiter); err != nil {
 		_ = asynq.NewInspectorFromRedisClient(p.rdb).RunTask(info.Queue, info.ID) // a worker will give it a place
 	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
 		return nil, overflow(probe)
@@ -112,7 +113,7 @@ func read(opts []asynq.Option) (t line.Task, eligible bool) {
 }
 
 // outlook returns the line that a task should go into, if any, and its wait there.
-func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*line.Line, script.Probe, error) {
+func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*joiner, script.Probe, error) {
 	p.mu.Lock()
 	known := p.policies[name]
 	if known == nil {
@@ -123,17 +124,17 @@ func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*line
 
 	known.Lock()
 	defer known.Unlock()
-	if err := known.refresh(ctx, p.rdb, name); err != nil || known.limiter == nil {
+	if err := known.refresh(ctx, p.rdb, name); err != nil || known.joiner == nil {
 		return nil, script.Probe{}, err
 	}
 	if known.since++; known.bounded || known.since > askAfter || time.Since(known.asked) > askEvery {
 		var err error
-		if known.probe, err = known.limiter.Outlook(ctx, t); err != nil {
+		if known.probe, err = known.joiner.line.Outlook(ctx, t); err != nil {
 			return nil, script.Probe{}, err
 		}
 		known.asked, known.since = time.Now(), 0
 	}
-	return known.limiter, known.probe, nil
+	return known.joiner, known.probe, nil
 }
 
 func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name string) error {
@@ -144,7 +145,7 @@ func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name st
 	if err != nil {
 		return err
 	}
-	k.limiter, k.stale = nil, time.Now().Add(absentLast)
+	k.joiner, k.stale = nil, time.Now().Add(absentLast)
 	// Workers of an earlier release would not find a task in this line.
 	if spec != nil && spec.Line == limit.LineVersion {
 		k.use(rdb, *spec, specsLast)
@@ -154,7 +155,7 @@ func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name st
 
 func (k *policy) use(rdb redis.UniversalClient, spec limit.Spec, lasts time.Duration) {
 	spec.Outage = limit.OutageHold
-	k.limiter, k.stale = line.New(rdb, spec), time.Now().Add(lasts)
+	k.joiner, k.stale = &joiner{line: line.New(rdb, spec)}, time.Now().Add(lasts)
 	k.bounded = slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Kind == limit.KindLeaky })
 }
 

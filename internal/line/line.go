@@ -86,11 +86,20 @@ func (l *Line) Outlook(ctx context.Context, t Task) (script.Probe, error) {
 	return script.Outlook.Run(ctx, l.Runner(), l.standingOf(t))
 }
 
-// Join gives a place to a task that waits in asynq's scheduled set.
-func (l *Line) Join(ctx context.Context, t Task) (script.Probe, error) {
-	reply, err := script.Join.Run(ctx, l.Runner(), l.standingOf(t))
-	l.announce(ctx, t.Ref.Queue, reply.Began)
-	return reply.Probe, err
+// Join gives places, in order, to tasks that wait in asynq's scheduled set. After
+// an error, it returns the probes that came before it.
+func (l *Line) Join(tasks ...Task) ([]script.Probe, error) {
+	requests := make([]script.Standing, len(tasks))
+	for i, t := range tasks {
+		requests[i] = l.standingOf(t)
+	}
+	replies, err := script.Join.RunAll(l.Runner(), requests)
+	probes := make([]script.Probe, len(replies))
+	for i, reply := range replies {
+		l.announce(context.Background(), tasks[i].Ref.Queue, reply.Began)
+		probes[i] = reply.Probe
+	}
+	return probes, err
 }
 
 // announce tells idle workers of the first task of a class. They also look without being told, more slowly.

@@ -252,3 +252,50 @@ func TestParkedLaneSeesANewConfigAndACancelledHead(t *testing.T) {
 		f.servesInOrder(6*time.Second, "next")
 	})
 }
+
+func TestTenantWithManyLanesGetsEvenTurns(t *testing.T) {
+	withLimits(t, append(perSecond(1, 1), throttle.Limit{Name: "user", Rate: throttle.PerSecond(100), Per: "user"}), func(f *fleet) {
+		for i := range 30 {
+			f.joins("default", fmt.Sprint("a", i), limit.Request{Tenant: "a", Keys: map[string]string{"user": fmt.Sprint(i)}})
+		}
+		f.flood(30, of("b"))
+		f.servesInOrder(7500*ms, "a0 b1 a1 b2 a2 b3 a3 b4")
+	})
+}
+
+func TestCostlyTaskThatNeedsTwoKeysRunsInItsTurn(t *testing.T) {
+	withLimits(t, []throttle.Limit{
+		{Name: "tokens", Rate: throttle.PerSecond(200), Burst: 1000, Unit: "tokens", Per: "model"},
+		{Name: "user", Rate: throttle.PerSecond(2), Burst: 1, Per: "tenant"},
+	}, func(f *fleet) {
+		of := func(tenant, model string, tokens int64) limit.Request {
+			return limit.Request{Tenant: tenant, Keys: map[string]string{"model": model}, Cost: limit.Cost{"tokens": tokens}}
+		}
+		for i := range 40 {
+			f.joins("default", fmt.Sprint("own", i), of("acme", "mini", 1))
+			f.joins("default", fmt.Sprint("other", i), of(fmt.Sprint(i%4), "large", 100))
+		}
+		f.serves(3 * time.Second)
+		f.joins("default", "costly", of("acme", "large", 900))
+		if order := f.serves(9 * time.Second); !strings.Contains(order, "costly") {
+			f.Errorf("served only %s", order)
+		}
+	})
+}
+
+func TestFallbackDelayCountsHowFastTheLineMoves(t *testing.T) {
+	withLimits(t, perSecond(1000, 1000), func(f *fleet) {
+		for i := range 105 {
+			f.joins("default", fmt.Sprint(i), plain)
+		}
+		for range 5 { // one handler, whose calls take two seconds
+			_, err := f.Pull(f.served, 1, 0)
+			f.ok(err)
+			f.Confirm()
+			f.Advance(2 * time.Second)
+		}
+		if wait := f.arrives("last", plain).Probe.Wait; wait < 200*time.Second || wait > 250*time.Second {
+			f.Errorf("it is told %v, want the time that 100 such calls take", wait)
+		}
+	})
+}

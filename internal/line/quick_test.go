@@ -57,8 +57,8 @@ func TestCallsOnTheBeatKeepToTheQuotaAndLoseNone(t *testing.T) {
 		moments := map[time.Time]bool{}
 		for i, a := range f.ran {
 			earliest := time.Duration(max(i-19, 0)) * 5 * ms
-			if moments[a.at] = true; a.at.Sub(start) < earliest || a.at.Sub(start) > earliest+25*ms {
-				f.Fatalf("call %d went after %v, want %v to 25ms more", i, a.at.Sub(start), earliest)
+			if moments[a.at] = true; a.at.Sub(start) < earliest || a.at.Sub(start) > earliest+40*ms {
+				f.Fatalf("call %d went after %v, want %v to 40ms more", i, a.at.Sub(start), earliest)
 			}
 		}
 		if len(f.ran) != 300 || len(moments) > 60 {

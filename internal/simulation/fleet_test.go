@@ -131,7 +131,7 @@ func (f *fleet) arrive(process *throttle.Limiter, w *waiter) {
 		f.setActive(m, true)
 		m.puller.Grew()
 	default:
-		_, err := line.Of(process).Join(f.ctx, taskOf(w))
+		_, err := line.Of(process).Join(taskOf(w))
 		f.ok(err)
 	}
 }

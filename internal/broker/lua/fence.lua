@@ -1,14 +1,15 @@
 -- Opens a script that writes to a task, which then runs only while the attempt is this server's.
 -- KEYS    the script's own, then the task and its queue's lease set
--- ARGV    the script's own, then the task's ID, the attempt, and 1 if the script ends it
+-- ARGV    the script's own, then the task's ID, the attempt, and 1 to clear it, as for a
+--         task that may run again and has not been cut short
 --         With no attempt, it runs only for a task that a server without Sluice has leased
 -- Result  'FENCED', or the script's own
 -- luacheck: read globals is_ours owns OWNER
 
 do
   local lease_key, task_key = table.remove(KEYS), table.remove(KEYS)
-  local ends, owner, id = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
+  local clears, owner, id = table.remove(ARGV), table.remove(ARGV), table.remove(ARGV)
   local allowed = owner == '' and not is_ours(call('ZSCORE', lease_key, id)) or owns(owner, task_key, lease_key, id)
   if not allowed then return 'FENCED' end
-  if ends == '1' then call('HDEL', task_key, OWNER) end
+  if clears == '1' then call('HDEL', task_key, OWNER) end
 end

@@ -6,7 +6,7 @@ local timing = {
   LEAD = 50000,     -- how long before a waiter's time its puller comes, so that waiters go in groups
   POLL = 200000,    -- the longest between a puller's looks
 }
-local BEAT, SOONEST = 25000, 5000
+local BEAT, SOONEST = 40000, 5000
 
 -- all_save reports whether every bucket, or every shared one, saves up what it gains in a time.
 local function all_save(list, cost, time, only_shared)
@@ -20,7 +20,7 @@ end
 -- on_the_beat delays a call to the next beat, if that loses no quota. Calls that
 -- go together cost Redis and the worker much less.
 function timing.on_the_beat(list, cost, at)
-  return at > now and all_save(list, cost, 3 * BEAT) and at + (-at) % BEAT or at
+  return at > now and all_save(list, cost, 2 * BEAT) and at + (-at) % BEAT or at
 end
 
 -- for_slot is when to look for a free slot. Whoever frees one looks at once, but

@@ -13,7 +13,7 @@ local function own_sources(request)
   for _, c in ipairs(classes.all) do
     local queue, kind = match(c.name, '^([^/]*)/(.*)')
     if ranks[queue] and (kind == '' or types[kind] or not request.types[1]) then
-      list[#list + 1] = {class = c, own = true, rank = ranks[queue]}
+      list[#list + 1] = {class = c, own = true, rank = ranks[queue], of_callers = classes.of_callers(c.name)}
     end
   end
   return list
@@ -28,13 +28,17 @@ local function kept(list, puller)
 end
 
 -- give adds a waiter to the reply.
-local function give(pull, p, turn, id)
-  turn.name, turn.class, turn.id, turn.keys, turn.cost = p.name, p.lane.class, id, p.lane.keys, p.cost
-  turn.priority, turn.weight, turn.left = p.lane.priority + 0, p.weight, p.deadline > 0 and max(p.deadline - now, 1)
-  turn.since, turn.deferrals, turn.history = p.since, p.deferrals, p.history
-  turn.waited = max((turn.at or now) - p.since, 0)
-  local n = #pull.given + 1
-  pull.reply.turns[n], pull.given[n], pull.room = turn, p.name .. ' ' .. (id or '-') .. ' ' .. p.raw, pull.room - 1
+local function give(pull, p, answer, id)
+  local lane, n = p.lane, #pull.given + 1
+  pull.reply.turns[n] = {
+    verdict = answer.verdict, wait = answer.wait, remaining = answer.remaining, reset_after = answer.reset_after,
+    capacity = answer.capacity, limit = answer.limit, at = answer.at, epoch = answer.epoch, keyed_epoch = answer.keyed_epoch,
+    trial = answer.trial, marks = answer.marks, id = id, waited = max((answer.at or now) - p.since, 0),
+    name = p.name, class = lane.class, keys = lane.keys, priority = lane.priority + 0, cost = p.cost, weight = p.weight,
+    left = p.deadline > 0 and max(p.deadline - now, 1), since = p.since, deferrals = p.deferrals, history = p.history,
+  }
+  pull.given[n] = p.name .. ' ' .. (id or '-') .. ' ' .. p.raw
+  pull.room = pull.room - 1
 end
 
 local function admit(pull, s, list, cost, at, large)
@@ -44,10 +48,13 @@ local function admit(pull, s, list, cost, at, large)
   else
     -- What is left to other pullers only decides whether it goes, or their quota would idle.
     if pull.yielded then at = decide(list, cost) end
-    if p.deadline == 0 and not classes.of_callers(s.class.name) then at = use('timing').on_the_beat(list, cost, at) end
+    if p.deadline == 0 and not s.of_callers then at = use('timing').on_the_beat(list, cost, at) end
     local id = pull.id .. #pull.given
     charge(list, cost, at, id)
-    give(pull, p, use('permit').extend(probe(ADMITTED, at, tightest(list, cost)), list, at), id)
+    -- Only a caller sees what is left of the limit.
+    local b = tightest(list, cost)
+    local answer = s.of_callers and probe(ADMITTED, at, b) or {verdict = ADMITTED, wait = at - now, limit = b and label(b)}
+    give(pull, p, use('permit').extend(answer, list, at), id)
   end
   use('lanes').pop(p.lane)
   places.remove(p)
@@ -70,7 +77,9 @@ local function obstacle(pull, s, list, cost)
   if b and b.keyed then return b, pull.ahead[b] and min(look, now + timing.LEAD) or look, at end
   for _, other in ipairs(list) do
     local closed = pull.closed[other]
-    if closed and (cost[other.limit.unit] or 0) > 0 then return other, min(closed, now + (other.keyed and 2 * timing.LEAD or timing.POLL)) end
+    if closed and (cost[other.limit.unit] or 0) > 0 then
+      return other, min(closed, now + (other.keyed and 2 * timing.LEAD or timing.POLL))
+    end
   end
   local claimed = use('claims').against(s.front, list, cost)
   if claimed then return claimed, now + timing.POLL / 2 end

@@ -1,0 +1,86 @@
+package dispatch
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Most of what a script costs Redis is the same for one task as for ten. So a task
+// waits a moment for its place, but only for others that are known to be coming.
+const (
+	joinWithin = 2 * time.Millisecond
+	maxJoined  = 64
+)
+
+// joiner gives places to the tasks that one producer enqueues at the same time.
+type joiner struct {
+	line *line.Line
+
+	mu     sync.Mutex
+	coming int
+	group  *group
+}
+
+type group struct {
+	tasks      []line.Task
+	full, done chan struct{}
+	probes     []script.Probe
+	err        error
+}
+
+// expect says that a task is being stored. Either join or withdraw must follow.
+func (j *joiner) expect() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.coming++
+}
+
+func (j *joiner) withdraw() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.arrived()
+}
+
+func (j *joiner) arrived() {
+	if j.coming--; j.group != nil && (j.coming == 0 || len(j.group.tasks) == maxJoined) {
+		close(j.group.full)
+		j.group = nil
+	}
+}
+
+func (j *joiner) join(t line.Task) (script.Probe, error) {
+	j.mu.Lock()
+	if j.group == nil {
+		j.group = &group{full: make(chan struct{}), done: make(chan struct{})}
+	}
+	g, index := j.group, len(j.group.tasks)
+	g.tasks = append(g.tasks, t)
+	j.arrived()
+	j.mu.Unlock()
+	if index == 0 {
+		j.send(g)
+	}
+	if <-g.done; index >= len(g.probes) {
+		return script.Probe{}, g.err
+	}
+	return g.probes[index], nil
+}
+
+func (j *joiner) send(g *group) {
+	timer := time.NewTimer(joinWithin)
+	defer timer.Stop()
+	select {
+	case <-g.full:
+	case <-timer.C:
+	}
+	j.mu.Lock()
+	if j.group == g {
+		j.group = nil
+	}
+	j.mu.Unlock()
+	g.probes, g.err = j.line.Join(g.tasks...)
+	close(g.done)
+}
