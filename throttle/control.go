@@ -83,11 +83,12 @@ func (l *Limiter) find(name, value string) (*limit.Limit, int, error) {
 // in the status.
 func (l *Limiter) Pause(ctx context.Context, reason string) error { return l.core().Pause(ctx, reason) }
 
-// Resume ends a pause, and any cooldown.
+// Resume ends a pause and any cooldown, hold or outage of the API, and forgets the learned rate.
 func (l *Limiter) Resume(ctx context.Context) error { return l.core().Resume(ctx) }
 
 // Cooldown tells the fleet that the API has refused a call like r, and asked
 // for this wait. A task's handler returns a [*CooldownError] instead.
 func (l *Limiter) Cooldown(ctx context.Context, r Request, wait time.Duration, reason string) error {
-	return feedback.Cool(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: reason})
+	_, err := feedback.Tell(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: reason})
+	return err
 }

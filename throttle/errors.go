@@ -65,12 +65,29 @@ func (e *DeniedError) Error() string {
 // fleet pauses, and the task keeps its place in line and its retries.
 type CooldownError struct {
 	// Wait is the time that the API asked for. Zero means a second, which
-	// doubles while the refusals go on.
+	// doubles up to ten while the refusals go on.
 	Wait time.Duration
 	// Reason is shown in the log and the status, and is stored in Redis.
 	Reason string
+	// Policy names the policy whose API it was, if that is not the task's own.
+	Policy string
 }
 
 func (e *CooldownError) Error() string {
 	return fmt.Sprintf("sluice: the API asked for a cooldown of %s: %s", e.Wait, e.Reason)
 }
+
+// DownError is how a task's handler says that the API failed: a 5xx, a timeout
+// or a cut connection. If other tasks' calls then succeed, it counts as an
+// attempt, like any error. If they fail too, the API is down: the tasks wait and
+// spend no retry, while one trial call at a time finds out when it is back.
+type DownError struct {
+	// Err is the failure. Its text is shown in the status, and is stored in Redis.
+	Err error
+	// Policy names the policy whose API it was, if that is not the task's own.
+	Policy string
+}
+
+func (e *DownError) Error() string { return fmt.Sprint(e.Err) }
+
+func (e *DownError) Unwrap() error { return e.Err }

@@ -40,7 +40,7 @@ type Probe struct {
 	Allowed bool
 	// Limit is the limit that binds: the one with the longest wait, or when
 	// there is no wait, the one with the fewest such calls left. It may also be
-	// [LimitPaused], [LimitCooldown], "@pace" for the learned rate, or
+	// [LimitPaused], [LimitCooldown], "@down", "@pace" for the learned rate, or
 	// "@reported-UNIT" for the quota in the API's headers.
 	Limit string
 	// Remaining and Capacity are that limit's, in its unit.

@@ -20,12 +20,17 @@ type Policy struct {
 	Weights map[string]int
 
 	// CooldownPer narrows cooldowns, the learned rate and the API's reported
-	// quota to one value of a key, such as "model". By default they are the
-	// whole policy's.
+	// quota to one value of a key, such as "model". By default they are those of
+	// the quota that a call draws on, where its dialect knows that, and else the
+	// whole policy's. With [PerPolicy] they are always the whole policy's.
 	CooldownPer string
 	// MaxCooldown is the ceiling on a wait that the API asks for, other than
 	// for a daily quota. The default is 15 minutes.
 	MaxCooldown time.Duration
+	// MaxDown is how long the API may be down before trial calls spend their own
+	// retries again. The default is an hour. If negative, it never counts as down,
+	// and every failure is its task's.
+	MaxDown time.Duration
 	// NoLearning keeps the configured rate after refusals. Cooldowns still apply.
 	NoLearning bool
 
@@ -34,6 +39,9 @@ type Policy struct {
 	// FleetSize is the number of shares into which [OutageLocal] cuts each limit.
 	FleetSize int
 }
+
+// PerPolicy is the [Policy.CooldownPer] that makes every cooldown the whole policy's.
+const PerPolicy = "@policy"
 
 // OutageMode is a policy's conduct while Redis is unreachable.
 type OutageMode string
@@ -62,7 +70,7 @@ func (p Policy) Validate() error {
 func (p Policy) compile() (limit.Spec, error) {
 	spec := limit.Spec{
 		Name: p.Name, Line: limit.LineVersion, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
-		Ceiling: cmp.Or(p.MaxCooldown, 15*time.Minute), Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
+		Ceiling: cmp.Or(p.MaxCooldown, limit.DefaultCeiling), MaxDown: p.MaxDown, Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
 	}
 	if err := p.checkSettings(); err != nil {
 		err.Policy, err.Limit = p.Name, -1
@@ -93,7 +101,7 @@ func (p Policy) checkSettings() *PolicyError {
 		return invalid("name", limit.NameRule)
 	case len(p.Limits) > mostLimits:
 		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), mostLimits))
-	case p.CooldownPer != "" && (!limit.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
+	case p.CooldownPer != "" && p.CooldownPer != PerPolicy && (!limit.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")

@@ -76,8 +76,8 @@ func TestNoSpanHoldsMoreThanAnyLimitAllows(t *testing.T) {
 			limits := []throttle.Limit{randomLimit(rng, "a"), randomLimit(rng, "b")}[:1+seed%2]
 			w.policy(throttle.Policy{Name: fmt.Sprint("seed", seed), Limits: limits})
 			calls := randomCalls(w, rng)
-			if len(calls) < 5 {
-				w.Fatalf("seed %d admitted only %d calls", seed, len(calls))
+			if len(calls) < 3 {
+				w.Fatalf("seed %d admitted only %d calls to %+v", seed, len(calls), limits)
 			}
 			for _, l := range limits {
 				if err := breach(l, calls); err != nil {

@@ -48,7 +48,7 @@ func TestCallersGoByPriorityThenTenantsThenArrival(t *testing.T) {
 
 var everyKind = []throttle.Limit{
 	{}, {Stepped: true}, {WarmUp: time.Second},
-	{Algorithm: throttle.SlidingWindow}, {Algorithm: throttle.FixedWindow}, {Algorithm: throttle.LeakyBucket},
+	{Algorithm: throttle.SlidingWindow}, {Algorithm: throttle.FixedWindow}, {Algorithm: throttle.LeakyBucket, Queue: 100_000},
 }
 
 var hourlyTokens = throttle.Limit{Name: "tokens", Rate: throttle.Rate{N: 1000, Period: time.Hour}, Unit: "tokens"}

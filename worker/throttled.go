@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/attempt"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/feedback"
@@ -80,7 +81,7 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		job.Waiter.Request = *revised
 	}
 	admitted := turn
-	turn, putErr := inTime(ctx, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted) }, func(line.Turn) {})
+	turn, putErr := inTime(ctx, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted, err) }, func(line.Turn) {})
 	if errors.Is(putErr, ErrRefused) {
 		return final{fmt.Errorf("%w: %w", putErr, err)}
 	}
@@ -88,31 +89,19 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 }
 
 // run calls the handler, and reports whether the task must wait and go again.
-func (t *throttled) run(ctx context.Context, task *asynq.Task, permit *feedback.Call) (again bool, err error) {
-	defer t.tell(ctx, permit.Done)
-	permit.Deferrable = true
-	callCtx := permit.Context(ctx)
-	err = t.next.ProcessTask(callCtx, task)
-	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
-		t.tell(ctx, func(ctx context.Context) error {
-			return permit.Refuse(ctx, feedback.Refusal{Kind: feedback.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
-		})
+func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Call) (again bool, err error) {
+	again, err = attempt.Runner{Tell: t.tell, Line: t.pacer.dispatcher.Line}.Run(ctx, call, t.next, task)
+	if refusal := call.Refused(); refusal != nil {
+		t.noteRefusal(ctx, *refusal, again)
 	}
-	if err != nil && permit.Postponed() != nil {
-		t.tell(ctx, permit.Surrender)
-		return true, err
+	if cut := call.Cut(); cut != "" {
+		t.pacer.rare.Warn("a reply's usage was over a whole period of a limit, so its debt was cut to that",
+			zap.String("policy", t.limiter.Spec().Name), zap.String("limit", cut))
 	}
-	if refusal := permit.Refused(); refusal != nil {
-		t.noteRefusal(ctx, *refusal)
-		return err != nil, err
-	}
-	if _, ok := errors.AsType[*throttle.CostError](err); ok {
+	if _, ok := errors.AsType[*throttle.CostError](err); ok && !again {
 		return false, final{err}
 	}
-	if err == nil {
-		permit.Accept()
-	}
-	return err != nil && (permit.Stalled() > 0 || errors.Is(context.Cause(callCtx), limit.ErrLeaseLost)), err
+	return again, err
 }
 
 // turnAway returns the error with which asynq takes back a task that was not admitted.
@@ -124,6 +113,12 @@ func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Tu
 	case err != nil:
 		t.noteFailure(ctx, err)
 		probe = script.Probe{Limit: "@outage"}
+	case probe.Verdict == script.Guilty:
+		text, isFinal := feedback.ParseHistory(turn.History).Failure()
+		if isFinal {
+			return final{fmt.Errorf("%w: %s", ErrRefused, text)}
+		}
+		return &throttle.DownError{Err: errors.New(text)}
 	case probe.Verdict == script.TooLarge:
 		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
 	}
@@ -158,12 +153,17 @@ func (t *throttled) noteFailure(ctx context.Context, err error) {
 	}
 }
 
-func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal) {
-	t.observe(ctx, Refused, limit.Cooldown, r.Wait)
-	policy := t.limiter.Spec().Name
-	if r.Kind == feedback.Blocked {
-		t.pacer.rare.Error("holding the tasks of "+policy+" until the API takes calls again", zap.String("reason", r.Reason))
-	} else {
-		t.pacer.rare.Warn("cooling down "+policy, zap.String("reason", r.Reason), zap.Duration("wait", r.Wait))
+func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal, waits bool) {
+	policy, reason := t.limiter.Spec().Name, zap.String("reason", r.Reason)
+	if r.Kind != feedback.Down {
+		t.observe(ctx, Refused, limit.Cooldown, r.Wait)
+	}
+	switch {
+	case r.Kind == feedback.Blocked:
+		t.pacer.rare.Error("holding tasks of "+policy+" until the API takes their calls again", reason)
+	case r.Kind == feedback.TooFast || r.Kind == feedback.QuotaSpent:
+		t.pacer.rare.Warn("cooling down "+policy, reason, zap.Duration("wait", r.Wait))
+	case waits:
+		t.pacer.rare.Warn("calls to "+policy+" are failing, and their tasks wait", reason)
 	}
 }

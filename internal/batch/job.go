@@ -66,7 +66,7 @@ func (j *Job) producer() *dispatch.Producer {
 
 func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers map[string]string, opts ...asynq.Option) error {
 	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.payload.Encode(), headers)
-	request := limit.Request(httptask.Describe(j.Limiter, j.API.Dialect, r.payload))
+	request := limit.Request(j.API.Describe(j.Limiter, r.payload))
 	_, err := p.Enqueue(ctx, task, j.Limiter.Name(), request, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
 	if errors.Is(err, asynq.ErrTaskIDConflict) {
 		return nil // it is there from an earlier run or try

@@ -22,7 +22,11 @@ const saveEvery = 100 * time.Millisecond
 
 // local makes the calls in this process. Its tasks are in a queue of their own,
 // so on a shared Redis it shares only the quota with the fleet.
-type local struct{ *run }
+type local struct {
+	*run
+	// killed has the tasks that a killed run had taken, whose places the line may yet restore.
+	killed []broker.Ref
+}
 
 func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 	var err error
@@ -40,7 +44,7 @@ func (l *local) restoreLimits(ctx context.Context) error {
 		return err
 	}
 	status, err := line.Of(l.Limiter).Status(ctx, limit.Request{})
-	if err == nil && status.Gates[0].Held {
+	if err == nil && len(status.Stops) > 0 {
 		return l.Limiter.Resume(ctx) // the user has had the chance to mend the key
 	}
 	return err
@@ -75,6 +79,8 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
 		var result httptask.Result
 		err := next.ProcessTask(httptask.Capture(ctx, &result), task)
+		// A failure may be found to count only later, when the call is not made again.
+		result = l.window.latest(broker.RefOf(ctx).ID, result)
 		if errors.Is(err, worker.ErrDeferred) || err != nil && !errors.Is(err, asynq.SkipRetry) && !broker.LastAttempt(ctx) {
 			return err
 		}
@@ -114,5 +120,7 @@ func (l *local) dropQueue(ctx context.Context, queue string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(broker.DropQueue(ctx, l.Redis, queue), line.Of(l.Limiter).Leave(ctx, tasks...))
+	active, err := broker.DropQueue(ctx, l.Redis, queue)
+	l.killed = append(l.killed, active...)
+	return errors.Join(err, line.Of(l.Limiter).Leave(ctx, append(tasks, l.killed...)...))
 }

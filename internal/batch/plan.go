@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
@@ -38,7 +37,7 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	}
 	plan.Answered = before.succeeded + before.failed
 	err = in.unanswered(ctx, func(r *row) error {
-		request := limit.Request(httptask.Describe(limiter, dialect, r.payload))
+		request := limit.Request(j.API.Describe(limiter, r.payload))
 		if r.fault == nil {
 			r.fault = tooCostly(spec, request)
 		}

@@ -52,7 +52,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	r := &run{Job: j, out: out}
 	var calls runner = &fleet{r}
 	if j.Local != nil {
-		calls = &local{r}
+		calls = &local{run: r}
 	}
 	if err := r.resume(ctx, calls); err != nil {
 		return r.summary, err

@@ -10,10 +10,22 @@ import (
 	"github.com/sluice/sluice/internal/status"
 )
 
-// heldFor is how long a run that has had answers waits for the API to take calls again.
-const heldFor = 25 * time.Second
+// holdEndured is how long a run waits for the API to take calls again: for a
+// trial or two, or longer if it has had answers.
+func holdEndured(answered bool) time.Duration {
+	if answered {
+		return 25 * time.Second
+	}
+	return 2 * time.Second
+}
 
-// watch shows the progress, and stops the run if the API's key or credit is gone.
+// allWait reports whether at most one of the run's rows is being tried.
+func (r *run) allWait(ctx context.Context) bool {
+	survey, err := line.Of(r.Limiter).Survey(ctx)
+	return err == nil && int(survey.Waiting)+1 >= r.window.size()
+}
+
+// watch shows the progress, and stops the run if the API's key or credit is gone, or the API itself is.
 func (r *run) watch(ctx context.Context) {
 	limiter := line.Of(r.Limiter)
 	first := r.counts()
@@ -28,11 +40,16 @@ func (r *run) watch(ctx context.Context) {
 			shown.show(now, "Redis")
 			continue
 		}
-		gate := limits.Gates[0]
-		if !gate.Held {
+		if stop := limits.Stopped(); stop == nil || !r.allWait(ctx) {
 			open = time.Now()
-		} else if limits.Refused > atStart.Refused && (now.Succeeded == first.Succeeded || time.Since(open) > heldFor) {
-			r.stop(fmt.Errorf("stopped early: %s", gate.Reason))
+		} else if stop.Kind == limit.StopHold && limits.Refused > atStart.Refused && time.Since(open) > holdEndured(now.Succeeded > first.Succeeded) {
+			r.stop(fmt.Errorf("stopped early: %s", stop.Reason))
+		}
+		// It stops just before trials would spend their rows' retries.
+		for _, stop := range limits.Stops {
+			if maxDown := limiter.Spec().DownFor(); stop.Kind == limit.StopDown && stop.Age > maxDown-time.Second && limits.Stopped() != nil {
+				r.stop(fmt.Errorf("stopped early: the API has been down for max_down, %s: %s", status.Duration(maxDown.Seconds()), stop.Reason))
+			}
 		}
 		if shown.due() {
 			shown.show(now, r.waitingOn(ctx, limits))

@@ -3,6 +3,8 @@ package batch
 import (
 	"context"
 	"sync"
+
+	"github.com/sluice/sluice/internal/httptask"
 )
 
 // mostBytesOut bounds the bodies that are in Redis at once, though one always may be.
@@ -23,6 +25,7 @@ type pending struct {
 	row
 	size int
 	sent bool
+	last httptask.Result
 }
 
 func newWindow(most int) *window {
@@ -80,6 +83,24 @@ func (w *window) sentIDs() (ids []string) {
 		}
 	}
 	return ids
+}
+
+// latest keeps the result of a row's call, or if it has made none this time, returns that of its last.
+func (w *window) latest(id string, result httptask.Result) httptask.Result {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.rows[id]; p != nil && result == (httptask.Result{}) {
+		return p.last
+	} else if p != nil {
+		p.last = result
+	}
+	return result
+}
+
+func (w *window) size() int {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return len(w.rows)
 }
 
 // take removes a row. It returns nil for one that is not there, as when a task ran twice.

@@ -129,7 +129,8 @@ func TestFailCountListAndDrop(t *testing.T) {
 	if q.ok(err); !slices.Equal(waiting, want) {
 		t.Errorf("got %v, want %v", waiting, want)
 	}
-	q.ok(DropQueue(t.Context(), q.rdb, "default"))
+	_, err = DropQueue(t.Context(), q.rdb, "default")
+	q.ok(err)
 	if keys := q.rdb.Keys(t.Context(), "*").Val(); len(keys) > 0 {
 		t.Errorf("%v are left", keys)
 	}

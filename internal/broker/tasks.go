@@ -131,21 +131,22 @@ func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix strin
 }
 
 // DropQueue deletes a queue that no worker serves, with the tasks that a dead
-// worker left running.
-func DropQueue(ctx context.Context, rdb redis.UniversalClient, queue string) error {
+// worker left running, which it returns.
+func DropQueue(ctx context.Context, rdb redis.UniversalClient, queue string) (active []Ref, err error) {
 	ids, err := rdb.LRange(ctx, queueKey(queue, "active"), 0, -1).Result()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	keys := []string{queueKey(queue, "active"), queueKey(queue, "processed"), queueKey(queue, "failed")}
 	for _, id := range ids {
-		keys = append(keys, taskKey(Ref{Queue: queue, ID: id}))
+		active = append(active, Ref{Queue: queue, ID: id})
+		keys = append(keys, taskKey(active[len(active)-1]))
 	}
 	if err := rdb.Del(ctx, keys...).Err(); err != nil {
-		return err
+		return nil, err
 	}
 	if err := asynq.NewInspectorFromRedisClient(rdb).DeleteQueue(queue, true); !errors.Is(err, asynq.ErrQueueNotFound) {
-		return err
+		return active, err
 	}
-	return nil
+	return active, nil
 }

@@ -83,6 +83,7 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	} else if api.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL)); err != nil {
 		return nil, usagef("--base-url %w", err)
 	}
+	api.BasePath = api.BaseURL.Path
 	if dialect == "anthropic" {
 		api.Headers.Set("Anthropic-Version", "2023-06-01")
 	}

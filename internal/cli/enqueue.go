@@ -95,7 +95,9 @@ func (e *enqueueRun) target(ctx context.Context, f *fleet, name string) (*httpta
 	}
 	if f.config != nil {
 		configured, _ := f.config.API(name)
-		api = cmp.Or(configured, api)
+		if configured != nil {
+			configured.BasePath, api = api.BasePath, configured
+		}
 	}
 	api.Queue = cmp.Or(e.queue, api.Queue)
 	return api, limiter, nil
@@ -110,7 +112,7 @@ func (e *enqueueRun) sendOne(ctx context.Context, f *fleet, _ []string) error {
 			return err
 		}
 		payload, _ := httptask.Parse(task.Payload) // run has checked it
-		api, task.Policy, task.Request = known, name, httptask.Describe(limiter, known.Dialect, payload)
+		api, task.Policy, task.Request = known, name, known.Describe(limiter, payload)
 	}
 	client := worker.NewClient(f.rdb, worker.ClientOptions{Retention: max(e.retention, 0)})
 	info, err := client.Enqueue(ctx, task, asynq.Queue(api.Queue), asynq.MaxRetry(int(e.maxRetry)), asynq.Timeout(api.TaskTimeout()))

@@ -25,6 +25,16 @@ func limitCommand(s *settings) *cobra.Command {
 				return limiter.ClearOverride(ctx, name, value)
 			})
 		}),
+	}, &cobra.Command{
+		Use:     "refill API/LIMIT",
+		Short:   "Forget what has been used of a limit, debts included",
+		Example: "  worker limit refill openai/tokens\n  worker limit refill openai/per-user --value acme",
+		Args:    cobra.ExactArgs(1),
+		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
+			return changeLimit(ctx, f, args[0], value, func(limiter *throttle.Limiter, name string) error {
+				return limiter.Reset(ctx, name, value)
+			})
+		}),
 	})
 	cmd.PersistentFlags().StringVar(&value, "value", "", "change only this `VALUE` of the limit's key, such as one tenant or model")
 	return cmd

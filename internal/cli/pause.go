@@ -19,7 +19,7 @@ func pauseCommand(s *settings) *cobra.Command {
 
 func resumeCommand(s *settings) *cobra.Command {
 	cmd := switchCommand(s, "resumed", (*throttle.Limiter).Resume)
-	cmd.Use, cmd.Short, cmd.Example = "resume API", "End a pause, and any cooldown or hold", "  worker resume openai"
+	cmd.Use, cmd.Short, cmd.Example = "resume API", "End a pause and any cooldown, hold or outage, and forget the learned rate", "  worker resume openai"
 	return cmd
 }
 

@@ -60,6 +60,8 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 			var err error
 			if api.BaseURL, err = BaseURL(n.text()); err != nil {
 				n.fail("%v", err)
+			} else {
+				api.BasePath = api.BaseURL.Path
 			}
 		},
 		"headers": func(n node) {
@@ -83,9 +85,14 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		"idempotency_header": func(n node) { api.IdempotencyHeader = headerName(n.text(), n) },
 		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.text(), true },
 		"max_cooldown":       func(n node) { policy.MaxCooldown = n.duration() },
-		"learn":              func(n node) { policy.NoLearning = !n.boolean() },
-		"outage":             func(n node) { policy.Outage = throttle.OutageMode(n.text()) },
-		"fleet_size":         func(n node) { policy.FleetSize = int(n.integer(1, 10_000)) },
+		"max_down": func(n node) {
+			if policy.MaxDown = -1; strings.Trim(n.text(), "0smh") != "" {
+				policy.MaxDown = n.duration()
+			}
+		},
+		"learn":      func(n node) { policy.NoLearning = !n.boolean() },
+		"outage":     func(n node) { policy.Outage = throttle.OutageMode(n.text()) },
+		"fleet_size": func(n node) { policy.FleetSize = int(n.integer(1, 10_000)) },
 		"weights": func(n node) {
 			policy.Weights = map[string]int{}
 			n.each(func(tenant string, weight node) { policy.Weights[tenant] = int(weight.integer(1, 1000)) })
@@ -102,7 +109,7 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 	if !scoped && slices.ContainsFunc(policy.Limits, func(l throttle.Limit) bool { return l.Per == "model" }) {
 		policy.CooldownPer = "model"
 	} else if policy.CooldownPer == "policy" {
-		policy.CooldownPer = ""
+		policy.CooldownPer = throttle.PerPolicy
 	}
 	checkPolicy(*policy, n)
 	return api

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"regexp"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -18,7 +19,12 @@ type shared struct {
 	Queue   string        `json:"queue"`
 	Dialect string        `json:"dialect"`
 	Timeout time.Duration `json:"timeout"`
+	// Path opens the route of each call. It is only the start of the base URL's, which may go on to hold a key.
+	Path string `json:"path,omitempty"`
 }
+
+// publicPath matches the parts of a path that providers document: words, versions, and the name of a model.
+var publicPath = regexp.MustCompile(`^(?:/(?:models|deployments)/[^/]+|/(?:v\d[a-z0-9.]{0,8}|[a-z]{1,12})\b)*`)
 
 const apisKey = script.KeyPrefix + "apis"
 
@@ -26,7 +32,7 @@ const apisKey = script.KeyPrefix + "apis"
 func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, api := range c.APIs {
-			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout}) // strings and integers cannot fail
+			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.BaseURL.Path)}) // strings and integers cannot fail
 			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
 		}
 		pipe.Expire(ctx, apisKey, registry.PublishedFor)
@@ -47,7 +53,7 @@ func Recall(ctx context.Context, rdb redis.UniversalClient, api *httptask.API) e
 	if err := json.Unmarshal(data, &s); err != nil {
 		return err
 	}
-	api.Queue, api.Timeout = s.Queue, s.Timeout
+	api.Queue, api.Timeout, api.BasePath = s.Queue, s.Timeout, s.Path
 	if dialect, err := Dialect(s.Dialect); err == nil { // a later release may know more
 		api.Dialect = dialect
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // maxLapses is how often a task asks again before it gives up its handler.
@@ -98,7 +99,7 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	known := j.route == r && intact
 	j.reached, j.route = true, r
 	var stale *line.Turn
-	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known) {
+	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known && j.turn.Probe.Verdict != script.Guilty) {
 		stale, j.turn = j.turn, nil
 	}
 	j.mu.Unlock()
@@ -143,7 +144,7 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 			break
 		}
 		if lapses == maxLapses {
-			return j.PutBack(ctx, turn)
+			return j.PutBack(ctx, turn, nil)
 		}
 		turn, err = p.tasks.AskAgain(ctx, j.Waiter, turn)
 	}
@@ -154,9 +155,9 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 }
 
 // PutBack returns an admitted task to the front of the line.
-func (j *Job) PutBack(ctx context.Context, admitted line.Turn) (line.Turn, error) {
+func (j *Job) PutBack(ctx context.Context, admitted line.Turn, cause error) (line.Turn, error) {
 	defer j.route.puller.grew()
-	return j.route.puller.tasks.PutBack(ctx, j.Waiter, admitted)
+	return j.route.puller.tasks.PutBack(ctx, j.Waiter, admitted, cause)
 }
 
 // Delay is how long a task that was not admitted stays in asynq, unless the line takes it sooner.

@@ -1,6 +1,8 @@
 package dispatch
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -10,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -106,4 +109,16 @@ func (r *Route) noteApproach(took time.Duration) time.Duration {
 	usual := time.Duration(r.approach.Load())
 	r.approach.Store(int64(usual + (min(took, maxApproach)-usual)/8))
 	return 2 * usual
+}
+
+// Line returns the line of a policy by its name: this worker's own, the one that
+// the fleet has published, or else one with no limits, which can still be told of replies.
+func (d *Dispatcher) Line(ctx context.Context, policy string) *line.Line {
+	for _, p := range d.allPullers() {
+		if p.line.Spec().Name == policy {
+			return p.line
+		}
+	}
+	spec, _ := registry.Lookup(ctx, d.rdb, policy) // an outage shows in what follows
+	return line.New(d.rdb, *cmp.Or(spec, &limit.Spec{Name: policy, Learn: true, Ceiling: limit.DefaultCeiling, Outage: limit.OutageHold}))
 }

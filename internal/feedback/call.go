@@ -19,9 +19,14 @@ type Call struct {
 	Since int64
 	// Deferrable marks the call of a task that has a line to go back to.
 	Deferrable bool
+	// Retried is set for a task that has spent a retry.
+	Retried bool
+	// Credential is the mark of the key that the call was made with, if that is known.
+	Credential string
 
 	mu        sync.Mutex
 	claimed   bool
+	accepted  bool
 	postponed *limit.Request
 	stalled   time.Duration
 	outcome   outcome

@@ -3,73 +3,109 @@ package feedback
 import (
 	"errors"
 	"fmt"
+	"net/url"
+	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 )
 
-// maxStrikes is how often a task is refused while others pass before it fails.
-const maxStrikes = 5
+const (
+	// maxStrikes is how often a task is refused while others pass before it fails.
+	maxStrikes = 5
+	// maxAside is the longest that a task steps aside, unless the API has named a wait.
+	maxAside = 10 * time.Second
+	// judgeAfter is how soon the line first looks at a suspect.
+	judgeAfter = 200 * time.Millisecond
+	// maxError is how much of its error a suspect keeps.
+	maxError = 2000
+)
 
-// History is a task's record of refusals, which tells one that the API will
-// never take from one that met a busy moment.
+// ErrRefusedForGood ends a task that the API refuses while others pass.
+var ErrRefusedForGood = errors.New("the API keeps refusing this task while it accepts others")
+
+// History is a task's record of bad replies, which tells one that the API will
+// never take from one that met a bad moment. lua/feedback/suspects.lua reads its end.
 type History struct {
+	script.Record
 	refusals, strikes int64
-	// The fleet's counts at the last refusal.
-	passed, refused int64
+	// tried is set once it has had a failure that is or was under suspicion.
+	tried     bool
+	suspicion string
 }
 
-// ParseHistory reads what String wrote.
+// ParseHistory reads what String wrote, or format version 1, which ends after four numbers.
 func ParseHistory(text string) (h History) {
 	if text != "-" {
-		_, _ = fmt.Sscanf(text, "%d,%d,%d,%d", &h.refusals, &h.strikes, &h.passed, &h.refused) // we wrote it
+		text, h.suspicion, h.tried = strings.Cut(text, ";")
+		_, _ = fmt.Sscanf(text, "%d,%d,%d,%d,%d,%d", &h.refusals, &h.strikes, &h.Passed, &h.Refused, &h.Last, &h.Episode)
 	}
 	return h
 }
 
 func (h History) String() string {
-	if h.refusals == 0 {
+	if h == (History{}) {
 		return "-"
 	}
-	return fmt.Sprintf("%d,%d,%d,%d", h.refusals, h.strikes, h.passed, h.refused)
+	text := fmt.Sprintf("%d,%d,%d,%d,%d,%d", h.refusals, h.strikes, h.Passed, h.Refused, h.Last, h.Episode)
+	if h.tried {
+		text += ";" + h.suspicion
+	}
+	return text
 }
 
-// after adds a refusal. It is a strike if, since the last one, others have
-// passed and few were refused; it clears the strikes if many were.
-func (h History) after(o outcome) History {
-	passed, others := max(o.Passed-h.passed, 0), max(o.Refused-h.refused, 0)
-	switch {
-	case h.refusals == 0:
-	case passed < 4*others:
-		h.strikes = 0
-	case passed > 0 || h.strikes > 0:
-		h.strikes++
-	}
-	h.refusals, h.passed, h.refused = h.refusals+1, o.Passed, o.Refused
-	return h
+// Failure returns the error for which a suspect was set aside, and whether no retry can mend it.
+func (h History) Failure() (text string, final bool) {
+	return limit.Unescape(h.suspicion[strings.LastIndexByte(h.suspicion, ',')+1:]), strings.HasPrefix(h.suspicion, string(Blocked))
 }
 
-// sitOut is how long the task steps aside, so that others get to try. After
-// its first refusal it does not: it stays at the front.
-func (h History) sitOut(o outcome, ceiling time.Duration) time.Duration {
-	switch {
-	case h.strikes > 0:
-		return max(min(o.refusal.Wait, ceiling), time.Second<<(h.strikes-1))
-	case h.refusals > 1:
-		return o.Cooldown + time.Second/2
+// Next returns the history of a task that is to go again after an error, and how long it steps aside first.
+func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
+	h, result := c.History, c.result()
+	switch h.suspicion = ""; {
+	case result.refusal == nil:
+		return h, c.Stalled(), nil
+	case result.foreign:
+		return h, min(max(result.Cooldown, time.Second), c.Limiter().Spec().Ceiling), nil
+	case result.Excused || result.Now == 0:
+		h.tried = h.tried || result.Excused
+		return h, 0, nil
+	case result.refusal.Kind == QuotaSpent:
+		return h, 0, nil
+	case result.refusal.Kind == Down || result.refusal.Kind == Blocked:
+		text := fmt.Sprint(cause)
+		text = url.QueryEscape(strings.ToValidUTF8(text[:min(len(text), maxError)], ""))
+		h.tried, h.suspicion = true, fmt.Sprintf("%s,%d,%d,%s,%s", result.refusal.Kind, result.at, result.Now, result.credential, text)
+		return h, judgeAfter, nil
 	}
-	return 0
-}
-
-// ErrRefusedForGood ends a task that the API refuses while others pass.
-var ErrRefusedForGood = errors.New("the API keeps refusing this task while it accepts others")
-
-// Next returns the history of a task that is to go again, and how long it steps aside first.
-func (c *Call) Next() (h History, sitOut time.Duration, err error) {
-	result := c.result()
-	if result.refusal == nil {
-		return c.History, c.Stalled(), nil
-	}
-	if h = c.History.after(result); h.strikes >= maxStrikes {
+	if h = h.after(result); h.strikes >= maxStrikes {
 		return h, 0, ErrRefusedForGood
 	}
 	return h, h.sitOut(result, c.Limiter().Spec().Ceiling), nil
+}
+
+// after adds a refusal.
+func (h History) after(o outcome) History {
+	if o.Crowded {
+		h.strikes = 0
+	} else if o.Strike {
+		h.strikes++
+	}
+	h.refusals, h.tried = h.refusals+1, true
+	h.Record = script.Record{Last: o.Now, Episode: o.Episode, Passed: o.Passed, Refused: o.Refused}
+	return h
+}
+
+// sitOut is how long the task steps aside, so that others get to try. After a
+// first refusal that has stopped them too, it does not: it stays at the front.
+func (h History) sitOut(o outcome, ceiling time.Duration) time.Duration {
+	named := min(o.refusal.Wait, ceiling)
+	switch {
+	case h.strikes > 0:
+		return max(named, time.Second<<(h.strikes-1))
+	case h.refusals == 1 && o.Cooldown > 0 && o.refusal.Wait <= ceiling:
+		return 0
+	}
+	return max(named, o.Cooldown) + min(time.Second/4<<min(h.refusals, 8), maxAside)
 }

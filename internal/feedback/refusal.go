@@ -8,66 +8,87 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// RefusalKind says what a refusal asks of the fleet.
-type RefusalKind string
+// Kind says what a bad reply asks of the fleet.
+type Kind string
 
-// The kinds of refusal.
+// The kinds of bad reply, as lua/ops/refuse.lua names them.
 const (
 	// TooFast starts a cooldown and lowers the rate.
-	TooFast RefusalKind = "pace"
+	TooFast Kind = "pace"
 	// QuotaSpent starts a cooldown of up to a day, and says nothing about pace.
-	QuotaSpent RefusalKind = "wait"
-	// Blocked holds the whole policy, but for a trial now and then.
-	Blocked RefusalKind = "hold"
+	QuotaSpent Kind = "wait"
+	// Blocked holds the calls with its credential, but for a trial now and then.
+	Blocked Kind = "hold"
+	// Down is a failure, which stops its scope once several tasks have had it.
+	Down Kind = "down"
+	// Overloaded is Down, but never spends a retry.
+	Overloaded Kind = "busy"
 )
 
 const maxQuotaWait = 25 * time.Hour
 
-// Refusal is the API's "not now". A Wait of 0 means that it named no time.
+// Refusal is a bad reply. A Wait of 0 means that it named no time.
 type Refusal struct {
-	Kind   RefusalKind
+	Kind   Kind
 	Wait   time.Duration
 	Reason string
+	// Quota is the one that the reply named, if any.
+	Quota string
 }
 
-// outcome is what the API made of a call.
+// outcome is what the API made of a call, and whose fault that was.
 type outcome struct {
 	refusal *Refusal
 	script.RefuseReply
+	// at and credential are the call's.
+	at         int64
+	credential string
+	// foreign is set if the API was another policy's than the task's.
+	foreign bool
 }
 
-func refuse(ctx context.Context, l *limit.Limiter, keys string, at int64, r Refusal) (script.RefuseReply, error) {
+func request(l *limit.Limiter, keys, credential string, r Refusal) script.RefuseRequest {
 	ceiling := l.Spec().Ceiling
 	if r.Kind == QuotaSpent {
 		ceiling = maxQuotaWait
 	}
-	return script.Refuse.Run(ctx, l.Runner(), script.RefuseRequest{
-		Keys: keys, At: at, Wait: min(r.Wait, ceiling), Kind: string(r.Kind), Reason: limit.EscapeReason(r.Reason),
-	})
+	l.Watch(true)
+	return script.RefuseRequest{
+		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
+		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(),
+	}
 }
 
-// Cool starts a cooldown for the calls that are like r.
-func Cool(ctx context.Context, l *limit.Limiter, r limit.Request, refusal Refusal) error {
-	_, err := refuse(ctx, l, l.Demand(r).Keys, 0, refusal)
-	return err
+// Tell reports a bad reply to a call like r that had no permit.
+func Tell(ctx context.Context, l *limit.Limiter, r limit.Request, refusal Refusal) (script.RefuseReply, error) {
+	return script.Refuse.Run(ctx, l.Runner(), request(l, l.Demand(r).Keys, l.Credential(), refusal))
 }
 
-// Refuse tells the fleet that the API turned this call away. Only the first counts.
+func (c *Call) credential() string {
+	if c.Credential == "" {
+		return c.Limiter().Credential()
+	}
+	return c.Credential
+}
+
+// Refuse tells the fleet that this call had a bad reply. Only the first counts.
 func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	c.mu.Lock()
 	told := c.outcome.refusal != nil
 	if !told {
-		c.outcome = outcome{refusal: &r}
+		c.outcome = outcome{refusal: &r, at: c.Grant().At, credential: c.credential()}
 	}
 	c.mu.Unlock()
 	if told {
 		return nil
 	}
-	sent := r
-	if c.History.strikes > 0 {
-		sent.Kind = "none" // others pass while this task does not, so it must not stop them
-	}
-	reply, err := refuse(context.WithoutCancel(ctx), c.Limiter(), c.Demand().Keys, c.Grant().At, sent)
+	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), r)
+	sent.At, sent.Overlong = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
+	sent.Record, sent.Struck, sent.Again = c.History.Record, c.History.strikes > 0, c.History.tried || c.Retried
+	reply, err := script.Refuse.Run(context.WithoutCancel(ctx), c.Limiter().Runner(), sent)
+	c.Limiter().Freed() // a trial may be due
+	// With no line to wait in, a failure is the task's own.
+	reply.Charged = reply.Charged || r.Kind == Down && (err != nil || c.Limiter().Runner().Redis() == nil && !reply.Excused)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.outcome.RefuseReply = reply
@@ -80,22 +101,47 @@ func (c *Call) result() outcome {
 	return c.outcome
 }
 
-// Adopt takes over the refusal of a further call made for the same task.
+// Adopt takes over what became of a further call that was made for the same task.
 func (c *Call) Adopt(other *Call) {
 	result := other.result()
+	result.foreign = other.Limiter().Spec().Name != c.Limiter().Spec().Name
+	c.adopt(result)
+}
+
+// AdoptTold is Adopt for a bad reply of another policy's API that Tell has reported.
+func (c *Call) AdoptTold(r Refusal, reply script.RefuseReply) {
+	c.adopt(outcome{refusal: &r, RefuseReply: reply, foreign: true})
+}
+
+func (c *Call) adopt(result outcome) {
+	// Only its own line can hold a task as a suspect.
+	if result.foreign && result.refusal != nil && result.refusal.Kind == Down && !result.Excused {
+		result.Charged = true
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.outcome.refusal == nil {
-		c.outcome = result
+	// A later success clears a failure, which the handler has then got over, but not a refusal.
+	if c.outcome.refusal == nil || c.outcome.refusal.Kind == Down {
+		c.outcome, c.accepted = result, true
 	}
 }
 
-// Refused returns the API's refusal of this call, or nil.
+// Refused returns this call's bad reply, or nil.
 func (c *Call) Refused() *Refusal { return c.result().refusal }
 
-// Accept records that the API took the call, unless it has refused it.
+// Waits reports whether a task whose handler has failed goes back to the line, at no cost so far.
+func (c *Call) Waits() bool {
+	result := c.result()
+	return result.refusal != nil && !result.Charged || c.Postponed() != nil || c.Stalled() > 0
+}
+
+// Accept records that the API took the call, unless it has had a bad reply.
 func (c *Call) Accept() {
-	if c.Refused() == nil {
-		c.Permit.Accept()
+	c.mu.Lock()
+	first := !c.accepted && c.outcome.refusal == nil
+	c.accepted = true
+	c.mu.Unlock()
+	if first {
+		c.Limiter().Passed(script.Scope{Keys: c.Demand().Keys, Credential: c.credential()}, c.Grant())
 	}
 }

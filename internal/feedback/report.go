@@ -20,16 +20,21 @@ type Allowance struct {
 	Refills bool
 }
 
-// Report passes on what the call's reply said of the quota.
-func (c *Call) Report(ctx context.Context, allowances []Allowance) error {
-	request := script.ReportRequest{Keys: c.Demand().Keys, At: c.Grant().At}
+// Report passes on what the call's reply said of the quota, which it may have named.
+func (c *Call) Report(ctx context.Context, quota string, allowances []Allowance) error {
+	request := script.ReportRequest{Keys: c.Demand().Keys, Quota: limit.EscapeValue(quota), At: c.Grant().At}
 	for _, a := range allowances {
 		_, rest, charged := strings.Cut(","+c.Grant().Marks, ","+a.Unit+"=")
-		if !charged || a.Remaining < 0 || a.Remaining > limit.MaxUnits || a.Limit > limit.MaxUnits || a.Reset <= 0 {
+		if !limit.ValidName(a.Unit) || a.Remaining < 0 || a.Remaining > limit.MaxUnits || a.Limit > limit.MaxUnits || a.Reset <= 0 {
 			continue
 		}
-		text, _, _ := strings.Cut(rest, ",")
-		mark, _ := strconv.ParseInt(text, 10, 64) // the script wrote it
+		mark := int64(-1)
+		if text, _, _ := strings.Cut(rest, ","); charged {
+			mark, _ = strconv.ParseInt(text, 10, 64) // the script wrote it
+		} else if limit.CostOf(c.Request().Cost, a.Unit) == 0 {
+			continue
+		}
+		c.Limiter().Count(a.Unit)
 		request.Allowances = append(request.Allowances, script.Allowance{
 			Unit: a.Unit, Mark: mark, Remaining: a.Remaining, Size: max(a.Limit, 0), Reset: a.Reset, Refills: a.Refills && a.Limit > a.Remaining,
 		})

@@ -16,8 +16,10 @@ import (
 type API struct {
 	Policy  throttle.Policy
 	BaseURL *url.URL
-	Headers http.Header
-	Dialect upstream.Dialect
+	// BasePath is its path, which may name the model. A producer knows it without the rest.
+	BasePath string
+	Headers  http.Header
+	Dialect  upstream.Dialect
 	// DialectName is as the config wrote it, if it did.
 	DialectName string
 	Queue       string
@@ -32,8 +34,8 @@ type API struct {
 func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout+time.Minute) }
 
 // Describe is what a payload asks of the limiter. Its own cost replaces the estimate.
-func Describe(limiter *throttle.Limiter, dialect upstream.Dialect, p Payload) throttle.Request {
-	r := dialect.Describe(limiter, p.URL, p.Body)
+func (a *API) Describe(limiter *throttle.Limiter, p Payload) throttle.Request {
+	r := a.Dialect.Describe(limiter, strings.TrimSuffix(a.BasePath, "/")+"/"+strings.TrimPrefix(p.URL, "/"), p.Body)
 	r.Tenant, r.Priority = p.Tenant, p.Priority
 	if r.Cost == nil {
 		r.Cost = p.Cost

@@ -26,7 +26,7 @@ import (
 	"github.com/sluice/sluice/throttle/upstream"
 )
 
-const mostRedirects = 5
+const maxRedirects = 5
 
 // Handler makes the calls of one API. It is a worker.Describer.
 type Handler struct {
@@ -38,21 +38,15 @@ type Handler struct {
 
 // NewHandler returns a handler that keeps connections for this many calls at once, or with 0 for as many as its policy may make.
 func NewHandler(api *API, limiter *throttle.Limiter, concurrency int) *Handler {
-	h := &Handler{api: api, limiter: limiter}
-	for _, named := range []map[string][]string{api.Headers, api.BaseURL.Query()} {
-		for name, values := range named {
-			if secret.IsCredential(name) {
-				h.secrets.Add(values[0])
-			}
-		}
-	}
+	h := &Handler{api: api, limiter: limiter, secrets: secret.SetOf(api.Headers, api.BaseURL)}
+	line.Of(limiter).UseCredential(secret.Of(api.Headers, api.BaseURL))
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	concurrency = cmp.Or(concurrency, dispatch.HandlersFor(line.Of(limiter).Spec()))
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = concurrency, concurrency
 	h.client = &http.Client{
 		Transport: &upstream.Transport{Limiter: limiter, Dialect: api.Dialect, Base: base},
 		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			if len(via) > mostRedirects || !api.contains(next.URL) {
+			if len(via) > maxRedirects || !api.contains(next.URL) {
 				return http.ErrUseLastResponse
 			}
 			return nil
@@ -67,8 +61,7 @@ func (h *Handler) Describe(task *asynq.Task) (throttle.Request, error) {
 	if err != nil {
 		return throttle.Request{}, fmt.Errorf("the task's payload: %w", err)
 	}
-	p.URL = h.api.BaseURL.Path + "/" + strings.TrimPrefix(p.URL, "/") // either may name the model
-	return Describe(h.limiter, h.api.Dialect, p), nil
+	return h.api.Describe(h.limiter, p), nil
 }
 
 // failure is an error whose text is all that there is to say.
@@ -95,11 +88,14 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if err != nil {
 		err = h.noReply(err)
 		result = Failed("request_failed", err.Error())
-	} else if err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
+	} else if body, err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
 		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header))}
 		result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 		if err != nil && result.OK() {
-			result.Error = &Failure{Code: "stream_error", Message: err.Error()}
+			result.Error = &Failure{Code: "error_in_reply", Message: err.Error()}
+			if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
+				result.Error.Code = "stream_error"
+			}
 		}
 	}
 	if storeErr := store(ctx, task, result, body, err == nil); err == nil {
@@ -124,7 +120,7 @@ func (h *Handler) call(ctx context.Context, p Payload) (*http.Response, []byte, 
 	if int64(len(body)) > h.api.MaxReplyBytes {
 		return nil, nil, failure{fmt.Sprintf("the reply is larger than max_reply_bytes, %d", h.api.MaxReplyBytes), true}
 	}
-	return resp, h.secrets.Redact(body), err
+	return resp, body, err
 }
 
 func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error) {
@@ -132,10 +128,8 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	if err != nil {
 		return nil, err
 	}
-	var body io.Reader
 	header := http.Header{"User-Agent": {"sluice"}}
 	if p.hasBody() {
-		body = bytes.NewReader(p.Body)
 		header.Set("Content-Type", "application/json")
 	}
 	if h.api.IdempotencyHeader != "" {
@@ -147,6 +141,12 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 		header.Set(name, value)
 	}
 	maps.Copy(header, h.api.Headers)
+	var body io.Reader
+	if p.hasBody() && isForm(header) {
+		body = strings.NewReader(encodeForm(p.Body))
+	} else if p.hasBody() {
+		body = bytes.NewReader(p.Body)
+	}
 	req, err := http.NewRequestWithContext(ctx, p.method(), h.api.resolve(path).String(), body)
 	if err == nil {
 		req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
@@ -168,20 +168,23 @@ func (h *Handler) noReply(err error) error {
 	return failure{text, errors.Is(err, asynq.SkipRetry)}
 }
 
-func (h *Handler) judge(resp *http.Response, body []byte) error {
+// judge returns a reply's body without its secrets, and the failure that it means, if any.
+func (h *Handler) judge(resp *http.Response, body []byte) ([]byte, error) {
 	reply := h.api.Dialect.Read(resp.StatusCode, resp.Header, body)
-	switch {
-	case reply.Class == upstream.Accepted:
-		streamed := strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream")
-		if streamed && (bytes.HasPrefix(body, []byte("event: error")) || bytes.Contains(body, []byte("\nevent: error"))) {
-			return failure{"the stream ended with an error event", false}
-		}
-		return nil
-	case resp.StatusCode/100 == 3:
-		return failure{reply.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
+	if reply.Class == upstream.Accepted {
+		return h.secrets.RedactAnswer(body), nil
 	}
-	start := strings.ToValidUTF8(strings.Join(strings.Fields(string(body[:min(len(body), 300)])), " "), "")
-	return failure{strings.TrimSuffix(reply.Reason+": "+start, ": "), reply.Class == upstream.Failed}
+	body = h.secrets.Redact(body)
+	if resp.StatusCode/100 == 3 {
+		return body, failure{reply.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
+	}
+	const quoted = 300
+	part := body[:min(len(body), quoted)]
+	if resp.StatusCode/100 == 2 {
+		part = body[max(len(body)-quoted, 0):] // a stream's error is at its end
+	}
+	text := strings.ToValidUTF8(strings.Join(strings.Fields(string(part)), " "), "")
+	return body, failure{strings.TrimSuffix(reply.Reason+": "+text, ": "), reply.Class == upstream.Failed}
 }
 
 func requestID(h http.Header) string {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"net/http"
 	"unicode/utf8"
 )
 
@@ -42,7 +43,7 @@ func Failed(code, message string) Result {
 
 // OK reports whether the call succeeded.
 func (r Result) OK() bool {
-	return r.Error == nil && r.Response != nil && r.Response.StatusCode/100 == 2
+	return r.Error == nil && r.Response != nil && (r.Response.StatusCode/100 == 2 || r.Response.StatusCode == http.StatusNotModified)
 }
 
 func (r *Response) setBody(body []byte, contentType string) {

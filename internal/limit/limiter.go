@@ -23,12 +23,16 @@ type Limiter struct {
 	keyNames []string
 	leased   bool
 
-	serial  atomic.Int64
-	passed  atomic.Int64 // accepted calls that Redis has yet to count
-	onFreed atomic.Pointer[[]func()]
+	serial     atomic.Int64
+	credential atomic.Pointer[string]
+	// reported has the units that replies have told of, beyond those that are always counted.
+	reported  sync.Map
+	successes successes
+	onFreed   atomic.Pointer[[]func()]
 
-	mu     sync.Mutex
-	outage outage
+	mu          sync.Mutex
+	outage      outage
+	credentials credentials
 	// owed has the calls whose slots could not be freed, the last of them at owedSince.
 	owed      []script.FinishRequest
 	owedSince time.Time
@@ -36,14 +40,15 @@ type Limiter struct {
 
 // New returns a limiter whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, spec Spec) *Limiter {
-	l := &Limiter{spec: spec, worker: rand.Text()[:12], keyNames: spec.KeyNames()}
+	l := &Limiter{spec: spec, worker: rand.Text()[:12], keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute)}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
 	}
 	l.onFreed.Store(new([]func(){}))
+	l.credential.Store(new(noCredential))
 	l.runner = script.New(rdb, script.Options{
 		Policy: spec.Name, Quick: spec.quick(), StandIn: spec.Outage != OutageHold, Riders: l.riders,
-		Header: func(around time.Time) []string { return l.spec.header(l.worker, around) },
+		Header: func(around time.Time) []string { return l.spec.header(l.worker, l.Credential(), around) },
 	})
 	return l
 }
@@ -76,8 +81,8 @@ func (l *Limiter) NewID() string { return l.worker + strconv.FormatInt(l.serial.
 
 // riders tells Redis what is not worth a run of its own, or could not be told before.
 func (l *Limiter) riders() (calls []*script.Call, failed func()) {
-	if n := l.passed.Swap(0); n > 0 {
-		calls = append(calls, script.Passed.Rider(script.PassedRequest{Calls: n}))
+	for _, passed := range l.successes.take() {
+		calls = append(calls, script.Passed.Rider(passed))
 	}
 	if unseen := l.takeUnseen(); unseen != nil {
 		calls = append(calls, script.Drain.Rider(script.DrainRequest{Cost: EncodeCost(unseen), MaxWindow: Forever}))

@@ -3,6 +3,7 @@ package limit
 import (
 	"context"
 	"maps"
+	"strings"
 	"sync"
 	"time"
 
@@ -28,11 +29,11 @@ type Permit struct {
 	due     time.Time
 	leeway  time.Duration
 
-	mu       sync.Mutex
-	ended    bool
-	used     Cost
-	accepted bool
-	lease    lease
+	mu    sync.Mutex
+	ended bool
+	used  Cost
+	cut   string
+	lease lease
 }
 
 // Permit returns the permit of a call that the script has admitted, or else nil.
@@ -40,6 +41,7 @@ func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, 
 	if l.NotePause(g.Probe); g.Verdict != script.Admitted {
 		return nil
 	}
+	l.Watch(g.Watched)
 	r.Cost = maps.Clone(r.Cost)
 	p := &Permit{limiter: l, id: id, request: r, demand: d, grant: g, paced: paced, due: time.Now().Add(g.Wait)}
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
@@ -106,24 +108,33 @@ func (p *Permit) voided(ctx context.Context) (bool, error) {
 func (p *Permit) AllowLateness(d time.Duration) { p.leeway = d }
 
 // Exchange makes this the permit of another request at the same time, if that fits.
-// It must come before any other use of the permit.
+// Nothing else may use the permit meanwhile.
 func (p *Permit) Exchange(ctx context.Context, r Request) (bool, error) {
 	demand := p.limiter.Demand(r)
-	var marks string
-	if demand != p.demand {
+	var granted script.Grant
+	// What replies are charged to draws on nothing while none has been bad.
+	if demand != p.demand && (p.grant.Watched || withoutTags(demand) != withoutTags(p.demand)) {
 		grant, err := script.Exchange.Run(context.WithoutCancel(ctx), p.limiter.runner, script.ExchangeRequest{
 			Demand: demand, OldKeys: p.demand.Keys, OldCost: p.demand.Cost, ID: p.id, At: p.grant.At,
 		})
 		if grant.Verdict != script.Admitted {
 			return false, err
 		}
-		marks, p.leeway = grant.Marks, p.leeway+p.limiter.runner.RoundTrip()
+		granted, p.leeway = grant, p.leeway+p.limiter.runner.RoundTrip()
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	r.Cost = maps.Clone(r.Cost)
-	p.request, p.demand, p.grant.Marks = r, demand, marks+p.grant.Marks
+	p.request, p.demand, p.grant.Marks = r, demand, granted.Marks+p.grant.Marks
+	p.grant.Trial = p.grant.Trial || granted.Trial
 	return true, nil
+}
+
+// withoutTags cuts off the keys KeyModel and KeyRoute, which come last.
+func withoutTags(d script.Demand) script.Demand {
+	d.Keys, _, _ = strings.Cut(d.Keys, "&"+KeyModel+"=")
+	d.Keys, _, _ = strings.Cut(d.Keys, "&"+KeyRoute+"=")
+	return d
 }
 
 // Settle records what the call really used. Done applies it.
@@ -180,14 +191,11 @@ func (p *Permit) Ended() bool {
 	return p.ended
 }
 
-// Accept records that the API took the call, which lifts a hold for which it was the trial.
-func (p *Permit) Accept() {
+// Cut names a limit whose debt Done has cut to one period's worth, or is empty.
+func (p *Permit) Cut() string {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.accepted {
-		p.accepted = true
-		p.limiter.passed.Add(1)
-	}
+	return p.cut
 }
 
 // Done frees the call's slots and settles its cost. Only the first end counts.
@@ -202,9 +210,8 @@ func (p *Permit) Done(ctx context.Context) error {
 			difference[limit.Unit] = n - CostOf(p.request.Cost, limit.Unit)
 		}
 	}
-	accepted := p.grant.Trial && p.accepted
 	p.mu.Unlock()
-	if len(difference) == 0 && !p.limiter.leased && !accepted {
+	if len(difference) == 0 && !p.limiter.leased {
 		return nil
 	}
 	op := script.Finish
@@ -213,9 +220,12 @@ func (p *Permit) Done(ctx context.Context) error {
 	}
 	defer p.limiter.Freed()
 	// It runs even if the caller's context has ended, or a slot would leak.
-	_, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, script.FinishRequest{
-		Demand: script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}, ID: p.id, At: p.grant.At, Passed: accepted,
+	reply, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, script.FinishRequest{
+		Demand: script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}, ID: p.id, At: p.grant.At,
 	})
+	p.mu.Lock()
+	p.cut = reply.Cut
+	p.mu.Unlock()
 	return p.ifFailed(err)
 }
 

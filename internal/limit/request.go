@@ -2,6 +2,8 @@ package limit
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/script"
@@ -19,6 +21,7 @@ const (
 const (
 	Paused   = "@paused"
 	Cooldown = "@cooldown"
+	Down     = "@down"
 	Handlers = "@handlers"
 )
 
@@ -74,7 +77,7 @@ func (r Request) Value(key string) string {
 	return r.Keys[key]
 }
 
-// Demand encodes a request, with only the keys that the policy uses.
+// Demand encodes a request, with only the keys and units that the policy uses.
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder
 	for _, name := range l.keyNames {
@@ -82,8 +85,30 @@ func (l *Limiter) Demand(r Request) script.Demand {
 			keys.WriteString("&" + name + "=" + EscapeValue(value))
 		}
 	}
-	return script.Demand{Keys: keys.String(), Cost: EncodeCost(r.Cost)}
+	cost := r.Cost
+	for unit := range cost {
+		if !l.counts(unit) {
+			cost = maps.Clone(cost)
+			maps.DeleteFunc(cost, func(unit string, _ int64) bool { return !l.counts(unit) })
+			break
+		}
+	}
+	return script.Demand{Keys: keys.String(), Cost: EncodeCost(cost)}
 }
+
+// counts reports whether a limit or the API's replies keep track of a unit. Any
+// other stays out of Redis, where each would cost every script a little for long.
+func (l *Limiter) counts(unit string) bool {
+	switch unit {
+	case UnitRequests, UnitSlots, "tokens", "input_tokens", "output_tokens":
+		return true
+	}
+	_, reported := l.reported.Load(unit)
+	return reported || slices.ContainsFunc(l.spec.Limits, func(limit Limit) bool { return limit.Unit == unit })
+}
+
+// Count has a unit counted from now on, since the API reports on it.
+func (l *Limiter) Count(unit string) { l.reported.Store(unit, true) }
 
 // CostOf is what a cost takes of a unit: a call is one request unless it says otherwise.
 func CostOf(cost Cost, unit string) int64 {

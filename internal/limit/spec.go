@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -26,7 +27,9 @@ const (
 	UnitRequests = "requests"
 	UnitSlots    = "~"
 	PerTenant    = "tenant"
-	PerWorker    = "worker"
+	// PerPolicy is the scope of a cooldown that is always the whole policy's.
+	PerPolicy = "@policy"
+	PerWorker = "worker"
 )
 
 // What a policy does while Redis cannot be reached.
@@ -59,14 +62,16 @@ type Limit struct {
 
 // Spec is a validated policy. Workers publish it in Redis as JSON.
 type Spec struct {
-	Name      string         `json:"name"`
-	Limits    []Limit        `json:"limits"`
-	Weights   map[string]int `json:"weights,omitempty"`
-	Scope     string         `json:"cooldown_per,omitempty"`
-	Learn     bool           `json:"learn"`
-	Ceiling   time.Duration  `json:"max_cooldown"`
-	Outage    string         `json:"outage"`
-	FleetSize int64          `json:"fleet_size,omitempty"`
+	Name    string         `json:"name"`
+	Limits  []Limit        `json:"limits"`
+	Weights map[string]int `json:"weights,omitempty"`
+	Scope   string         `json:"cooldown_per,omitempty"`
+	Learn   bool           `json:"learn"`
+	Ceiling time.Duration  `json:"max_cooldown"`
+	// MaxDown is 0 for the default, and negative if the state "down" is off.
+	MaxDown   time.Duration `json:"max_down,omitempty"`
+	Outage    string        `json:"outage"`
+	FleetSize int64         `json:"fleet_size,omitempty"`
 	// Line is the format version of the line that its workers serve, where 0 stands for 1.
 	Line int `json:"line,omitempty"`
 }
@@ -79,7 +84,7 @@ func (s *Spec) KeyNames() []string {
 			names = append(names, l.Per)
 		}
 	}
-	if s.Scope != "" {
+	if s.Scope != "" && s.Scope != PerPolicy {
 		names = append(names, s.Scope)
 	}
 	slices.Sort(names)
@@ -90,12 +95,26 @@ func (s *Spec) KeyNames() []string {
 // would hold the other limits for that key, unless there are none.
 func (s *Spec) slack() time.Duration {
 	for _, l := range s.Limits {
-		if l.Per != s.Limits[0].Per || s.Scope != "" && l.Per != s.Scope {
+		if l.Per != s.Limits[0].Per || s.Scope != "" && s.Scope != PerPolicy && l.Per != s.Scope {
 			return 15 * time.Millisecond
 		}
 	}
 	return Forever
 }
+
+// Keys that say what a call's replies are about, whatever the policy's limits are per.
+const (
+	KeyRoute = "@route"
+	KeyModel = "@model"
+	// KeyQuota is KeyModel for an API that counts each model apart.
+	KeyQuota = "@quota"
+)
+
+// DefaultCeiling is the longest cooldown of a policy that names none.
+const DefaultCeiling = 15 * time.Minute
+
+// DownFor is how long a scope may be down before its trials spend their own retries, or 0 if none ever is.
+func (s *Spec) DownFor() time.Duration { return max(cmp.Or(s.MaxDown, time.Hour), 0) }
 
 // LineVersion is the format version of the line that this release serves.
 const LineVersion = 2
@@ -104,7 +123,7 @@ const LineVersion = 2
 const Forever = script.Forever
 
 // header encodes the settings and the limits, with the calendar around a time.
-func (s *Spec) header(worker string, around time.Time) []string {
+func (s *Spec) header(worker, credential string, around time.Time) []string {
 	args := []string{"", itoa(int64(len(s.Limits)))}
 	var from, to int64
 	for _, l := range s.Limits {
@@ -131,7 +150,7 @@ func (s *Spec) header(worker string, around time.Time) []string {
 	if to > 0 {
 		valid = itoa(from) + "," + itoa(to)
 	}
-	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid)
+	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid, credential)
 	return args
 }
 

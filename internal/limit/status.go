@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/script"
@@ -11,7 +12,6 @@ import (
 type Gate struct {
 	Value    string
 	Cooldown time.Duration
-	Held     bool
 	// Learned is the calls a second that the fleet keeps to, or 0.
 	Learned float64
 	Reason  string
@@ -26,6 +26,9 @@ type Status struct {
 	Admitted, Refused int64
 	Levels            []script.Level
 	Gates             []Gate // the whole policy's comes first
+	Stops             []Stop
+	// Lanes is how many the line has.
+	Lanes int64
 }
 
 // Status reads the limits that a request would draw on.
@@ -33,17 +36,60 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	reply, err := script.Status.Run(ctx, l.runner, script.StatusRequest{Keys: l.Demand(r).Keys})
 	s := Status{
 		Paused: reply.PauseReason != "", PauseReason: unescapeReason(reply.PauseReason),
-		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels,
+		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes,
 	}
 	for _, gate := range reply.Gates {
-		g := Gate{Value: Unescape(gate.Value), Cooldown: gate.Cooldown, Held: gate.Held, Requests: gate.Requests, Tokens: gate.Tokens}
+		g := Gate{Value: Unescape(gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}
 		if gate.Gap > 0 {
 			g.Learned = 1 / gate.Gap.Seconds()
 		}
-		if g.Cooldown > 0 || g.Held {
+		if g.Cooldown > 0 {
 			g.Reason = unescapeReason(gate.Reason)
 		}
 		s.Gates = append(s.Gates, g)
 	}
+	for _, b := range reply.Breakers {
+		b.Reason = unescapeReason(b.Reason)
+		stop := Stop{Breaker: b, Shared: map[string]string{}}
+		parts := strings.Split(b.Scope, "&")
+		for i, kind := range parts[0] {
+			if name := scopeKinds[kind]; name != "" && parts[i+1] != "" {
+				stop.Shared[name] = Unescape(parts[i+1])
+			}
+		}
+		stop.Whole = parts[0] == "" || parts[0] == "c"
+		s.Stops = append(s.Stops, stop)
+	}
 	return s, err
+}
+
+var scopeKinds = map[rune]string{'m': "model", 'r': "route", 't': "tenant"}
+
+// The kinds of stop.
+const (
+	StopDown = "down"
+	StopHold = "hold"
+)
+
+// Stop is a scope whose calls wait, but for a trial now and then.
+type Stop struct {
+	script.Breaker
+	// Shared has what its calls have in common, of model, route and tenant.
+	Shared map[string]string
+	// Whole is set if it is all calls, or all with one credential.
+	Whole bool
+}
+
+// Stopped returns the stop for which the whole line waits, if there is one.
+func (s Status) Stopped() *Stop {
+	behind := int64(0)
+	for _, stop := range s.Stops {
+		behind += stop.Lanes
+	}
+	for i, stop := range s.Stops {
+		if (stop.Kind == StopDown || stop.Kind == StopHold) && (stop.Alone && stop.Whole || behind >= s.Lanes && (behind > 0 || stop.Alone)) {
+			return &s.Stops[i]
+		}
+	}
+	return nil
 }

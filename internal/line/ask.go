@@ -77,9 +77,9 @@ func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) 
 	return p.ask(ctx, t, request)
 }
 
-// PutBack returns an admitted task to the front of the line.
-func (p *Puller) PutBack(ctx context.Context, t Task, last Turn) (Turn, error) {
-	history, sitOut, err := last.Permit.Next()
+// PutBack returns an admitted task to the front of the line, or sets it aside, after the error of its handler.
+func (p *Puller) PutBack(ctx context.Context, t Task, last Turn, cause error) (Turn, error) {
+	history, sitOut, err := last.Permit.Next(cause)
 	if err != nil {
 		return Turn{}, err
 	}
@@ -95,5 +95,5 @@ func (p *Puller) Revise(ctx context.Context, t Task, turn Turn) (Turn, error) {
 		return turn, nil
 	}
 	_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
-	return p.PutBack(ctx, t, turn)
+	return p.PutBack(ctx, t, turn, nil)
 }

@@ -18,7 +18,7 @@ func tooFast(wait time.Duration) feedback.Refusal {
 func (f *fleet) refuses(id string, turn line.Turn, r feedback.Refusal) error {
 	f.Helper()
 	f.ok(turn.Permit.Refuse(f.Context(), r))
-	_, err := f.PutBack(f.Context(), f.tasks[id], turn)
+	_, err := f.PutBack(f.Context(), f.tasks[id], turn, errors.New(r.Reason))
 	return err
 }
 
@@ -65,7 +65,13 @@ func TestCooldownVoidsReservationsThatAreSleptOn(t *testing.T) {
 func TestCooldownOfOneModelAndItsCeiling(t *testing.T) {
 	model := func(name string) limit.Request { return limit.Request{Keys: map[string]string{"model": name}} }
 	withPolicy(t, throttle.Policy{CooldownPer: "model", MaxCooldown: time.Minute}, func(f *fleet) {
-		f.ok(f.reserves(model("a")).Refuse(f.Context(), tooFast(40*time.Hour)))
+		// One overlong wait may be about its request alone, and a second is not.
+		first, second := f.reserves(model("a")), f.reserves(model("a"))
+		f.Advance(10 * ms)
+		if f.ok(first.Refuse(f.Context(), tooFast(40*time.Hour))); f.waitOf(model("a")) != 5*time.Second {
+			f.Errorf("the next call waits %v, want 5s", f.waitOf(model("a")))
+		}
+		f.ok(second.Refuse(f.Context(), tooFast(40*time.Hour)))
 		f.ok(f.reserves(model("daily")).Refuse(f.Context(), feedback.Refusal{Kind: feedback.QuotaSpent, Wait: 7 * time.Hour}))
 		for name, want := range map[string]time.Duration{"a": time.Minute, "b": 0, "daily": 7 * time.Hour} {
 			if got := f.waitOf(model(name)); got != want {
@@ -123,39 +129,14 @@ func TestHeadersAllowForCallsInFlightAndStaleReplies(t *testing.T) {
 			out = append(out, f.reserves(plain))
 			f.Advance(ms)
 		}
-		f.ok(out[1].Report(f.Context(), left(4))) // three more have gone since
-		f.ok(out[0].Report(f.Context(), left(90)))
+		f.ok(out[1].Report(f.Context(), "", left(4))) // three more have gone since
+		f.ok(out[0].Report(f.Context(), "", left(90)))
 		if got := f.gate().Requests; got != 1 {
 			f.Fatalf("%d are believed to be left, want 1", got)
 		}
 		f.reserves(plain)
 		if got := f.waitOf(plain); got != 30*time.Second {
 			f.Fatalf("the next call waits %v, want the reset", got)
-		}
-	})
-}
-
-func TestHoldProbesRarelyUntilACallPasses(t *testing.T) {
-	blocked := feedback.Refusal{Kind: feedback.Blocked, Reason: "no credit"}
-	withLimits(t, perSecond(100, 100), func(f *fleet) {
-		f.ok(f.refuses("a1", f.arrives("a1", of("a")), blocked))
-		f.flood(20, of("b"))
-		for end, seen := f.Now().Add(2*time.Minute), 1; f.Now().Before(end); {
-			if f.serves(250 * ms); len(f.ran) > seen {
-				f.ok(f.refuses(f.ran[seen].id, f.ran[seen].Turn, blocked))
-				seen++
-			}
-		}
-		if gate := f.gate(); len(f.ran) != 4 || !gate.Held || gate.Reason != "no credit" {
-			f.Fatalf("%d calls in two minutes with %+v, want the first and three probes", len(f.ran), gate)
-		}
-		for len(f.ran) == 4 {
-			f.serves(250 * ms)
-		}
-		f.ran[4].Permit.Accept()
-		f.ok(f.ran[4].Permit.Done(f.Context()))
-		if f.serves(5 * time.Second); len(f.ran) != 4+21 {
-			f.Fatalf("%d of 21 tasks ran after the hold", len(f.ran)-4)
 		}
 	})
 }

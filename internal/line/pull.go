@@ -49,7 +49,7 @@ type Served struct {
 }
 
 // PulledTurn is a task that has left the line. One with no permit is to be told
-// that it can never fit, or that its deadline has come.
+// that it can never fit, that its deadline has come, or that its failure counts.
 type PulledTurn struct {
 	Turn
 	Ref TaskRef
@@ -79,7 +79,11 @@ func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
 	}
 	p.serial, p.pulledAt = p.serial+1, time.Now()
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
-	return script.Pull.Run(context.Background(), p.line.Runner(), request)
+	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
+	if err == nil && reply.Waiting >= 0 {
+		p.line.Watch(reply.Watched)
+	}
+	return reply, err
 }
 
 func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {

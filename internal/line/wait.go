@@ -84,6 +84,9 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 	}
 	call, probe, err := l.Wait(ctx, c)
 	if byTimeout && call == nil && ctx.Err() == nil && probe.Verdict != script.TooLarge {
+		if probe.Limit == limit.Paused {
+			probe.Wait = 0 // nobody knows when a pause ends
+		}
 		task.Stall(probe.Wait)
 	}
 	return call, probe, err

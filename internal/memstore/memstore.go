@@ -3,6 +3,7 @@
 package memstore
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -67,6 +68,15 @@ func (s *store) call(vm *lua.LState) int {
 			}
 		}
 		vm.Push(n)
+		return 1
+	}
+	if args[0] == "MGET" {
+		texts := vm.NewTable()
+		for _, key := range args[1:] {
+			e := cmp.Or(s.find(key), &entry{})
+			texts.Append(textOrFalse(e.text, e.text != ""))
+		}
+		vm.Push(texts)
 		return 1
 	}
 	e := s.find(args[1])

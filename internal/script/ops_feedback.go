@@ -2,28 +2,45 @@ package script
 
 import "time"
 
-// RefuseRequest records that the API turned a call away.
-type RefuseRequest struct {
-	Keys string
-	// At is the call's time, or 0 for now.
-	At int64
-	// Wait is 0 if the API named none.
-	Wait time.Duration
-	// Kind is pace, wait or hold; or none, if the task is suspected of being the cause.
-	Kind, Reason string
+// Record is what a task carries from its last refusal, as RefuseReply gave it.
+type Record struct {
+	// Last is when it was refused, or 0. Episode is when its quota's refusals had last begun.
+	Last, Episode int64
+	// Passed and Refused are its quota's counts then.
+	Passed, Refused int64
 }
 
-// RefuseReply has the cooldown that is left, and the fleet's counts so far.
+// RefuseRequest records that the API turned a call away, or failed it.
+type RefuseRequest struct {
+	Record
+	Keys, Credential string
+	// Kind is a feedback.Kind. Quota is the one that the reply named, if any.
+	Kind, Quota, Reason string
+	// At is the call's time, or 0 for one that had no permit.
+	At int64
+	// Wait is 0 if the API named none. Overlong is set if it was cut to the ceiling.
+	Wait     time.Duration
+	Overlong bool
+	// Again is set for a task that has failed before, and Struck for one that others have passed.
+	Again, Struck bool
+	MaxDown       time.Duration
+}
+
+// RefuseReply says whose fault that was.
 type RefuseReply struct {
+	Now, Episode, Passed, Refused int64
+	// Cooldown is what is left of its quota's.
 	Cooldown time.Duration
-	// Refused leaves out the calls of suspected tasks.
-	Passed, Refused int64
+	// Excused is set if its scope is known to be at fault, and Charged if the task pays at once.
+	Excused, Charged bool
+	// Strike is set if others pass while it is refused, and Crowded if many are refused with it.
+	Strike, Crowded bool
 }
 
 // Allowance is what a reply says is left of one unit.
 type Allowance struct {
 	Unit string
-	// Mark is the call's, from its Grant.
+	// Mark is the call's, from its Grant, or -1.
 	Mark, Remaining, Size int64
 	Reset                 time.Duration
 	Refills               bool
@@ -31,13 +48,19 @@ type Allowance struct {
 
 // ReportRequest passes on what a reply's headers say.
 type ReportRequest struct {
-	Keys       string
-	At         int64
-	Allowances []Allowance
+	Keys, Quota string
+	At          int64
+	Allowances  []Allowance
 }
 
-// PassedRequest counts calls that the API accepted.
-type PassedRequest struct{ Calls int64 }
+// Scope is all that tells one call's replies from another's.
+type Scope struct{ Keys, Credential string }
+
+// PassedRequest counts calls that the API accepted, of which the latest began At.
+type PassedRequest struct {
+	Scope
+	Calls, At int64
+}
 
 // The operations on what the API has said.
 var (

@@ -17,6 +17,8 @@ const (
 	Denied
 	TooLarge
 	Overflow
+	// Guilty is for a task that was set aside after a failure, which now counts against it.
+	Guilty
 )
 
 // Probe is the script's answer to a request.
@@ -35,8 +37,8 @@ type Grant struct {
 	// At is the call's time on the policy's clock.
 	At int64
 	Epochs
-	// Trial is set if the call tests whether a hold can be lifted.
-	Trial bool
+	// Trial is set if the call tests a scope that is stopped. Watched is set if its success is of use.
+	Trial, Watched bool
 	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
 	Marks string
 	Sent  time.Time
@@ -82,9 +84,10 @@ type FinishRequest struct {
 	Demand
 	ID string
 	At int64
-	// Passed is set for a trial that the API accepted.
-	Passed bool
 }
+
+// FinishReply names a limit whose debt was cut, if any was.
+type FinishReply struct{ Cut string }
 
 // RenewRequest extends a call's leases.
 type RenewRequest struct{ Keys, ID string }
@@ -134,11 +137,19 @@ type Level struct {
 type Gate struct {
 	Value, Reason string
 	Cooldown      time.Duration
-	Held          bool
 	// Gap is the space between calls that has been learned, or 0.
 	Gap time.Duration
 	// What the API reports is left, or -1.
 	Requests, Tokens int64
+}
+
+// Breaker is a scope that is stopped; see lua/feedback/scopes.lua.
+type Breaker struct {
+	Scope, Kind, Reason string
+	Age, NextTrial      time.Duration
+	// Alone is set if nothing at all has succeeded since. Lanes is how many wait behind it.
+	Alone bool
+	Lanes int64
 }
 
 // StatusReply is the state of the limits. The whole policy's gate comes first.
@@ -149,14 +160,17 @@ type StatusReply struct {
 	Admitted, Refused int64
 	Levels            []Level
 	Gates             []Gate
+	Breakers          []Breaker
+	// Lanes is how many the line has.
+	Lanes int64
 }
 
 // The operations on limits. Settle is Finish for a call with a cost to correct.
 var (
 	Reserve  = define[ReserveRequest, Grant]("reserve", 0)
 	Cancel   = define[CancelRequest, None]("cancel", once|vital)
-	Finish   = define[FinishRequest, None]("finish", vital)
-	Settle   = Op[FinishRequest, None]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
+	Finish   = define[FinishRequest, FinishReply]("finish", vital)
+	Settle   = Op[FinishRequest, FinishReply]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
 	Exchange = define[ExchangeRequest, Grant]("exchange", once)
 	Check    = define[CheckRequest, CheckReply]("check", 0)
 	Renew    = define[RenewRequest, RenewReply]("renew", vital)

@@ -97,7 +97,9 @@ type PullReply struct {
 	Waiting int64
 	// Legacy is set if there is also a line in format version 1.
 	Legacy bool
-	Turns  []PulledTurn
+	// Watched is as in a Grant.
+	Watched bool
+	Turns   []PulledTurn
 	// Expired tasks are past their deadline. Those to Audit may no longer exist.
 	Expired, Audit []Waiter
 }

@@ -59,9 +59,12 @@ func New(rdb redis.UniversalClient, o Options) *Runner {
 	if rdb == nil {
 		r.store, r.options.Quick = localStore{memstore.New()}, nil
 	}
-	r.header.Store(new(o.Header(time.Now())))
+	r.Refresh()
 	return r
 }
+
+// Refresh has the next run use what Options.Header now returns.
+func (r *Runner) Refresh() { r.header.Store(new(r.options.Header(time.Now()))) }
 
 // Redis returns the client, or nil for an in-process store.
 func (r *Runner) Redis() redis.UniversalClient { return r.rdb }

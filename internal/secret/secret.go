@@ -3,8 +3,12 @@ package secret
 
 import (
 	"bytes"
+	"net/http"
+	"net/url"
 	"regexp"
+	"slices"
 	"strings"
+	"unicode"
 )
 
 var credential = regexp.MustCompile(`(?i)auth|cookie|secret|password|credential|(^|[-_])(api-?key|key|token|sig)$`)
@@ -14,25 +18,61 @@ func IsCredential(name string) bool {
 	return credential.MatchString(name) && !strings.Contains(strings.ToLower(name), "idempotency")
 }
 
-// shortest is the length below which a value is too common to strike out of text.
-const shortest = 8
+// Of joins the credentials of a call, in an order that does not change.
+func Of(header http.Header, u *url.URL) string { return strings.Join(values(header, u), "\n") }
 
-// Set is the secrets to strike out of what an API sends back.
-type Set [][]byte
-
-// Add takes in a credential. A scheme such as "Bearer" is not part of it.
-func (s *Set) Add(value string) {
-	if value = value[strings.LastIndexByte(value, ' ')+1:]; len(value) >= shortest {
-		*s = append(*s, []byte(value))
+func values(header http.Header, u *url.URL) (found []string) {
+	for _, named := range []map[string][]string{header, u.Query()} {
+		for name, given := range named {
+			if len(given) > 0 && IsCredential(name) {
+				found = append(found, given[0])
+			}
+		}
 	}
+	slices.Sort(found)
+	return found
 }
 
-// Redact replaces every secret in text.
-func (s Set) Redact(text []byte) []byte {
-	for _, value := range s {
-		if bytes.Contains(text, value) {
-			text = bytes.ReplaceAll(text, value, []byte("[redacted]"))
+const (
+	// shortest is the length below which a value is too common to strike out of text.
+	shortest = 8
+	// longestWord is the length above which a value is no word that a person chose.
+	longestWord = 20
+)
+
+// Set is the secrets to strike out of what an API sends back.
+type Set struct{ keys, words []string }
+
+// SetOf takes in the credentials of a call. A scheme such as "Bearer" is not part of one.
+func SetOf(header http.Header, u *url.URL) (s Set) {
+	for _, value := range values(header, u) {
+		value = value[strings.LastIndexByte(value, ' ')+1:]
+		mixed := strings.ContainsFunc(value, unicode.IsDigit) && strings.ContainsFunc(value, unicode.IsLetter)
+		switch {
+		case len(value) < shortest:
+		case mixed || len(value) > longestWord:
+			s.keys = append(s.keys, value)
+		default:
+			s.words = append(s.words, value)
+		}
+	}
+	return s
+}
+
+func redact(text []byte, secrets []string, before string) []byte {
+	for _, value := range secrets {
+		if bytes.Contains(text, []byte(before+value)) {
+			text = bytes.ReplaceAll(text, []byte(before+value), []byte(before+"[redacted]"))
 		}
 	}
 	return text
+}
+
+// Redact replaces every secret in text.
+func (s Set) Redact(text []byte) []byte { return redact(redact(text, s.keys, ""), s.words, "") }
+
+// RedactAnswer is Redact for a good answer. A server that takes any key is often
+// given a plain word, which is left alone unless it is quoted as a credential.
+func (s Set) RedactAnswer(text []byte) []byte {
+	return redact(redact(text, s.keys, ""), s.words, "Bearer ")
 }

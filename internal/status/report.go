@@ -27,7 +27,7 @@ type Report struct {
 // Policy is the state of one policy, across the fleet.
 type Policy struct {
 	Name string `json:"name"`
-	// State is open, at_quota, cooldown, held or paused.
+	// State is open, at_quota, cooldown, held, down or paused.
 	State string `json:"state"`
 	// WaitingOn is the reason for the state, in words.
 	WaitingOn string  `json:"waiting_on,omitempty"`
@@ -36,6 +36,7 @@ type Policy struct {
 	// Learned is the calls a second that refusals have taught, or 0.
 	Learned   float64    `json:"learned_rate"`
 	Cooldowns []Cooldown `json:"cooldowns"`
+	Stops     []Stop     `json:"stopped"`
 
 	Waiting int64                `json:"waiting"`
 	Oldest  float64              `json:"oldest_wait_seconds"`
@@ -53,6 +54,7 @@ const (
 	AtQuota = "at_quota"
 	Cooling = "cooldown"
 	Held    = "held"
+	Down    = "down"
 	Paused  = "paused"
 )
 
@@ -76,6 +78,16 @@ type Cooldown struct {
 	Left    float64 `json:"seconds_left"`
 	Reason  string  `json:"reason,omitempty"`
 	Learned float64 `json:"learned_rate"`
+}
+
+// Stop is a scope whose calls wait, but for a trial now and then.
+type Stop struct {
+	Scope string `json:"scope"`
+	// Kind is down, hold or pace.
+	Kind      string  `json:"kind"`
+	Reason    string  `json:"reason"`
+	Age       float64 `json:"seconds"`
+	NextTrial float64 `json:"next_trial_seconds"`
 }
 
 // Queue is one of asynq's queues.
@@ -128,7 +140,7 @@ func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
 	}
 	p := Policy{
 		Name: limiter.Spec().Name, State: Open, WaitingOn: Stoppage(state), Binding: line.Binding,
-		Limits: []Limit{}, Learned: state.Gates[0].Learned, Cooldowns: []Cooldown{},
+		Limits: []Limit{}, Learned: state.Gates[0].Learned, Cooldowns: []Cooldown{}, Stops: []Stop{},
 		Waiting: line.Waiting, Oldest: line.Oldest.Seconds(), Drain: line.Drain.Seconds(),
 		Tenants: append([]script.TenantCount{}, line.Busiest...), Admitted: state.Admitted, Refused: state.Refused,
 	}
@@ -137,14 +149,22 @@ func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
 	}
 	cooling := false
 	for _, gate := range state.Gates {
-		if cooling = cooling || gate.Cooldown > 0; gate.Cooldown > 0 || gate.Held || gate.Learned > 0 && gate.Value != "" {
+		if cooling = cooling || gate.Cooldown > 0; gate.Cooldown > 0 || gate.Learned > 0 && gate.Value != "" {
 			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
 		}
 	}
-	switch {
+	for _, stop := range state.Stops {
+		p.Stops = append(p.Stops, Stop{scopeWords(stop), stop.Kind, stop.Reason, stop.Age.Seconds(), stop.NextTrial.Seconds()})
+	}
+	if len(state.Gates) == 2 && p.Learned == 0 {
+		p.Learned = state.Gates[1].Learned // that of its only model
+	}
+	switch stopped := state.Stopped(); {
 	case state.Paused:
 		p.State = Paused
-	case state.Gates[0].Held:
+	case stopped != nil && stopped.Kind == limit.StopDown:
+		p.State = Down
+	case stopped != nil:
 		p.State = Held
 	case cooling:
 		p.State = Cooling

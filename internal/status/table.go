@@ -48,7 +48,7 @@ func (p Policy) write(text *strings.Builder) {
 	if p.Waiting > 0 {
 		fmt.Fprintf(text, ", the oldest for %s", Duration(p.Oldest))
 	}
-	if p.Waiting > 0 && p.State != Paused && p.State != Held {
+	if p.Waiting > 0 && p.State != Paused && p.State != Held && p.State != Down {
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
 	fmt.Fprintf(text, "\n  %d admitted, %d refused by the API, %d failed\n", p.Admitted, p.Refused, p.Failed)
@@ -59,6 +59,9 @@ func (p Policy) write(text *strings.Builder) {
 		if c.Value != "" {
 			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", Printable(c.Value), Duration(c.Left), c.Learned, Printable(c.Reason))
 		}
+	}
+	for _, s := range p.Stops {
+		fmt.Fprintf(text, "  %s: stopped for %s, next trial in %s: %s\n", s.Scope, Duration(s.Age), Duration(s.NextTrial), Printable(s.Reason))
 	}
 	if len(p.Limits) > 0 {
 		text.WriteString("  LIMIT\tLEFT\tIN FORCE\tCONFIGURED\n")

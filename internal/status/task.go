@@ -80,10 +80,10 @@ func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) 
 		if err != nil {
 			return t, err
 		}
-		if state.Paused || state.Gates[0].Held || state.Gates[0].Cooldown > 0 {
+		if state.Paused || state.Stopped() != nil || place.Probe.Limit == limit.Cooldown && Stoppage(state) != "" {
 			t.WaitingOn = Stoppage(state)
 		}
-		if !state.Paused && !state.Gates[0].Held {
+		if !state.Paused && state.Stopped() == nil {
 			t.RunsIn = new(place.Probe.Wait.Seconds())
 		}
 		return t, nil

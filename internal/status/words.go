@@ -1,7 +1,10 @@
 package status
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +24,10 @@ func Cause(binding string) string {
 		return "a pause"
 	case limit.Cooldown:
 		return "a cooldown"
+	case limit.Down:
+		return "the API, which is down"
+	case limit.Handlers:
+		return "a free handler"
 	case "@pace":
 		return "the pace that the API accepts"
 	case "@line", "":
@@ -31,19 +38,37 @@ func Cause(binding string) string {
 	return "the limit " + binding
 }
 
-// Stoppage words a pause, hold or cooldown, or is empty if there is none.
+// Stoppage words a pause, hold, outage or cooldown, or is empty if there is none.
 func Stoppage(s limit.Status) string {
 	if s.Paused {
 		return strings.TrimSuffix("a pause: "+Printable(s.PauseReason), ": ")
 	}
+	if stop := s.Stopped(); stop != nil {
+		return StopWords(*stop)
+	}
 	for _, gate := range s.Gates {
-		if gate.Held {
-			return "a hold: " + Printable(gate.Reason)
-		} else if gate.Cooldown > 0 {
+		if gate.Cooldown > 0 {
 			return fmt.Sprintf("a cooldown of %s: %s", Duration(gate.Cooldown.Seconds()), Printable(gate.Reason))
 		}
 	}
 	return ""
+}
+
+// StopWords says what a scope waits for.
+func StopWords(stop limit.Stop) string {
+	if stop.Kind == limit.StopDown {
+		return fmt.Sprintf("the API, down for %s: %s", Duration(stop.Age.Seconds()), Printable(stop.Reason))
+	}
+	return "a hold: " + Printable(stop.Reason)
+}
+
+// scopeWords names the calls of a scope, such as "model m, route /v1/chat".
+func scopeWords(stop limit.Stop) string {
+	var parts []string
+	for _, name := range slices.Sorted(maps.Keys(stop.Shared)) {
+		parts = append(parts, name+" "+Printable(stop.Shared[name]))
+	}
+	return cmp.Or(strings.Join(parts, ", "), "all calls")
 }
 
 // Duration writes seconds no more finely than a reader cares about.

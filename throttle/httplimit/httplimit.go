@@ -52,6 +52,8 @@ func refuse(w http.ResponseWriter, err error) {
 	status := http.StatusInternalServerError
 	if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
 		status = http.StatusTooManyRequests
+		// A client that reads either header comes back when its request fits.
+		denied.Probe.ResetAfter = denied.Probe.RetryAfter
 		writeQuota(w.Header(), denied.Probe)
 		w.Header().Set("Retry-After", seconds(denied.Probe.RetryAfter))
 	} else if _, ok := errors.AsType[*throttle.CostError](err); ok {

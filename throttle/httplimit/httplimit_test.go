@@ -43,7 +43,7 @@ func TestGatewayTurnsAwayOnlyTheUserOverTheLimit(t *testing.T) {
 		quota, retryAfter string
 	}{
 		{"secret-a", 200, `"user";r=1;t=30`, ""}, {"secret-a", 200, `"user";r=0;t=60`, ""},
-		{"secret-a", 429, `"user";r=0;t=60`, "30"}, {"secret-b", 200, `"user";r=1;t=30`, ""},
+		{"secret-a", 429, `"user";r=0;t=30`, "30"}, {"secret-b", 200, `"user";r=1;t=30`, ""},
 	} {
 		w := get(gateway, "Authorization", want.user)
 		if w.Code != want.status || w.Header().Get("RateLimit") != want.quota || w.Header().Get("Retry-After") != want.retryAfter {

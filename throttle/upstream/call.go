@@ -1,9 +1,12 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"net"
+	"net/http"
 	"sync"
 
 	"github.com/sluice/sluice/internal/feedback"
@@ -13,22 +16,26 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-// call is one HTTP call and the permits that pay for it. Failures to tell Redis
+// call is one HTTP call and the permit that pays for it. Failures to tell Redis
 // about it are dropped: the reply is worth more, and the next call meets the outage.
 type call struct {
-	ctx context.Context
-	// task is the permit of the task that makes the call; claimed, if it pays.
-	task    *feedback.Call
-	claimed bool
-	// own pays for what the task's permit does not.
-	own *feedback.Call
+	ctx     context.Context
+	dialect Dialect
+	// task is the permit of the task that makes the call, and inTask is set if that is of the same policy.
+	task   *feedback.Call
+	inTask bool
+	payer  *feedback.Call
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	// meter is nil if the reply's usage is not this call's.
 	meter *meter
-	ended bool
+	// unjudged is a 2xx whose body may yet say otherwise, and seen is as much of that as matters.
+	unjudged *http.Response
+	seen     excerpt
+	ended    bool
+	// hidden is the error that the body has turned out to hold.
+	hidden error
 }
-
-var refusals = map[Class]feedback.RefusalKind{SlowDown: feedback.TooFast, QuotaSpent: feedback.QuotaSpent, Blocked: feedback.Blocked}
 
 // denied is the error for a call that cannot go in time.
 func denied(limiter *line.Line, r limit.Request, p script.Probe) error {
@@ -44,58 +51,86 @@ func denied(limiter *line.Line, r limit.Request, p script.Probe) error {
 	}
 }
 
-// hear passes a reply's meaning to the fleet.
-func (c *call) hear(reply Reply) {
-	payer := c.own
-	if c.claimed {
-		payer = c.task
+// kindOf says what a reply asks of the fleet, or is empty if it asks nothing.
+func kindOf(r Reply) feedback.Kind {
+	switch {
+	case r.Class == SlowDown && r.Down:
+		return feedback.Overloaded
+	case r.Class == Transient && r.Down:
+		return feedback.Down
 	}
-	if kind, refused := refusals[reply.Class]; refused {
-		_ = payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason})
-		if c.task != nil {
-			c.task.Adopt(payer)
-		}
+	return map[Class]feedback.Kind{SlowDown: feedback.TooFast, QuotaSpent: feedback.QuotaSpent, Blocked: feedback.Blocked}[r.Class]
+}
+
+// report passes on what a reply's headers say of the quota.
+func (c *call) report(reply Reply) {
+	allowances := make([]feedback.Allowance, len(reply.Allowances))
+	for i, a := range reply.Allowances {
+		allowances[i] = feedback.Allowance(a)
+	}
+	_ = c.payer.Report(c.ctx, reply.Quota, allowances)
+}
+
+// judge passes a reply's meaning to the fleet, and to the task.
+func (c *call) judge(reply Reply) {
+	if kind := kindOf(reply); kind != "" {
+		_ = c.payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason, Quota: reply.Quota})
 	} else if reply.Class != Transient {
-		payer.Accept()
+		c.payer.Accept()
 	}
-	quotas := make([]feedback.Allowance, len(reply.Allowances))
-	for i, q := range reply.Allowances {
-		quotas[i] = feedback.Allowance(q)
-	}
-	_ = payer.Report(c.ctx, quotas)
-	if c.claimed && c.own != nil {
-		_ = c.own.Report(c.ctx, quotas)
+	// Another policy's call that is told to slow down goes again by itself.
+	if c.task != nil && c.task != c.payer && (c.inTask || reply.Class != SlowDown) {
+		c.task.Adopt(c.payer)
 	}
 }
 
-// end settles the call's usage, each unit on the permit that was charged for it.
-func (c *call) end() {
+// judgeCut takes a call that got no whole reply as the API's failure, unless its caller ended it.
+func (c *call) judgeCut(err error) {
+	if errors.Is(err, context.Canceled) || errors.Is(c.ctx.Err(), context.Canceled) {
+		return
+	}
+	// The error's own text may hold the URL, and so a key.
+	reason := "the connection failed"
+	if timeout, ok := errors.AsType[net.Error](err); ok && timeout.Timeout() || c.ctx.Err() != nil {
+		reason = "no reply in time"
+	}
+	c.judge(Reply{Class: Transient, Down: true, Reason: reason})
+}
+
+// end judges a 2xx by its body, and settles the call's usage. err is what cut the body short, if anything did.
+func (c *call) end(err error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
-		return
+		return c.hidden
 	}
-	c.ended = true
-	for unit, n := range c.meter.total() {
-		payer := c.own
-		if c.claimed && (c.own == nil || !names(c.own, unit)) {
-			payer = c.task
+	if c.ended = true; c.unjudged != nil && err != nil {
+		c.judgeCut(err)
+	} else if c.unjudged != nil {
+		reply := c.dialect.Read(c.unjudged.StatusCode, c.unjudged.Header, c.seen.bytes())
+		// A task must not take such a body for an answer. A stream's reader sees its error event.
+		if c.judge(reply); c.inTask && reply.Class >= SlowDown && !c.seen.stream {
+			c.hidden = &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
 		}
-		payer.Settle(throttle.Cost{unit: n})
 	}
-	if c.own != nil {
-		_ = c.own.Done(c.ctx)
+	if c.meter != nil {
+		used := c.meter.total()
+		for unit, n := range used {
+			if c.dialect.Usage.NoRefund {
+				used[unit] = max(n, c.payer.Request().Cost[unit])
+			}
+		}
+		c.payer.Settle(used)
 	}
-}
-
-func names(p *feedback.Call, unit string) bool {
-	_, ok := p.Request().Cost[unit]
-	return ok
+	if c.payer != c.task {
+		_ = c.payer.Done(c.ctx)
+	}
+	return c.hidden
 }
 
 // watch ends the call with its body, or with its context if the body is dropped.
 func (c *call) watch(body io.ReadCloser) io.ReadCloser {
-	return &watched{body, c, context.AfterFunc(c.ctx, c.end)}
+	return &watched{body, c, context.AfterFunc(c.ctx, func() { _ = c.end(c.ctx.Err()) })}
 }
 
 type watched struct {
@@ -106,17 +141,25 @@ type watched struct {
 
 func (w *watched) Read(p []byte) (int, error) {
 	n, err := w.ReadCloser.Read(p)
-	w.call.mu.Lock()
-	w.call.meter.feed(p[:n])
-	w.call.mu.Unlock()
+	c := w.call
+	c.mu.Lock()
+	if c.meter != nil {
+		c.meter.feed(p[:n])
+	}
+	if c.unjudged != nil {
+		c.seen.add(p[:n])
+	}
+	c.mu.Unlock()
 	if errors.Is(err, io.EOF) {
-		w.call.end()
+		return n, cmp.Or(c.end(nil), err)
+	} else if err != nil {
+		_ = c.end(err)
 	}
 	return n, err
 }
 
 func (w *watched) Close() error {
-	defer w.call.end()
+	defer func() { _ = w.call.end(nil) }()
 	w.stop()
 	return w.ReadCloser.Close()
 }

@@ -1,9 +1,11 @@
 package upstream
 
 import (
+	"cmp"
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/gjson"
 
@@ -15,24 +17,47 @@ import (
 // modelInPath finds the model where Gemini and Azure put it.
 var modelInPath = regexp.MustCompile(`/(?:models|deployments)/([^/:?]+)`)
 
+// A route is the start of a path, up to the first segment that is no version or prefix.
+var (
+	routePrefix = regexp.MustCompile(`^(?:(?:/[^/]+){0,2}/v\d[a-z0-9.]*(?:/openai)?|/api|/rest)?/[^/]*`)
+	identifier  = regexp.MustCompile(`/[^/]*\d[^/]*$`)
+)
+
+func routeOf(path string) string {
+	path, _, _ = strings.Cut(path, "?")
+	return identifier.ReplaceAllString(routePrefix.FindString("/"+strings.TrimPrefix(path, "/")), "/*")
+}
+
+func (d Dialect) modelOf(path string, body []byte) string {
+	var inPath string
+	if found := modelInPath.FindStringSubmatch(path); found != nil {
+		inPath = found[1]
+	}
+	if d.ModelInPath && inPath != "" {
+		return inPath
+	}
+	return cmp.Or(gjson.GetBytes(body, "model").String(), inPath)
+}
+
 // Describe works out what a call with this path and JSON body asks of a limiter:
-// its estimated cost, and the value of each key that the policy uses, such as
-// "model", from the top of the body. It suits a worker.Describer.
+// its estimated cost, the value of each key that the policy uses, such as "model",
+// from the top of the body, and under keys that begin with "@", what a bad reply
+// may be charged to. It suits a worker.Describer.
 func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) throttle.Request {
 	spec := line.Of(limiter).Spec()
-	var r throttle.Request
+	r := throttle.Request{Keys: map[string]string{limit.KeyRoute: routeOf(path)}}
+	modelKey := limit.KeyModel
 	for _, key := range spec.KeyNames() {
-		if key == limit.PerTenant {
-			continue
+		if key == "model" {
+			modelKey = key
+		} else if key != limit.PerTenant {
+			r.Keys[key] = gjson.GetBytes(body, gjson.Escape(key)).String()
 		}
-		value := gjson.GetBytes(body, gjson.Escape(key)).String()
-		if found := modelInPath.FindStringSubmatch(path); value == "" && key == "model" && found != nil {
-			value = found[1]
-		}
-		if r.Keys == nil {
-			r.Keys = map[string]string{}
-		}
-		r.Keys[key] = value
+	}
+	model := d.modelOf(path, body)
+	if r.Keys[modelKey] = model; d.PerModel && spec.Scope == "" {
+		delete(r.Keys, limit.KeyModel)
+		r.Keys[limit.KeyQuota] = model
 	}
 	if d.Estimate != nil {
 		r.Cost = d.Estimate(body)

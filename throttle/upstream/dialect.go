@@ -22,13 +22,13 @@ const (
 	Accepted Class = iota + 1
 	// Failed is a fault of the request, which no retry will mend.
 	Failed
-	// Transient is a fault that a retry may mend. It counts as an attempt.
+	// Transient is a fault that a retry may mend. It counts as an attempt, unless the API is down.
 	Transient
 	// SlowDown starts a cooldown, and lowers the fleet's rate.
 	SlowDown
 	// QuotaSpent starts a cooldown until a long quota resets, for up to 25 hours.
 	QuotaSpent
-	// Blocked holds the whole policy, and probes rarely: the key or the credit is gone.
+	// Blocked holds the calls that are like it, but for trials: the key or the credit is gone.
 	Blocked
 )
 
@@ -48,11 +48,20 @@ type Dialect struct {
 	// With none, 429 is SlowDown, as is 503 with a wait; 401 and 402 are Blocked;
 	// 408 and 5xx are Transient; and the rest are Failed.
 	Rules []Rule
+	// Hidden finds errors in a 2xx: in a body of up to 64 KiB, or in a stream's last
+	// event. With no Class, one is read as Rules would read the error's own code or
+	// type. A stream that ends in an error event needs no rule.
+	Hidden []Rule
 	// WaitField is a gjson path to a wait in the body, in seconds or like "34s".
 	WaitField string
 	// Quotas are the headers that say what is left. With none, the IETF and
 	// other common forms are read.
 	Quotas []QuotaHeaders
+	// QuotaName lists headers that name the quota which a call drew on. Each is then its own.
+	QuotaName []string
+	// PerModel is set if each model has its own quota, and ModelInPath if the path
+	// names the model, whatever the body says.
+	PerModel, ModelInPath bool
 	// Estimate returns the cost that the provider charges for a JSON body on
 	// arrival. It may be nil.
 	Estimate func(body []byte) throttle.Cost
@@ -68,6 +77,10 @@ type Rule struct {
 	Header, Equals string
 	// Field is a gjson path into the body, whose value must contain Contains in any case.
 	Field, Contains string
+	// Unless lists gjson paths of which the body must have none, such as that of an answer.
+	Unless []string
+	// Event is the name that a stream's last event must have. It is for [Dialect.Hidden].
+	Event string
 
 	// Class defaults to what the status alone would give.
 	Class Class
@@ -87,28 +100,55 @@ type Reply struct {
 	// Wait is the time that the API asked for, or 0.
 	Wait       time.Duration
 	Allowances []Allowance
+	// Quota is the name of the quota that the call drew on, if the reply gives one.
+	Quota string
+	// Down is set if the API itself failed, as with any 5xx. That says nothing of its rate.
+	Down bool
 }
 
-// Read classifies a response. The body matters only if the status is not 2xx.
-// Values that are malformed, negative, past or absurd are ignored.
+// Anthropic's and Groq's ways to say that they have no capacity.
+const (
+	statusOverloaded = 529
+	statusFlexFull   = 498
+)
+
+// Read classifies a response. Values that are malformed, negative, past or absurd are ignored.
 func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
 	now := replyTime(header)
 	reply := Reply{Class: Accepted, Allowances: d.quotas(header, now)}
-	if status >= 200 && status < 300 {
-		return reply
+	for _, name := range d.QuotaName {
+		reply.Quota = cmp.Or(reply.Quota, header.Get(name))
 	}
-	if len(body) > mostErrorBytes {
-		body = body[:mostErrorBytes]
+	var found Rule
+	heading := fmt.Sprintf("HTTP %d", status)
+	switch {
+	case status == http.StatusNotModified:
+		return reply
+	case status/100 == 2:
+		if found, body, status = d.hidden(status, header, body); status == 0 {
+			return reply
+		}
+		heading += " with an error"
+	default:
+		body = unwrap(body[:min(len(body), maxErrorBytes)])
 	}
 	reply.Wait = d.wait(header, body, now)
 	rule := standardRule(status, reply.Wait > 0)
-	if i := slices.IndexFunc(d.Rules, func(r Rule) bool { return r.matches(status, header, body) }); i >= 0 {
+	if i := slices.IndexFunc(d.Rules, func(r Rule) bool { return r.matches(status, header, body) }); found.Class != 0 {
+		rule = found
+	} else if i >= 0 {
 		standard := rule.Class
 		rule = d.Rules[i]
 		rule.Class = cmp.Or(rule.Class, standard)
 	}
 	reply.Class = rule.Class
-	reply.Reason = strings.TrimSuffix(fmt.Sprintf("HTTP %d: %s", status, cmp.Or(rule.Reason, http.StatusText(status))), ": ")
+	reply.Down = (status >= 500 || status == http.StatusRequestTimeout || status == statusFlexFull) && (rule.Class == Transient || rule.Class == SlowDown)
+	reply.Reason = strings.TrimSuffix(heading+": "+cmp.Or(rule.Reason, http.StatusText(status)), ": ")
+	for i, a := range reply.Allowances {
+		if reply.Wait > 0 && a.Remaining == 0 && !a.Refills {
+			reply.Allowances[i].Reset = reply.Wait // Retry-After wins
+		}
+	}
 	if rule.Midnight != nil {
 		year, month, day := now.In(rule.Midnight).Date()
 		reply.Wait = time.Date(year, month, day+1, 0, 0, 0, 0, rule.Midnight).Sub(now)
@@ -125,8 +165,11 @@ func (r Rule) matches(status int, header http.Header, body []byte) bool {
 	if r.Equals != "" && !strings.EqualFold(text, r.Equals) {
 		return false
 	}
+	if slices.ContainsFunc(r.Unless, func(path string) bool { return gjson.GetBytes(body, path).Type != gjson.Null }) {
+		return false
+	}
 	value := gjson.GetBytes(body, r.Field)
-	return r.Field == "" || value.Exists() && strings.Contains(strings.ToLower(value.String()), strings.ToLower(r.Contains))
+	return r.Field == "" || value.Type != gjson.Null && strings.Contains(strings.ToLower(value.String()), strings.ToLower(r.Contains))
 }
 
 func standardRule(status int, namesWait bool) Rule {

@@ -20,14 +20,35 @@ const (
 	tooLarge   = "the request is larger than the quota"
 	dailyQuota = "the daily quota is spent"
 	overloaded = "the API is overloaded"
+	tooFast    = "the rate limit is reached"
+	spendLimit = "the spend limit is reached"
+)
+
+// answers is where a 2xx has what was asked for. Beside one, an error is that of other work, such as a stored batch.
+var answers = []string{"choices.0", "data", "content", "candidates", "output", "status", "name", "object"}
+
+var (
+	bareError    = Rule{Field: "error", Unless: answers}
+	graphQLLimit = Rule{Field: "errors.#.type", Contains: "RATE_LIMIT", Class: SlowDown, Reason: tooFast}
 )
 
 // Generic reads RFC 9110, the IETF RateLimit drafts and the common X-RateLimit
 // headers. It serves Slack, Discord, Shopify and Stripe as far as they share those.
 func Generic() Dialect {
 	return Dialect{
-		WaitField: "retry_after",
+		WaitField: "retry_after", QuotaName: []string{"X-Ratelimit-Resource", "X-Ratelimit-Bucket"},
+		Hidden: []Rule{
+			graphQLLimit,
+			{Field: "errors.#.extensions.code", Contains: "THROTTLED", Class: SlowDown, Reason: tooFast},
+			{Field: "[ok,error]", Contains: `[false,"ratelimited"]`, Class: SlowDown, Reason: tooFast},
+			{Field: "[ok]", Contains: "[false]", Class: Failed, Reason: "the reply is not ok"},
+			{Field: "error.code", Unless: append([]string{"id", "result"}, answers...)},
+		},
 		Rules: []Rule{
+			{Header: "Stripe-Should-Retry", Equals: "true", Statuses: []int{400, 402, 404, 409, 424}, Class: Transient},
+			{Statuses: []int{403}, Field: "error.errors.#.reason", Contains: "rateLimitExceeded", Class: SlowDown, Reason: tooFast},
+			{Statuses: []int{400}, Field: "__type", Contains: "Throttling", Class: SlowDown, Reason: tooFast},
+			{Statuses: []int{400}, Header: "X-Amzn-Errortype", Equals: "ThrottlingException", Class: SlowDown, Reason: tooFast},
 			{Header: "Stripe-Should-Retry", Equals: "false", Class: Failed},
 			{Statuses: []int{429}, Field: "error.code", Contains: "lock_timeout", Class: Transient, Reason: "a lock timed out"},
 			// Stripe's 402 is a declined card, and says nothing of the account.
@@ -46,11 +67,14 @@ func openAIQuota(unit string) QuotaHeaders {
 // OpenAI charges the greater of the prompt and its max_tokens.
 func OpenAI() Dialect {
 	return Dialect{
+		PerModel: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
+			{Field: "error.code", Contains: "billing_hard_limit_reached", Class: Blocked, Reason: spendLimit},
+			{Statuses: []int{401}, Field: "error.message", Contains: "Missing scopes", Reason: "the API key may not use this route"},
 			{Field: "error.[type,code]", Contains: "insufficient_quota", Class: Blocked, Reason: noCredit + " (insufficient_quota)"},
 			{Statuses: []int{429}, Field: "error.message", Contains: "Request too large", Class: Failed, Reason: tooLarge},
 			{Statuses: []int{429}, Field: "error.message", Contains: " per day", Class: QuotaSpent, Reason: dailyQuota, Wait: time.Minute},
-			{Statuses: []int{503}, Class: SlowDown, Reason: overloaded},
+			{Statuses: []int{503, statusOverloaded}, Class: SlowDown, Reason: overloaded},
 		},
 		Quotas:   []QuotaHeaders{openAIQuota("requests"), openAIQuota(Tokens)},
 		Estimate: estimator(func(input, output int64) throttle.Cost { return tokenCost(max(input, output), input, output) }),
@@ -61,10 +85,11 @@ func OpenAI() Dialect {
 	}
 }
 
-// AzureOpenAI charges the prompt and its max_tokens together, and counts in windows.
+// AzureOpenAI charges the prompt and its max_tokens together, gives none back, and counts in windows.
 func AzureOpenAI() Dialect {
 	d := OpenAI()
 	d.Estimate = estimator(func(input, output int64) throttle.Cost { return tokenCost(input+output, input, output) })
+	d.ModelInPath, d.Usage.NoRefund = true, true
 	for i := range d.Quotas {
 		d.Quotas[i].Refills = false
 	}
@@ -74,7 +99,9 @@ func AzureOpenAI() Dialect {
 // Groq uses OpenAI's headers, but its requests are those of a day.
 func Groq() Dialect {
 	d := OpenAI()
-	d.Rules = append(d.Rules, Rule{Statuses: []int{498}, Class: SlowDown, Reason: "the flex tier is at capacity"})
+	d.Rules = append(d.Rules,
+		Rule{Statuses: []int{statusFlexFull}, Class: SlowDown, Reason: "the flex tier is at capacity"},
+		Rule{Field: "error.code", Contains: "blocked_api_access", Class: Blocked, Reason: spendLimit})
 	d.Quotas[0].Period = throttle.Day
 	return d
 }
@@ -89,10 +116,12 @@ func Anthropic() Dialect {
 		}
 	}
 	return Dialect{
+		PerModel: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
-			{Field: "error.details.error_code", Contains: "enforced_spend_limit_reached", Class: Blocked, Reason: "the spend limit is reached"},
+			{Statuses: []int{400}, Field: "error.message", Contains: "API usage limits", Class: Blocked, Reason: spendLimit},
+			{Field: "error.details.error_code", Contains: "enforced_spend_limit_reached", Class: Blocked, Reason: spendLimit},
 			{Statuses: []int{400}, Field: "error.message", Contains: "credit balance is too low", Class: Blocked, Reason: noCredit},
-			{Statuses: []int{529}, Class: SlowDown, Reason: overloaded},
+			{Statuses: []int{statusOverloaded}, Class: SlowDown, Reason: overloaded},
 		},
 		Quotas: []QuotaHeaders{
 			quota("requests", "Requests", 0), quota(Tokens, "Tokens", 1000),
@@ -116,8 +145,10 @@ var pacific = sync.OnceValue(func() *time.Location {
 // Gemini charges input alone, and explains a refusal only in its body.
 func Gemini() Dialect {
 	return Dialect{
-		WaitField: "error.details.#.retryDelay|0",
+		WaitField: "error.details.#.retryDelay|0", PerModel: true, ModelInPath: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
+			{Statuses: []int{503}, Class: SlowDown, Reason: overloaded},
+			{Statuses: []int{403}, Field: "error.message", Contains: "leaked", Class: Blocked, Reason: keyRefused},
 			{Statuses: []int{429}, Field: "error.details.#.violations.#.quotaId", Contains: "PerDay", Class: QuotaSpent, Reason: dailyQuota, Midnight: pacific()},
 			{Statuses: []int{400}, Field: "error.details.#.reason", Contains: "API_KEY_INVALID", Class: Blocked, Reason: keyRefused},
 		},
@@ -132,7 +163,10 @@ func Gemini() Dialect {
 // GitHub refuses with 403 as well as 429. A 403 with no sign of a limit is a plain failure.
 func GitHub() Dialect {
 	refusal := []int{403, 429}
+	spent := graphQLLimit
+	spent.Header, spent.Equals, spent.Class, spent.Wait = "X-Ratelimit-Remaining", "0", QuotaSpent, time.Minute
 	return Dialect{
+		QuotaName: []string{"X-Ratelimit-Resource"}, Hidden: []Rule{spent, graphQLLimit},
 		Rules: []Rule{
 			{Statuses: refusal, Header: "Retry-After", Class: SlowDown, Reason: "a secondary rate limit", Wait: time.Minute},
 			{Statuses: refusal, Header: "X-Ratelimit-Remaining", Equals: "0", Class: QuotaSpent, Reason: "the hourly quota is spent", Wait: time.Minute},

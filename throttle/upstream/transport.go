@@ -2,20 +2,25 @@ package upstream
 
 import (
 	"bytes"
+	"context"
 	"fmt"
 	"io"
 	"net/http"
 	"strings"
+	"time"
 
+	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 )
 
 const (
-	// mostBodyBytes is the largest request that is read for an estimate.
-	mostBodyBytes = 64 << 20
-	// mostTries bounds how often a refused call is sent again outside a task.
-	mostTries = 8
+	// maxBodyBytes is the largest request that is read for an estimate.
+	maxBodyBytes = 64 << 20
+	// maxTries bounds how often a refused call is sent again outside a task.
+	maxTries = 8
 )
 
 // Transport is an http.RoundTripper that paces calls with a limiter, and tells
@@ -26,10 +31,13 @@ const (
 // In a task throttled by the same policy, the first call uses the task's permit,
 // and pays for any tokens or model that the task did not name. If it would have
 // to wait for those, or the API refuses it, it returns an error; the handler
-// returns that, and the task is deferred. Later calls wait for their own permits.
+// returns that, and the task is deferred. Later calls stand in line with the task's
+// tenant and priority, and defer it likewise if they cannot start within its timeout.
+// After a 5xx or a failed connection, the handler's error counts as an attempt
+// only if the API is not down.
 //
-// Outside a task a call waits for its turn, and when told to slow down it waits
-// and goes again, up to 8 times. Any other refusal is returned as it came.
+// Outside a task a call stands in line, and when told to slow down it waits and
+// goes again, up to 8 times. Any other bad reply is returned as it came.
 type Transport struct {
 	Limiter *throttle.Limiter
 	Dialect Dialect
@@ -49,31 +57,47 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if t.Tenant != nil {
 		wanted.Tenant = t.Tenant(req)
 	}
+	credential := line.Of(t.Limiter).UseCredential(secret.Of(req.Header, req.URL))
+	var history feedback.History
 	for try := 1; ; try++ {
 		c, err := t.admit(req.Context(), limit.Request(wanted))
 		if err != nil {
 			closeBody(req)
 			return nil, err
 		}
+		if c.payer.Credential = credential; !c.inTask {
+			c.payer.History = history
+		}
 		resp, reply, err := t.send(c, req)
 		if err != nil || reply.Class < SlowDown {
 			return resp, err
 		}
-		if c.task != nil {
+		if c.inTask {
 			_ = resp.Body.Close()
 			return nil, &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
 		}
+		var sitOut time.Duration
+		history, sitOut, err = c.payer.Next(nil)
 		hasBody := req.Body != nil && req.Body != http.NoBody
-		if reply.Class != SlowDown || try == mostTries || hasBody && req.GetBody == nil {
+		if reply.Class != SlowDown || try == maxTries || hasBody && req.GetBody == nil || err != nil || outlasts(req.Context(), sitOut) {
 			return resp, nil
 		}
 		_ = resp.Body.Close()
+		if err := limit.Sleep(req.Context(), sitOut); err != nil {
+			return nil, err
+		}
 		if req = req.WithContext(req.Context()); hasBody {
 			if req.Body, err = req.GetBody(); err != nil {
 				return nil, err
 			}
 		}
 	}
+}
+
+// outlasts reports whether a wait would end after a context's deadline.
+func outlasts(ctx context.Context, wait time.Duration) bool {
+	deadline, ok := ctx.Deadline()
+	return ok && wait > time.Until(deadline)
 }
 
 func closeBody(req *http.Request) {
@@ -85,17 +109,17 @@ func closeBody(req *http.Request) {
 // readable returns a JSON request's body, and a request that can still send it.
 func readable(req *http.Request) (*http.Request, []byte, error) {
 	kind := req.Header.Get("Content-Type")
-	if req.Body == nil || req.Body == http.NoBody || req.ContentLength > mostBodyBytes || kind != "" && !strings.Contains(kind, "json") {
+	if req.Body == nil || req.Body == http.NoBody || req.ContentLength > maxBodyBytes || kind != "" && !strings.Contains(kind, "json") {
 		return req, nil, nil
 	}
 	var read bytes.Buffer
 	read.Grow(int(max(req.ContentLength, 0)) + bytes.MinRead)
-	if _, err := read.ReadFrom(io.LimitReader(req.Body, mostBodyBytes+1)); err != nil {
+	if _, err := read.ReadFrom(io.LimitReader(req.Body, maxBodyBytes+1)); err != nil {
 		closeBody(req)
 		return nil, nil, fmt.Errorf("reading the request's body: %w", err)
 	}
 	body, again := read.Bytes(), req.WithContext(req.Context())
-	if len(body) > mostBodyBytes {
+	if len(body) > maxBodyBytes {
 		again.Body = joined{io.MultiReader(&read, req.Body), req.Body}
 		return again, nil, nil
 	}
@@ -115,21 +139,37 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	resp, err := base.RoundTrip(req.WithContext(c.ctx))
+	if req = req.WithContext(c.ctx); req.Header.Get("Accept-Encoding") != "" {
+		// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
+		req.Header = req.Header.Clone()
+		req.Header.Del("Accept-Encoding")
+	}
+	resp, err := base.RoundTrip(req)
 	if err != nil {
-		c.end()
+		c.judgeCut(err)
+		_ = c.end(nil)
 		return nil, Reply{}, err
 	}
+	// The usage in the reply to a GET is other work's, such as a stored batch's.
+	if req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != "" {
+		c.meter = t.Dialect.Usage.meter()
+	}
 	var start []byte
-	if resp.StatusCode >= http.StatusBadRequest {
+	stream := isStream(resp.Header)
+	whole := resp.StatusCode/100 != 2 || !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
+	if whole && resp.StatusCode != http.StatusSwitchingProtocols {
 		// If this fails, the caller meets the error when it reads on.
-		start, _ = io.ReadAll(io.LimitReader(resp.Body, mostErrorBytes))
+		start, err = io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
 		resp.Body = joined{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
 	}
 	reply := t.Dialect.Read(resp.StatusCode, resp.Header, start)
-	c.hear(reply)
+	if c.report(reply); whole && (err == nil || resp.StatusCode/100 != 2) {
+		c.judge(reply)
+	} else {
+		c.unjudged, c.seen.stream = resp, stream
+	}
 	if resp.StatusCode == http.StatusSwitchingProtocols {
-		c.end() // the body is now a connection, which must stay writable
+		_ = c.end(nil) // the body is now a connection, which must stay writable
 	} else {
 		resp.Body = c.watch(resp.Body)
 	}

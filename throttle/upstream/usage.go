@@ -18,6 +18,8 @@ type Usage struct {
 	Total string
 	// The fields of Input add up to [InputTokens], and those of Output to [OutputTokens].
 	Input, Output []string
+	// NoRefund is set if the provider keeps what it charged on arrival, however little was used.
+	NoRefund bool
 }
 
 // Read returns the usage in a whole body, or nil if it has none.

@@ -14,8 +14,8 @@ import (
 const (
 	// absurd is the wait past which a value is taken to be a mistake.
 	absurd = 48 * time.Hour
-	// mostErrorBytes is how much of an error's body is read.
-	mostErrorBytes = 64 << 10
+	// maxErrorBytes is how much of an error's body is read.
+	maxErrorBytes = 64 << 10
 )
 
 // replyTime is now on the API's clock. Date has whole seconds, so ours is kept

@@ -10,7 +10,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/attempt"
 	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -45,19 +47,14 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	} else if err != nil {
 		return Outcome{Err: err}
 	}
-	core := feedback.From(permit.Context(ctx))
-	core.Deferrable = true
 	// An in-process limiter has no errors to return from here on.
-	defer func() { _ = permit.Done(ctx) }()
-	outcome := Outcome{Ran: true, Probe: permit.Probe(), Err: h.ProcessTask(permit.Context(ctx), task)}
-	if cooldown, ok := errors.AsType[*throttle.CooldownError](outcome.Err); ok {
-		_ = core.Refuse(ctx, feedback.Refusal{Kind: feedback.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason})
+	runner := attempt.Runner{
+		Tell: func(ctx context.Context, f func(context.Context) error) { _ = f(ctx) },
+		Line: func(context.Context, string) *line.Line { return nil },
 	}
-	if outcome.Err != nil && core.Postponed() != nil {
-		_ = core.Surrender(ctx)
-	}
-	if outcome.Err != nil && (core.Refused() != nil || core.Postponed() != nil || core.Stalled() > 0) {
-		outcome.Deferred, outcome.Err = true, nil
+	outcome := Outcome{Ran: true, Probe: permit.Probe()}
+	if outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task); !outcome.Deferred {
+		outcome.Err = err
 	}
 	return outcome
 }

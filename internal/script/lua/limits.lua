@@ -16,11 +16,12 @@
 -- luacheck: read globals key now put state ttl
 -- luacheck: globals head keep_until
 
-local ADMITTED, DENIED, TOO_LARGE, OVERFLOW = 1, 2, 3, 4
+local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, GUILTY = 1, 2, 3, 4, 5
 
 -- slack is how far a limit on one key may push a reservation into the future.
 -- Any further, and the shared limits would be held for that key's sake.
-local worker, slack, scope, learning, ceiling, valid = match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+)')
+local worker, slack, scope, learning, ceiling, valid, credential =
+  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+)')
 slack = tonumber(slack)
 
 -- Lua knows no time zones, so the caller sends the calendar around what it
@@ -48,6 +49,7 @@ local touched = {}
 -- quota finds a bucket's numbers: an operator's for this value, the config's
 -- for this value, an operator's for the limit, and last the config's.
 local function quota(l, value)
+  if l.amount + l.burst == 0 then return 0, 0, 0 end
   local rule
   if value ~= '' then
     rule = head.ruled and call('HGET', key.rules, l.name .. '=' .. value)
@@ -63,6 +65,11 @@ local function quota(l, value)
   if not rule then return l.amount, l.period, l.burst end
   local amount, period, burst = match(rule, '(%d+),(%d+),(%d+)')
   return tonumber(amount), tonumber(period), tonumber(burst)
+end
+
+-- implied makes a limit that follows the API's replies, and is not the policy's own.
+local function implied(name, kind, unit, per)
+  return {name = name, kind = kind, unit = unit, per = per, extra = '', amount = 0, period = 0, burst = 0, buckets = {}}
 end
 
 local function bucket(l, value)

@@ -6,7 +6,7 @@
 --              ends in " +" is no flow's: it has come back from parking on its own ticket
 -- flows        hash of flow -> its entry
 -- more:FLOW    sorted set of the flow's other lanes, by when they joined it
--- luacheck: read globals key
+-- luacheck: read globals key limits scope
 
 local places, turns, lanes = use('places'), use('turns'), use('lanes')
 local FLOWS = key.line('flows')
@@ -32,10 +32,22 @@ local function lead_flow(lane)
   add(lane, member)
 end
 
+-- Lanes go round if they differ in a key of the policy's. If they differ only in
+-- what replies are charged to, such as the route, they go by arrival.
+local by_arrival = scope == '-' or scope == '@policy' or scope == 'tenant'
+for _, l in ipairs(limits) do
+  by_arrival = by_arrival and (l.per == '-' or l.per == 'worker' or l.per == 'tenant')
+end
+
+local function queue_in_flow(lane, first, waited)
+  local rank = by_arrival and first and first.since or waited and 0 or places.stamp()
+  call('ZADD', key.line('more', flow_of(lane)), format('%d', rank), lane.name)
+end
+
 -- file adds a lane to its flow: last, or next if it has waited already.
 function ready.file(lane, waited)
   if call('HEXISTS', FLOWS, flow_of(lane)) == 0 then return lead_flow(lane) end
-  call('ZADD', key.line('more', flow_of(lane)), format('%d', waited and 0 or places.stamp()), lane.name)
+  queue_in_flow(lane, by_arrival and lanes.first(lane), waited)
 end
 
 function ready.file_with(lane, ticket)
@@ -127,8 +139,10 @@ function ready.advance(entry)
     entry.only, entry.ticket = true, turns.ticket(lane)
     return entry
   end
+  local in_flow = entry.place and by_arrival and not entry.own_ticket and ready.other_lane(entry, 0)
+  if in_flow then queue_in_flow(lane, entry.place) end
   ready.remove(entry)
-  if entry.place == nil then turns.exit(lane) else ready.file(lane) end
+  if entry.place == nil then turns.exit(lane) elseif not in_flow then ready.file(lane) end
 end
 
 return ready

@@ -2,7 +2,7 @@
 --
 -- out  hash of puller -> the number of its last pull, then a line "waiter call place"
 --      for each waiter that it was given. Its next pull confirms them.
--- luacheck: read globals buckets_for forget key now on_save parse_cost
+-- luacheck: read globals buckets_for DENIED forget key now on_save parse_cost
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
@@ -29,13 +29,17 @@ function tidy.confirm(puller, handled)
   for name, id, raw in string.gmatch(record, '\n(%S+) (%S+) ([^\n]+)') do
     local p = places.decode(name, raw)
     use('permit').release(buckets_for(p.lane.keys, parse_cost('-'), false), id)
-    if not places.read(name) then use('waiters').add(p) end
+    if not places.read(name) and p.aside then
+      places.add(p, now)
+    elseif not places.read(name) then
+      use('waiters').add(p)
+    end
   end
 end
 
 -- overdue attends to what is due. It lists the tasks that are past their deadline
--- in reply.expired, and offers those that are near it to take_last, which may decline.
-function tidy.overdue(reply, take_last)
+-- in reply.expired, and offers those that are near it to hand_over, which may decline.
+function tidy.overdue(reply, hand_over)
   local names = call('ZRANGEBYSCORE', places.DUE, '-inf', format('%d', now), 'LIMIT', 0, PAGE)
   for _, name in ipairs(names) do
     local puller = match(name, '^#(.*)')
@@ -45,12 +49,16 @@ function tidy.overdue(reply, take_last)
     elseif not p then
       call('ZREM', places.DUE, name)
     elseif p.deadline == 0 or p.deadline - now > places.DEADLINE_LEAD then
-      places.remove(p)
-      use('waiters').add(p)
+      if match(p.history, ';%a') then
+        use('suspects').judge(p, hand_over)
+      else
+        places.remove(p)
+        use('waiters').add(p)
+      end
     elseif p.deadline <= now then
       reply.expired[#reply.expired + 1] = {name = name}
       call('ZADD', places.DUE, format('%d', now + SECOND), name)
-    elseif not take_last(p) then
+    elseif not hand_over(p, DENIED) then
       call('ZADD', places.DUE, format('%d', min(now + places.DEADLINE_LEAD / 4, p.deadline)), name)
     end
   end

@@ -56,7 +56,7 @@ function timing.obstacle(list, cost, ahead, skip)
     -- Whoever frees a keyed slot has its lanes looked at again.
     if own_guess then return own, min(own.algorithm.release and now + SECOND or own_at, now + NEVER), own_at end
     local booked = min(shared_at - now, timing.HORIZON)
-    local lead = min(slack, timing.HORIZON)
+    local lead = min(own.algorithm.level and slack or 3 * SOONEST, timing.HORIZON)
     if lead < timing.HORIZON and all_save(list, cost, timing.HORIZON, true) then lead = timing.HORIZON end
     if own_at - now > min(booked + lead, timing.HORIZON) then
       local early = min(booked + floor(lead / 2), timing.LEAD + floor(booked / 2))

@@ -1,9 +1,9 @@
--- Tells a sleeper whether a change to one of its own keys has voided its reservation.
--- luacheck: read globals limits scope
+-- Tells a sleeper whether a change to one of its own buckets has voided its reservation.
+-- luacheck: read globals buckets_for key parse_cost
 
 return function(request)
-  for _, l in ipairs(limits) do
-    if use('permit').voided_since(l.per, request.keys, request.since) then return {voided = true} end
+  for _, b in ipairs(buckets_for(request.keys, parse_cost('-'), false)) do
+    if b.keyed and (call('ZSCORE', key.line('voided'), b.id) or 0) + 0 > request.since then return {voided = true} end
   end
-  return {voided = use('permit').voided_since(scope, request.keys, request.since)}
+  return {}
 end

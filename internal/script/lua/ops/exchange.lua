@@ -14,7 +14,7 @@ return function(request)
     extra[b] = (extra[b] or 0) + (cost[b.limit.unit] or 0)
     if extra[b] > 0 then
       local time, guess = b.algorithm.earliest(b, extra[b], 0)
-      local rival = b.keyed and call('ZSCORE', key.line('parked'), b.id)
+      local rival = b.keyed and not b.closed and call('ZSCORE', key.line('parked'), b.id)
       if time > at or guess or rival then return {verdict = DENIED} end
       charged[#charged + 1] = b
     end

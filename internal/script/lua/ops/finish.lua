@@ -1,4 +1,4 @@
--- Ends a call: frees its slots, settles its cost, and lifts a hold for which it was the trial.
+-- Ends a call: frees its slots and settles its cost. A debt is cut to one period's worth.
 -- luacheck: read globals buckets_for head journaling limits now put state
 
 local permit = use('permit')
@@ -6,6 +6,7 @@ local permit = use('permit')
 return function(request)
   local keys, at = request.keys, request.at
   local list = buckets_for(keys, {}, false)
+  local reply = {}
   if permit.release(list, request.id) and at > 0 then
     local took = max(now - at, 1000)
     put('took', format('%d', floor(((state.took or took) * 15 + took) / 16)))
@@ -14,18 +15,17 @@ return function(request)
     for i = 1, #limits do
       local b = list[i]
       if b.limit.unit == unit then
-        if journaling then use('journal').note(b, 'adjust', tonumber(n), at, '-') end
-        b.algorithm.adjust(b, tonumber(n), at)
+        local change = tonumber(n)
+        if change > b.amount then
+          change = min(change, max(b.algorithm.level(b), 0) + b.amount)
+          if change < tonumber(n) then reply.cut = b.limit.name end
+        end
+        if journaling then use('journal').note(b, 'adjust', change, at, '-') end
+        b.algorithm.adjust(b, change, at)
         b.dirty = true
       end
     end
   end
-  if request.passed then
-    local gate = use('feedback').gate(keys, true)
-    if gate.hold > 0 and at >= gate.episode then
-      gate.algorithm.reopen(gate)
-      gate.dirty = true
-    end
-  end
   permit.freed(list)
+  return reply
 end

@@ -1,6 +1,6 @@
 -- Admits the waiters whose turn has come, of those that the puller can start.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED forget key label now own_limits parse_cost
--- luacheck: read globals paused probe put state tightest too_large TOO_LARGE
+-- luacheck: read globals ADMITTED buckets_for charge decide forget key label now own_limits parse_cost paused
+-- luacheck: read globals probe put state tightest TOO_LARGE too_large
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
 local STEPS = 200
@@ -33,7 +33,8 @@ local function give(pull, p, answer, id)
   pull.reply.turns[n] = {
     verdict = answer.verdict, wait = answer.wait, remaining = answer.remaining, reset_after = answer.reset_after,
     capacity = answer.capacity, limit = answer.limit, at = answer.at, epoch = answer.epoch, keyed_epoch = answer.keyed_epoch,
-    trial = answer.trial, marks = answer.marks, id = id, waited = max((answer.at or now) - p.since, 0),
+    trial = answer.trial, watched = answer.watched,
+    marks = answer.marks, id = id, waited = max((answer.at or now) - p.since, 0),
     name = p.name, class = lane.class, keys = lane.keys, priority = lane.priority + 0, cost = p.cost, weight = p.weight,
     left = p.deadline > 0 and max(p.deadline - now, 1), since = p.since, deferrals = p.deferrals, history = p.history,
   }
@@ -56,7 +57,8 @@ local function admit(pull, s, list, cost, at, large)
     local answer = s.of_callers and probe(ADMITTED, at, b) or {verdict = ADMITTED, wait = at - now, limit = b and label(b)}
     give(pull, p, use('permit').extend(answer, list, at), id)
   end
-  use('lanes').pop(p.lane)
+  if not entry.out_of_turn then use('lanes').pop(p.lane) end
+  entry.out_of_turn = nil
   places.remove(p)
   use('turns').spend(p, entry.ticket, not pull.yielded)
   s.front = use('ready').advance(entry)
@@ -101,9 +103,22 @@ local function wait(pull, s, b, look, steady)
   s.front = nil
 end
 
+-- choose_trial has another than the first of a lane go, if its call would be a trial.
+local function choose_trial(entry)
+  local scopes = use('scopes')
+  for _, b in ipairs(scopes.over(scopes.traits(entry.lane.keys))) do
+    local p = b.closed and b.next <= now and use('suspects').trial_from(entry.lane)
+    if p then
+      entry.place, entry.out_of_turn = p, true
+      return
+    end
+  end
+end
+
 -- step serves, counts or parks the waiter that is next in line.
 local function step(pull, s)
   local parking, entry = use('parking'), s.front
+  if state.masks and s.own and not s.of_callers then choose_trial(entry) end
   local cost = parse_cost(entry.place.cost)
   local list = buckets_for(entry.lane.keys, cost, true)
   local large = too_large(list, cost)
@@ -168,16 +183,18 @@ return function(request)
     id = request.puller .. '.' .. request.serial .. '.', room = request.room, reply = reply,
     given = {}, ahead = {}, closed = {}, sources = {},
   }
-  local more = tidy.overdue(reply, function(p)
+  local more = tidy.overdue(reply, function(p, verdict)
     for _, s in ipairs(own) do
       if pull.room > 0 and s.class.name == p.lane.class then
         use('waiters').remove(p)
-        give(pull, p, {verdict = DENIED})
+        give(pull, p, {verdict = verdict})
         return true
       end
     end
   end)
   tidy.abandoned(reply.audit)
+  reply.watched = state.watch and state.watch + 0 > now
+  if reply.watched and own[1] then use('scopes').greet() end
   own = own_sources(request)
 
   local look = now + NEVER

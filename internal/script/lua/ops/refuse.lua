@@ -1,29 +1,76 @@
--- Records that the API turned a call away, and starts a cooldown.
+-- Records that the API turned a call away or failed it, and has the scope wait that explains that.
 -- luacheck: read globals head key now put state ttl
--- luacheck: globals keep_until
+-- luacheck: globals keep_until last
 
 local feedback, permit = use('feedback'), use('permit')
+local WATCH = 900 * SECOND -- how long successes are reported after a bad reply
+local RETRY_LONG = 5 * SECOND
+
+local function cool(gate, request, kind)
+  local wait = request.wait
+  -- A wait that is over the ceiling may be about that request alone, until another gets it too.
+  if request.overlong and request.at >= gate.episode and (gate.count > 1 or gate.episode == 0) then
+    wait, kind = min(wait, RETRY_LONG), 'wait'
+  end
+  gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
+  permit.lapse(gate)
+  keep_until = max(keep_until, gate.cool + 4 * gate.scale)
+  if gate.keyed then
+    local cooling = key.limits('cooling')
+    call('ZREMRANGEBYSCORE', cooling, '-inf', format('%d', now))
+    call('ZADD', cooling, format('%d', gate.cool + 4 * gate.scale), gate.value)
+    call('PEXPIRE', cooling, ttl(max(keep_until, head.expires)))
+  end
+end
+
+-- slow_down deals with "too fast" or "overloaded". A task that is refused again,
+-- while others pass and few are refused, is itself the cause: it must not stop them.
+local function slow_down(gate, request, reply, excused)
+  local passed, others = max(gate.passed - request.passed, 0), max(gate.refused - request.refused, 0)
+  local others_passed = request.last > 0 and gate.ok > request.last
+  reply.crowded = request.last > 0 and passed < 4 * others
+  reply.strike = not excused and not reply.crowded and (others_passed or request.struck)
+  gate.refused = gate.refused + 1
+  if excused or reply.strike then
+    if excused or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
+  elseif request.kind == 'pace' and (request.last == 0 or others_passed) then
+    cool(gate, request, 'pace')
+  elseif request.wait > 0 or request.kind == 'busy' and request.max_down == 0 then
+    cool(gate, request, 'wait')
+  end
+end
+
+local function hear(gate, request, reply)
+  local kind = request.kind
+  if request.at == 0 and kind == 'pace' or kind == 'wait' then return cool(gate, request, kind) end
+  local scopes, breaker = use('scopes'), nil
+  if request.at == 0 then request.at = now end
+  if kind == 'hold' or kind == 'pace' or request.max_down > 0 then
+    local wait = request.wait
+    if request.overlong then request.wait = min(wait, RETRY_LONG) end
+    breaker = use('evidence').fail(kind == 'busy' and 'down' or kind, scopes.traits(request.keys, request.credential), request)
+    request.wait = wait
+  end
+  local overdue = breaker and breaker.closed and breaker.kind == 'down' and request.at - breaker.since >= request.max_down
+  reply.excused = breaker and not overdue
+  reply.charged = overdue or kind == 'down' and request.max_down == 0
+  if kind == 'pace' or kind == 'busy' then slow_down(gate, request, reply, kind == 'pace' and breaker or reply.excused) end
+end
 
 return function(request)
-  local kind = request.kind
-  local refused, blameless = match(state.refused or '0 0', '(%d+) (%d+)')
-  local gate = feedback.gate(request.keys, kind == 'hold')
+  feedback.name(request.keys, request.quota)
+  local gate, reply = feedback.gate(request.keys), {now = now}
   if not head.resent then
-    refused, blameless = refused + 1, blameless + (kind == 'none' and 0 or 1)
-    put('refused', format('%d %d', refused, blameless))
-    if kind ~= 'none' then
-      gate.algorithm.refuse(gate, request.at > 0 and request.at or now, request.wait, kind, request.reason)
-      gate.dirty = true
-      put('heard', '1')
-      permit.lapse(gate)
-      use('journal').drop(gate)
-      keep_until = max(keep_until, gate.cool + 4 * gate.scale)
-      if gate.keyed then
-        call('ZREMRANGEBYSCORE', key.limits('cooling'), '-inf', format('%d', now))
-        call('ZADD', key.limits('cooling'), format('%d', gate.cool + 4 * gate.scale), gate.value)
-        call('PEXPIRE', key.limits('cooling'), ttl(max(keep_until, head.expires)))
-      end
+    if request.kind ~= 'down' then
+      local refused, blameless = match(state.refused or '0 0', '(%d+) (%d+)')
+      put('refused', format('%d %d', refused + 1, blameless + 1))
     end
+    put('heard', '1')
+    put('watch', format('%d', now + WATCH))
+    use('journal').drop(gate)
+    hear(gate, request, reply)
+    gate.dirty, last.keys = true, nil
   end
-  return {cooldown = max(gate.cool - now, 0), passed = tonumber(state.passed or 0), refused = tonumber(blameless)}
+  reply.cooldown, reply.passed, reply.refused, reply.episode = max(gate.cool - now, 0), gate.passed, gate.refused, gate.episode
+  return reply
 end

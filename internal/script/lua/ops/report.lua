@@ -5,9 +5,12 @@
 local feedback, permit = use('feedback'), use('permit')
 
 return function(request)
+  local renamed = feedback.name(request.keys, request.quota)
   local gate, copies = feedback.gate(request.keys), {}
   for _, allowance in ipairs(request.allowances) do
-    local b = feedback.reported(request.keys, allowance.unit)
+    local b = feedback.reported(gate, allowance.unit)
+    -- A call that was not counted in this copy is taken as its latest.
+    if renamed or allowance.mark < 0 then allowance.mark = b.spent end
     local overbooked = b.algorithm.report(b, request.at, allowance, gate.last)
     use('journal').drop(b)
     b.dirty, copies[#copies + 1] = true, b

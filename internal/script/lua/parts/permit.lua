@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals journaling key limits now put state ttl value_of
+-- luacheck: read globals journaling key limits now put state ttl
 
 local permit = {}
 
@@ -9,9 +9,10 @@ function permit.extend(reply, list, at)
   local trial, marks = false, ''
   for _, b in ipairs(list) do
     if b.spent then marks = format('%s%s=%d,', marks, b.limit.unit, b.spent) end
-    if b.hold and b.hold > 0 then trial = true end
+    if b.closed then trial = true end
   end
   reply.at, reply.trial, reply.marks = at, trial, marks
+  reply.watched = state.watch and state.watch + 0 > now
   reply.epoch, reply.keyed_epoch = tonumber(state.epoch or 0), tonumber(state.keyed_epoch or 0)
   return reply
 end
@@ -29,19 +30,15 @@ function permit.release(list, id)
 end
 
 -- lapse voids the reservations that are being slept on: those that draw on a
--- keyed bucket, or else all. The key voided is a sorted set of "key=value" by when.
+-- keyed bucket, or else all. The key voided is a sorted set of buckets by when.
 function permit.lapse(b)
   local field = b and b.keyed and 'keyed_epoch' or 'epoch'
   put(field, format('%d', max(now, (state[field] or 0) + 1)))
   if field == 'epoch' then return end
   local voided = key.line('voided')
   if not journaling then call('ZREMRANGEBYSCORE', voided, '-inf', format('%d', now - 60 * SECOND)) end
-  call('ZADD', voided, state.keyed_epoch, b.limit.per .. '=' .. b.value)
+  call('ZADD', voided, state.keyed_epoch, b.id)
   call('PEXPIRE', voided, ttl(max(now, (state.booked or 0) + 0) + 60 * SECOND))
-end
-
-function permit.voided_since(per, keys, since)
-  return (call('ZSCORE', key.line('voided'), per .. '=' .. value_of(keys, per)) or 0) + 0 > since
 end
 
 -- freed tells the line that these buckets may have room sooner than it thought.

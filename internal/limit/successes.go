@@ -1,0 +1,77 @@
+package limit
+
+import (
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+const (
+	// tellWithin is how long a success waits for a run of the script to ride with.
+	tellWithin = 100 * time.Millisecond
+	// keptQuietly is how many scopes' successes are kept in case they come to matter.
+	keptQuietly = 16
+)
+
+// successes are the calls that the API has accepted and Redis has not heard of.
+// They matter only for a while after a bad reply, and cost nothing otherwise.
+type successes struct {
+	mu      sync.Mutex
+	byScope map[script.Scope]script.PassedRequest
+	watched bool
+	timer   *time.Timer
+}
+
+// Watch says whether successes matter, as the script last told.
+func (l *Limiter) Watch(watched bool) {
+	s := &l.successes
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.watched = watched
+}
+
+// Passed records that the API took a call. That of a trial is told at once.
+func (l *Limiter) Passed(scope script.Scope, grant script.Grant) {
+	s := &l.successes
+	s.mu.Lock()
+	known, seen := s.byScope[scope]
+	if s.byScope == nil || !s.watched && !seen && len(s.byScope) >= keptQuietly {
+		s.byScope = map[script.Scope]script.PassedRequest{}
+	}
+	if !s.watched {
+		known.Calls = 0
+	}
+	s.byScope[scope] = script.PassedRequest{Scope: scope, Calls: known.Calls + 1, At: max(known.At, grant.At)}
+	// A store in this process is told at once too, since that is cheap and leaves no timer behind.
+	now := s.watched && (grant.Trial || l.runner.Redis() == nil)
+	if s.watched && !now && s.timer == nil {
+		s.timer = time.AfterFunc(tellWithin, l.tellSuccesses)
+	}
+	s.mu.Unlock()
+	if now {
+		l.tellSuccesses()
+	}
+}
+
+func (l *Limiter) tellSuccesses() {
+	if passed := l.successes.take(); len(passed) > 0 {
+		_, _ = script.Passed.RunAll(l.runner, passed) // the next success will say as much
+		l.Freed()
+	}
+}
+
+func (s *successes) take() (passed []script.PassedRequest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.timer != nil {
+		s.timer.Stop()
+	}
+	if s.timer = nil; s.watched {
+		for _, request := range s.byScope {
+			passed = append(passed, request)
+		}
+		s.byScope = nil
+	}
+	return passed
+}

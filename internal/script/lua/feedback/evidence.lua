@@ -1,0 +1,113 @@
+-- Whose fault is a bad reply? Each is evidence against the whole API, and against
+-- its call's model, route and tenant. A success that started later clears it. Once
+-- ENOUGH different tasks have failed with none between, the scope that they all
+-- share is stopped. Until then, and until a trial fails too, a task is only a suspect.
+--
+-- evidence:KIND:SCOPE  "failures first ok heard": how many there are and when the first
+--                      began; when the latest success began, and when it was heard of
+-- luacheck: read globals key now ttl
+
+local scopes = use('scopes')
+local ENOUGH = 5
+local KEPT = 900 * SECOND
+-- Calls that start within MARGIN of each other may reach the API in either order.
+local MARGIN = 100000
+local SCOPES = {'', 'm', 'r', 't'}
+
+local evidence = {}
+
+-- read returns the records of some kinds of failure for a call's scopes. Being blocked is a credential's own.
+local function read(kinds, traits)
+  local records, names = {}, {}
+  for _, kind in ipairs(kinds) do
+    for _, part in ipairs(SCOPES) do
+      local name = key.line('evidence', format('%s:%s:%s&%s', kind, kind == 'hold' and traits.c or '', part, traits[part] or ''))
+      records[#records + 1] = {name = name, part = part}
+      names[#records] = name
+    end
+  end
+  for i, raw in ipairs(call('MGET', unpack(names))) do
+    local failures, first, ok, heard = match(raw or '0 0 0 0', '(%d+) (%d+) (%d+) (%d+)')
+    local r = records[i]
+    r.stored, r.failures, r.first, r.ok, r.heard = raw, failures + 0, first + 0, ok + 0, heard + 0
+  end
+  return records
+end
+
+local function write(r)
+  call('SET', r.name, format('%d %d %d %d', r.failures, r.first, r.ok, r.heard), 'PX', ttl(now + KEPT))
+end
+
+-- succeed notes that the API took calls, of which the latest began at a time.
+function evidence.succeed(traits, at)
+  for _, r in ipairs(read({'down', 'hold', 'pace'}, traits)) do
+    if r.stored and at > r.ok and (r.failures > 0 or now - r.heard < 10 * SECOND or r.ok <= r.first + MARGIN) then
+      if at > r.first then r.failures = 0 end
+      r.ok, r.heard = at, now
+      write(r)
+    end
+  end
+  for _, b in ipairs(scopes.over(traits)) do
+    if b.closed and at >= b.since then scopes.open(b) end
+  end
+end
+
+-- culprit returns the mask of the scope to stop, if any.
+local function culprit(kind, records)
+  local mask = ''
+  for _, r in ipairs(records) do
+    if r.failures >= ENOUGH then mask = mask .. r.part end
+  end
+  local whole = records[1].failures >= ENOUGH
+  if kind == 'hold' then return 'c' .. ((whole or mask ~= '') and mask or 'mrt') end
+  -- Where nothing passes, the cooldown is the answer to "too fast".
+  if kind == 'pace' then return mask ~= '' and not whole and mask end
+  return (whole or mask ~= '') and mask
+end
+
+-- fail notes a failure: down, hold or pace. A task that has failed before is no
+-- news of its scope. It returns the breaker that excuses the task, if one does.
+function evidence.fail(kind, traits, request)
+  local stopped = false
+  for _, b in ipairs(scopes.over(traits)) do
+    if b.closed and request.at >= b.since then
+      if not request.again then b.algorithm.confirm(b) end
+      b.next, b.reason = max(b.next, now + request.wait), request.reason
+      if kind ~= 'pace' or b.kind == 'pace' then b.kind = kind end
+      scopes.remember(b)
+    end
+    if request.at <= b.excuses and (kind ~= 'pace' or b.kind == 'pace') then return b end
+    stopped = stopped or b.closed and b.kind == kind
+  end
+  local records = read({kind}, traits)
+  for _, r in ipairs(records) do
+    if not request.again and not stopped then
+      if r.failures == 0 then r.first = request.at end
+      r.failures = r.failures + 1
+    end
+    -- Only a success from now on speaks against this task.
+    r.heard = now
+    r.ok = min(r.ok, request.at)
+    write(r)
+  end
+  local mask = not stopped and (not request.again or kind == 'hold') and culprit(kind, records)
+  if not mask then return nil end
+  local b = scopes.breaker(mask, traits)
+  b.algorithm.close(b, kind, request.reason)
+  b.next = now + request.wait
+  scopes.remember(b)
+  use('permit').lapse(b)
+  return kind == 'pace' and b or nil
+end
+
+-- since tells what has passed of the calls that began after a failed one: `all` if some
+-- surely have in each of its scopes, `nearly` if some may have, and `any` if some have in the widest.
+function evidence.since(kind, traits, at)
+  local all, nearly, records = true, true, read({kind}, traits)
+  for _, r in ipairs(records) do
+    all, nearly = all and r.ok > at + MARGIN, nearly and r.ok > at
+  end
+  return all, nearly, records[1].ok > at + MARGIN
+end
+
+return evidence

@@ -1,0 +1,105 @@
+-- A scope is the calls that share some of: a credential, a model, a route and a
+-- tenant. Its mask names which, as in "mr"; with none it is the whole API. A scope
+-- that keeps failing gets a breaker, whose value is like "mr&MODEL&ROUTE".
+--
+-- breakers  sorted set of their values, by when they may be forgotten
+-- The state's "masks" is "until mask,mask", those that are in use. Its "credentials"
+-- is "credential=until ", for each with which a puller has lately come.
+-- luacheck: read globals bucket credential implied key now put state ttl value_of
+-- luacheck: globals keep_until
+
+local KINDS = {'c', 'm', 'r', 't'}
+local scopes = {KINDS = KINDS}
+
+-- A breaker of some calls parks their lanes. One of all that a puller can make stops that puller.
+local of_some, of_puller = implied('@scope', 'breaker', 'requests', '@scope'), implied('@scope', 'breaker', 'requests', 'worker')
+
+local function masks()
+  local until_time, list = match(state.masks or '0 ', '(%d+) (.*)')
+  return until_time + 0 > now and list or ''
+end
+
+-- traits returns what a call shares with others, by kind.
+function scopes.traits(keys, with)
+  local model = value_of(keys, 'model')
+  if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
+  return {c = with or credential, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant')}
+end
+
+local function value_of_scope(mask, traits)
+  local value = mask
+  for kind in string.gmatch(mask, '.') do value = value .. '&' .. traits[kind] end
+  return value
+end
+
+-- another_can reports whether a puller with another credential can make the calls of a scope.
+local function another_can(mask, traits)
+  for other, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
+    if other ~= traits.c and until_time + 0 > now then
+      local value = value_of_scope(mask, {c = other, m = traits.m, r = traits.r, t = traits.t})
+      local raw = call('GET', key.limits('@scope:breaker:' .. value))
+      if not raw or match(raw, '^open') then return true end
+    end
+  end
+end
+
+function scopes.breaker(mask, traits)
+  local value = value_of_scope(mask, traits)
+  local known = of_some.buckets[value] or of_puller.buckets[value]
+  if known then return known end
+  local all = mask == '' or mask == 'c' or match(mask, '^c') and another_can(mask, traits)
+  return bucket(all and of_puller or of_some, value)
+end
+
+-- by_value returns a breaker that the key breakers names.
+function scopes.by_value(value)
+  return of_puller.buckets[value] or bucket(of_some, value)
+end
+
+-- over lists the breakers of the scopes that a call is in, of those that have ever closed.
+function scopes.over(traits)
+  local list = {}
+  for mask in string.gmatch(masks(), '(%a*),') do
+    local b = scopes.breaker(mask, traits)
+    if b.since > 0 then list[#list + 1] = b end
+  end
+  return list
+end
+
+-- remember keeps a breaker in sight, for as long as it is stored.
+function scopes.remember(b)
+  local _, expires = b.algorithm.save(b)
+  local list, mask = masks(), match(b.value, '^%a*') .. ','
+  if not string.find(',' .. list, ',' .. mask, 1, true) then list = list .. mask end
+  put('masks', format('%d %s', max(expires, match(state.masks or '0', '%d+') + 0), list))
+  keep_until = max(keep_until, expires)
+  local index = key.line('breakers')
+  call('ZREMRANGEBYSCORE', index, '-inf', format('%d', now))
+  if b.closed then call('ZADD', index, format('%d', expires), b.value) else call('ZREM', index, b.value) end
+  call('PEXPIRE', index, ttl(match(state.masks, '%d+') + 0))
+  b.dirty = true
+end
+
+function scopes.open(b)
+  b.algorithm.open(b)
+  scopes.remember(b)
+  use('permit').freed({b})
+end
+
+-- greet notes the credential of a puller. A new one may take what the others have parked.
+function scopes.greet()
+  local PRESENT = 3 * SECOND
+  local kept, mine = '', 0
+  for other, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
+    if other == credential then
+      mine = until_time + 0
+    elseif until_time + 0 > now then
+      kept = format('%s%s=%s ', kept, other, until_time)
+    end
+  end
+  if mine > now + PRESENT / 2 then return end
+  put('credentials', format('%s%s=%d ', kept, credential, now + PRESENT))
+  if mine <= now and state.masks then put('recheck_line', '0') end
+end
+
+return scopes
