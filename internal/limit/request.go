@@ -81,7 +81,12 @@ func (r Request) Value(key string) string {
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder
 	for _, name := range l.keyNames {
-		if value := r.Value(name); value != "" {
+		value := r.Value(name)
+		// A model is a scope that can be down, whether or not a limit is kept for each.
+		if name == KeyModel && value == "" && r.Keys[KeyQuota] == "" && !slices.Contains(l.keyNames, "model") {
+			value = r.Keys["model"]
+		}
+		if value != "" {
 			keys.WriteString("&" + name + "=" + EscapeValue(value))
 		}
 	}

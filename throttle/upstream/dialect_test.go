@@ -25,6 +25,8 @@ func headerOf(lines string) http.Header {
 	return header
 }
 
+const stream = "Content-Type: text/event-stream"
+
 // The clock of testing/synctest reads 2000-01-01 00:00 UTC.
 var replies = []struct {
 	dialect      string
@@ -66,6 +68,29 @@ var replies = []struct {
 	{"github", 403, "X-Ratelimit-Remaining: 0\nDate: Tue, 14 Nov 2023 22:13:20 GMT\nX-Ratelimit-Reset: 1700000600", "", QuotaSpent, 10 * time.Minute},
 	{"github", 429, "", "", SlowDown, time.Minute},
 	{"github", 403, "X-Ratelimit-Remaining: 4000", `{"message":"Resource not accessible"}`, Failed, 0},
+
+	// Replies that are not what their status says.
+	{"github", 200, "Retry-After: 3", `{"data":null,"errors":[{"type":"RATE_LIMITED"}]}`, SlowDown, 3 * time.Second},
+	{"github", 304, "", "", Accepted, 0},
+	{"generic", 200, "", `{"errors":[{"extensions":{"code":"THROTTLED"}}]}`, SlowDown, 0},
+	{"generic", 200, "", `{"ok":false,"error":"channel_not_found"}`, Failed, 0},
+	{"generic", 403, "", `{"error":{"errors":[{"reason":"userRateLimitExceeded"}]}}`, SlowDown, 0},
+	{"generic", 400, "", `{"__type":"ThrottlingException"}`, SlowDown, 0},
+	{"generic", 409, "Stripe-Should-Retry: true", "", Transient, 0},
+	{"openai", 200, "", `{"error":{"code":429}}`, SlowDown, 0},
+	{"openai", 200, "", `{"error":{"code":502}}`, Transient, 0},
+	{"openai", 200, stream, "data: {}\n\ndata: {\"error\":{\"type\":\"insufficient_quota\"}}\n\ndata: [DONE]\n\n", Blocked, 0},
+	{"openai", 200, stream, "event: response.failed\ndata: {\"response\":{\"error\":{\"code\":\"server_error\"}}}\n\n", Transient, 0},
+	{"openai", 400, "", `{"error":{"code":"billing_hard_limit_reached"}}`, Blocked, 0},
+	{"anthropic", 200, stream, "event:error\r\ndata:{\"error\":{\"type\":\"overloaded_error\"}}\r\n\r\n", SlowDown, 0},
+	{"anthropic", 400, "", `{"error":{"message":"You have reached your specified API usage limits."}}`, Blocked, 0},
+	{"groq", 400, "", `{"error":{"code":"blocked_api_access"}}`, Blocked, 0},
+	{"gemini", 429, "", `[{"error":{"details":[{"retryDelay":"12s"}]}}]`, SlowDown, 12 * time.Second},
+
+	// Answers that only talk of an error.
+	{"openai", 200, "", `{"choices":[{"message":{"content":"{\"error\":{\"code\":429}}"}}],"error":null}`, Accepted, 0},
+	{"openai", 200, stream, "data: {\"choices\":[{\"delta\":{\"content\":\"event: error\"}}]}\n\n", Accepted, 0},
+	{"github", 200, "", `{"body":"RATE_LIMITED"}`, Accepted, 0},
 }
 
 func TestRepliesAreClassified(t *testing.T) {
@@ -166,4 +191,13 @@ func FuzzDialects(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestCustomDialectMatchesAGoodStatus(t *testing.T) {
+	custom := Dialect{Hidden: []Rule{{Event: "quota", Class: Blocked}}}
+	for body, want := range map[string]Class{"event: quota\ndata: {}\n\n": Blocked, "event: quota\ndata: {}\n\nevent: end\ndata: {}\n\n": Accepted} {
+		if got := custom.Read(200, headerOf(stream), []byte(body)); got.Class != want {
+			t.Errorf("%q: got %+v", body, got)
+		}
+	}
 }

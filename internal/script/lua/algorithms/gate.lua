@@ -69,6 +69,7 @@ end
 
 return {
   unlearn = unlearn,
+  uncount = uncount,
 
   load = function(b, raw)
     local cool, free, latest, learned, scale, episode, streak, count, start, warm, reason, rest =
@@ -115,7 +116,6 @@ return {
   -- refuse records that a call made at `at` was turned away. A wait of 0 means
   -- that the API named none. Calls that left before the episode began belong to it.
   refuse = function(b, at, wait, kind, reason)
-    uncount(b, at)
     if at >= b.episode then
       b.streak = b.count > 0 and 0 or min(b.streak + 1, 10)
       if wait == 0 then wait = min(SECOND * 2 ^ max(b.streak - 1, 0), LONGEST_GUESS, tonumber(ceiling)) end

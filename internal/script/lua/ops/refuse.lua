@@ -9,7 +9,7 @@ local RETRY_LONG = 5 * SECOND
 local function cool(gate, request, kind)
   local wait = request.wait
   -- A wait that is over the ceiling may be about that request alone, until another gets it too.
-  if request.overlong and request.at >= gate.episode and (gate.count > 1 or gate.episode == 0) then
+  if request.overlong and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
     wait, kind = min(wait, RETRY_LONG), 'wait'
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
@@ -68,6 +68,7 @@ return function(request)
     put('heard', '1')
     put('watch', format('%d', now + WATCH))
     use('journal').drop(gate)
+    gate.algorithm.uncount(gate, request.at > 0 and request.at or now)
     hear(gate, request, reply)
     gate.dirty, last.keys = true, nil
   end

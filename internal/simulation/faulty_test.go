@@ -1,0 +1,217 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strconv"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/memstore"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/throttle"
+)
+
+const (
+	faultyRate  = 10
+	faultyTasks = 200
+)
+
+// faultyAPI misbehaves for a spell, for all calls or for one model's or tenant's,
+// and never takes some rows. Its tasks have no retries, so one that is charged fails.
+type faultyAPI struct {
+	kind          feedback.Kind
+	model, tenant string
+	from, until   time.Duration
+	takes         time.Duration
+	// A run of rows always gets badKind. Every sporadic-th call is overloaded.
+	badKind             feedback.Kind
+	firstBad, bad       int
+	sporadic            int
+	start               time.Time
+	mu                  sync.Mutex
+	calls, inSpell      int
+	sparedInSpell       int
+	done, failed, tried [faultyTasks]int
+	lastDone            time.Duration
+}
+
+func newFaultyAPI(seed uint64) *faultyAPI {
+	random := rand.New(rand.NewPCG(seed, 11))
+	a := &faultyAPI{start: time.Now(), takes: pick(random, 5*ms, 80*ms, 400*ms), sporadic: pick(random, 0, 0, 50)}
+	a.kind = pick(random, "", feedback.Down, feedback.Down, feedback.Overloaded, feedback.Blocked, feedback.TooFast)
+	if a.kind != "" {
+		a.from = time.Duration(6000+random.IntN(2000)) * ms
+		a.until = a.from + time.Duration(3+random.IntN(28))*time.Second
+	}
+	if narrow := random.IntN(2) == 0; narrow && a.kind == feedback.Blocked {
+		a.tenant = "t0"
+	} else if narrow && a.kind != "" && a.kind != feedback.TooFast {
+		a.model = "m0"
+	}
+	a.firstBad, a.bad, a.badKind = random.IntN(10), pick(random, 0, 1, 12), feedback.Down
+	if a.bad == 1 {
+		a.badKind = pick(random, feedback.Down, feedback.Blocked, feedback.TooFast)
+	}
+	return a
+}
+
+func (a *faultyAPI) String() string {
+	return fmt.Sprintf("%q for %q from %v to %v, %d rows from %d get %q, sporadic %d, calls take %v",
+		a.kind, a.model+a.tenant, a.from, a.until, a.bad, a.firstBad, a.badKind, a.sporadic, a.takes)
+}
+
+func (a *faultyAPI) isBad(row int) bool { return row >= a.firstBad && row < a.firstBad+a.bad }
+
+func rowTask(row int) line.Task {
+	return line.Task{Ref: line.TaskRef{Queue: "a", ID: strconv.Itoa(row)}, Type: "call",
+		Request: limit.Request{Tenant: fmt.Sprint("t", row%3), Keys: map[string]string{"model": fmt.Sprint("m", row%2)}}}
+}
+
+// answer returns what is wrong with a call, or "".
+func (a *faultyAPI) answer(row int) feedback.Kind {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	r, now := rowTask(row).Request, time.Since(a.start)
+	a.calls, a.tried[row] = a.calls+1, a.tried[row]+1
+	spell := now >= a.from && now < a.until
+	switch {
+	case spell && (a.model == "" || a.model == r.Keys["model"]) && (a.tenant == "" || a.tenant == r.Tenant):
+		a.inSpell++
+		return a.kind
+	case a.isBad(row):
+		return a.badKind
+	case a.sporadic > 0 && a.calls%a.sporadic == 0:
+		return feedback.Overloaded
+	case spell && now < a.from+5*time.Second:
+		a.sparedInSpell++
+	}
+	a.done[row], a.lastDone = a.done[row]+1, now
+	return ""
+}
+
+// serve plays a worker until ctx ends. It calls ended for each task that does.
+func (a *faultyAPI) serve(ctx context.Context, t *testing.T, l *line.Line, ended func()) {
+	var calls sync.WaitGroup
+	defer calls.Wait()
+	for puller := l.NewPuller(); ctx.Err() == nil; {
+		pulled, err := puller.Pull(line.Served{Queues: map[string]int{"a": 0}}, 32, 0)
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		for _, turn := range pulled.Turns {
+			row, _ := strconv.Atoi(turn.Ref.ID)
+			calls.Go(func() {
+				if a.attempt(ctx, puller, row, turn.Turn) {
+					ended()
+				}
+			})
+		}
+		puller.Confirm()
+		puller.Rest(ctx, min(max(pulled.Next, 20*ms), 200*ms))
+	}
+}
+
+// attempt does with a turn what a worker does, and reports whether the task has ended.
+func (a *faultyAPI) attempt(ctx context.Context, puller *line.Puller, row int, turn line.Turn) bool {
+	for turn.Permit != nil {
+		call, cause := turn.Permit, error(nil)
+		if call.Await(ctx) == nil {
+			kind := a.answer(row)
+			time.Sleep(a.takes)
+			if kind == "" {
+				call.Accept()
+				return call.Done(ctx) == nil
+			}
+			cause = errors.New(string(kind))
+			if _ = errors.Join(call.Refuse(ctx, feedback.Refusal{Kind: kind, Reason: string(kind)}), call.Done(ctx)); !call.Waits() {
+				break
+			}
+		}
+		var err error
+		if turn, err = puller.PutBack(ctx, rowTask(row), turn, cause); err != nil {
+			break
+		} else if turn.Permit == nil && turn.Probe.Verdict != script.Guilty {
+			return false
+		}
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.failed[row]++
+	return true
+}
+
+func (a *faultyAPI) run(t *testing.T) {
+	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
+	defer cancel()
+	shared := &store{machine: memstore.New(), announced: func() {}}
+	var workers sync.WaitGroup
+	ended := make(chan struct{}, 2*faultyTasks)
+	var l *line.Line
+	for range 2 {
+		limiter, err := throttle.New(shared, throttle.Policy{Name: "api", Limits: []throttle.Limit{
+			{Name: "requests", Rate: throttle.PerSecond(faultyRate), Burst: 2},
+		}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		own := line.Of(limiter)
+		l = own
+		workers.Go(func() { a.serve(ctx, t, own, func() { ended <- struct{}{} }) })
+	}
+	for row := range faultyTasks {
+		if _, err := l.Join(rowTask(row)); err != nil {
+			t.Error(err)
+		}
+	}
+	for range faultyTasks {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+		}
+	}
+	cancel()
+	workers.Wait()
+}
+
+func (a *faultyAPI) check() error {
+	for row := range faultyTasks {
+		if a.done[row]+a.failed[row] != 1 || a.isBad(row) != (a.failed[row] == 1) {
+			return fmt.Errorf("row %d was done %d times and failed %d times, in %d calls", row, a.done[row], a.failed[row], a.tried[row])
+		}
+	}
+	// A spell costs its own length, up to 10 s until the next trial, and up to 10 s in which the rate returns.
+	if allowed := faultyTasks*time.Second/faultyRate*100/85 + a.until - a.from + min(a.until, 20*time.Second); a.lastDone > allowed {
+		return fmt.Errorf("the last good row was done after %v, want %v", a.lastDone, allowed)
+	}
+	if a.inSpell > 60 && a.kind != feedback.TooFast {
+		return fmt.Errorf("%d calls went into the spell", a.inSpell)
+	}
+	if a.model+a.tenant != "" && a.until > a.from+5*time.Second && a.sparedInSpell < faultyRate*5/2 {
+		return fmt.Errorf("the others made only %d calls in the spell's first 5 s", a.sparedInSpell)
+	}
+	return nil
+}
+
+func TestAPIThatMisbehaves(t *testing.T) {
+	for seed := range *seeds / 5 {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				a := newFaultyAPI(seed)
+				a.run(t)
+				if err := a.check(); err != nil {
+					t.Errorf("%v: %v", a, err)
+				}
+			})
+		})
+	}
+}
