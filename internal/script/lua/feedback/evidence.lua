@@ -68,7 +68,7 @@ end
 -- fail notes a failure: down, hold or pace. A task that has failed before is no
 -- news of its scope. It returns the breaker that excuses the task, if one does.
 function evidence.fail(kind, traits, request)
-  local stopped = false
+  local stopped, excuse = false, nil
   for _, b in ipairs(scopes.over(traits)) do
     if b.closed and request.at >= b.since then
       if not request.again then b.algorithm.confirm(b) end
@@ -76,9 +76,10 @@ function evidence.fail(kind, traits, request)
       if kind ~= 'pace' or b.kind == 'pace' then b.kind = kind end
       scopes.remember(b)
     end
-    if request.at <= b.excuses and (kind ~= 'pace' or b.kind == 'pace') then return b end
+    if request.at <= b.excuses and (kind ~= 'pace' or b.kind == 'pace') then excuse = excuse or b end
     stopped = stopped or b.closed and b.kind == kind
   end
+  if excuse then return excuse end
   local records = read({kind}, traits)
   for _, r in ipairs(records) do
     if not request.again and not stopped then
