@@ -30,9 +30,10 @@ func TestFrozenWorker(t *testing.T) {
 	backlog(f)
 	f.Workers[0].Signal(syscall.SIGSTOP)
 	f.AddWorkers(1)
-	time.Sleep(12 * time.Second) // past its leases
+	time.Sleep(35 * time.Second) // past its slots, its beats and asynq's own lease
 	f.Workers[0].Signal(syscall.SIGCONT)
 	drains(t, f, slots)
+	spentNoRetry(t, f)
 }
 
 func TestRollingRestartRepeatsNothing(t *testing.T) {
@@ -71,6 +72,76 @@ func TestRedisKilledAndRestartedFromItsAppendOnlyFile(t *testing.T) {
 		if lines := strings.Count(w.Output(), "\n"); lines > 40 {
 			t.Errorf("an outage of 6 s logged %d lines:\n%.3000s", lines, w.Output())
 		}
+	}
+}
+
+func TestLongOutageOfRedisRepeatsNoRunningCall(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t, "--appendonly", "yes", "--appendfsync", "always")
+	f := rig.NewFleet(t, server.URL(), mockapi.Quota{}, "limits: [{name: slots, concurrency: 4}]")
+	f.AddWorkers(2)
+	f.Enqueue(rig.Tasks{N: 4, Body: mockapi.Body{Millis: 28_000}, Options: []asynq.Option{asynq.MaxRetry(0)}})
+	f.AwaitCalls(4, patience)
+	f.Enqueue(rig.Tasks{N: 8})
+	server.Kill()
+	time.Sleep(20 * time.Second)
+	server.Restart()
+	if record := f.Drain(patience); record.Repeats() > 0 || record.MostInFlight > 4 {
+		t.Errorf("%d calls were repeated, and %d were in flight", record.Repeats(), record.MostInFlight)
+	}
+}
+
+func TestOutageOfTheAPICostsNoTask(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, "limits: [{name: requests, rate: 30/s, burst: 1}]")
+	f.API.Misbehave(func(mockapi.Body) int { return 500 })
+	f.AddWorkers(2)
+	f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}})
+	awaitState(t, f, "down")
+	f.API.Misbehave(nil)
+	if record := f.Drain(patience); record.Faults > 60 {
+		t.Errorf("%d calls went into the outage", record.Faults)
+	}
+}
+
+func awaitState(t *testing.T, f *rig.Fleet, state string) {
+	testredis.Eventually(t, patience, "the state is "+state, func() bool {
+		return strings.Contains(f.Run("worker", "status"), "api: "+state)
+	})
+}
+
+func TestAPIThatIsDownPastMaxDownSpendsRetries(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, "max_down: 1s, limits: [{name: requests, rate: 30/s, burst: 1}]")
+	f.API.Misbehave(func(mockapi.Body) int { return 500 })
+	f.AddWorkers(1)
+	f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}})
+	f.Workers[0].Await("task failed")
+}
+
+func TestWorkerLeavesAloneWhatItDoesNotServe(t *testing.T) {
+	t.Parallel()
+	f := newFleet(t, testredis.Start(t).URL(), 1)
+	theirs, err := asynq.NewClientFromRedisClient(f.Redis).Enqueue(asynq.NewTask("email:send", nil), asynq.MaxRetry(0))
+	rig.Must(t, err)
+	f.Enqueue(rig.Tasks{N: 20, Plain: true})
+	f.Drain(patience)
+	theirs, err = asynq.NewInspectorFromRedisClient(f.Redis).GetTaskInfo("default", theirs.ID)
+	if status := f.Run("worker", "status"); err != nil || theirs.State != asynq.TaskStatePending || !strings.Contains(status, "no worker serves email:send") {
+		t.Fatalf("got %+v, %v, and the status\n%s", theirs, err, status)
+	}
+	f.Workers[0].Stop()
+	f.Enqueue(rig.Tasks{N: 5})
+	awaitState(t, f, "needs workers")
+}
+
+func TestCheckRefusesAUserWhoMayOnlyPing(t *testing.T) {
+	t.Parallel()
+	server := testredis.Start(t)
+	testredis.Do(t, server.Client(), "ACL", "SETUSER", "meek", "on", ">word", "+@connection")
+	check := rig.NewFleet(t, "redis://meek:word@"+server.Addr, mockapi.Quota{}, "").Start("worker", "check")
+	if check.Wait() == 0 || !strings.Contains(check.Output(), "NOPERM") {
+		t.Errorf("it exited with %d:\n%s", check.Wait(), check.Output())
 	}
 }
 

@@ -10,7 +10,8 @@ import (
 )
 
 var (
-	// ErrUnavailable wraps a failure to reach Redis, or Redis's own error.
+	// ErrUnavailable wraps a failure to reach Redis, or Redis's own error. One that
+	// will not pass, such as a wrong password, is returned at once, whatever the policy's Outage.
 	ErrUnavailable = script.ErrUnavailable
 	// ErrQueueFull means that a leaky bucket's queue has no room.
 	ErrQueueFull = limit.ErrQueueFull

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -87,11 +88,13 @@ func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
 		phases, err := broker.Phases(ctx, c.rdb, []broker.Ref{ref})
 		switch {
+		case script.IsPermanent(err):
+			return nil, fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
 		case err != nil:
 		case phases[0] == broker.Missing:
 			return nil, fmt.Errorf("task %s: %w", id, asynq.ErrTaskNotFound)
 		case phases[0] == broker.Finished:
-			info, err := asynq.NewInspectorFromRedisClient(c.rdb).GetTaskInfo(ref.Queue, id)
+			info, err := broker.Info(ctx, c.rdb, ref)
 			if err == nil && info.State == asynq.TaskStateArchived {
 				return info.Result, &TaskError{id, info.LastErr}
 			} else if err == nil && info.State == asynq.TaskStateCompleted {

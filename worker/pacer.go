@@ -67,8 +67,12 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 // tasks finish, and an idle server looks for new tasks every 100 ms.
 // The server never runs more handlers than the config says, and with
 // StrictPriority a higher queue's tasks go first in the line too.
-// Adopt panics if it is called twice.
+// Adopt panics if it is called twice, or if the build has selected a version of
+// asynq on which a trial task cannot be deferred and woken.
 func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
+	if err := broker.Compatible(); err != nil {
+		panic(err)
+	}
 	if cfg.Concurrency < 1 {
 		cfg.Concurrency = runtime.NumCPU()
 	}

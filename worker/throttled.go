@@ -72,6 +72,7 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if err != nil || turn.Permit == nil {
 		return t.turnAway(ctx, job.Waiter, turn, err)
 	}
+	t.noteFailure(ctx, t.limiter.Runner().Failure()) // the policy has then stood in for Redis
 	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
 	again, err := t.run(ctx, task, turn.Permit)
 	if !again {
@@ -147,7 +148,8 @@ func (t *throttled) observe(ctx context.Context, kind EventKind, limit string, w
 }
 
 func (t *throttled) noteFailure(ctx context.Context, err error) {
-	if err != nil {
+	// The task's own timeout or cancellation says nothing of Redis.
+	if err != nil && !errors.Is(err, ctx.Err()) {
 		t.observe(ctx, LimiterFailed, "", 0)
 		t.pacer.rare.Warn("the limiter cannot reach Redis", zap.String("policy", t.limiter.Spec().Name), zap.Error(err))
 	}

@@ -3,6 +3,8 @@
 //
 //	go run ./integration/bench [-only REGEXP] [-runs N] [-peers=false]
 //
+// The soak runs only when -only names it.
+//
 // It prints a Markdown table, and exits with 1 if a target is missed.
 package main
 
@@ -30,6 +32,8 @@ func main() {
 	only := flag.String("only", "", "run the scenarios whose names match this `regexp`")
 	runs := flag.Int("runs", 0, "runs of each scenario (default: its own number)")
 	flag.BoolVar(&withPeers, "peers", true, "run the baseline and BullMQ beside Sluice")
+	flag.Uint64Var(&soakSeed, "seed", 1, "the seed of the soak's faults")
+	flag.IntVar(&soakTasks, "tasks", 1_000_000, "the soak's number of tasks")
 	flag.Parse()
 	pattern, err := regexp.Compile(*only)
 	if err != nil {
@@ -41,8 +45,8 @@ func main() {
 	err = attempt(func(t *trial) {
 		rig.Must(t, rig.Build(t.TempDir()))
 		fmt.Print("| Work | Figure | Measured | Target |\n|---|---|---|---|\n")
-		for _, s := range slices.Concat(pacing, limits, listening, batches, production, speed, scale) {
-			if pattern.MatchString(s.name) {
+		for _, s := range slices.Concat(pacing, limits, listening, faults, batches, production, speed, scale, []scenario{soak}) {
+			if pattern.MatchString(s.name) && (s.name != "soak" || *only != "") {
 				met = s.report(cmp.Or(*runs, s.runs)) && met
 			}
 		}

@@ -28,6 +28,7 @@ type Runner struct {
 func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, task *asynq.Task) (again bool, err error) {
 	defer r.Tell(ctx, call.Done)
 	call.Deferrable, call.Retried = true, broker.Retried(ctx)
+	call.Outlast()
 	callCtx := call.Context(ctx)
 	if err = h.ProcessTask(callCtx, task); err == nil {
 		call.Accept()

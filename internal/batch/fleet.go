@@ -88,14 +88,13 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		f.stop(errCancelled)
 		return 0, nil
 	}
-	inspector := asynq.NewInspectorFromRedisClient(f.Redis)
 	var written []string
 	for i, task := range tasks {
 		result := httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")
 		if phases[i] == broker.Unfinished {
 			continue
 		} else if phases[i] == broker.Finished {
-			info, err := inspector.GetTaskInfo(task.Queue, task.ID)
+			info, err := broker.Info(ctx, f.Redis, task)
 			if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
 				continue
 			}
@@ -111,7 +110,7 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		return 0, nil
 	}
 	for _, id := range written {
-		_ = inspector.DeleteTask(f.queue, id) // or else it expires
+		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) // or else it expires
 	}
 	return len(written), nil
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -43,6 +44,14 @@ func (l *local) restoreLimits(ctx context.Context) error {
 	if err := embedded.Restore(ctx, l.Redis, l.state.Limits); err != nil {
 		return err
 	}
+	unsaved, err := l.state.unsaved()
+	if len(unsaved) > 0 {
+		charge := script.DrainRequest{Cost: limit.EncodeCost(unsaved), MaxWindow: limit.Forever, SharedOnly: true}
+		_, err = script.Drain.Run(ctx, line.Of(l.Limiter).Runner(), charge)
+	}
+	if err != nil {
+		return err
+	}
 	status, err := line.Of(l.Limiter).Status(ctx, limit.Request{})
 	if err == nil && len(status.Stops) > 0 {
 		return l.Limiter.Resume(ctx) // the user has had the chance to mend the key
@@ -69,7 +78,7 @@ func (l *local) collect(ctx context.Context) error {
 		err = nil // it was stopped before it had started
 	}
 	if l.Local.Embedded {
-		return errors.Join(err, l.saveLimits())
+		return errors.Join(err, l.saveLimits(nil))
 	}
 	return errors.Join(err, l.dropQueue(context.WithoutCancel(ctx), l.queue))
 }
@@ -99,7 +108,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 func (l *local) keepSaving(ctx context.Context) {
 	for pause := saveEvery; limit.Sleep(ctx, pause) == nil; {
 		start := time.Now()
-		if err := l.saveLimits(); err != nil {
+		if err := l.saveLimits(new(l.out.written())); err != nil {
 			l.stop(err)
 			return
 		}
@@ -107,7 +116,8 @@ func (l *local) keepSaving(ctx context.Context) {
 	}
 }
 
-func (l *local) saveLimits() (err error) {
+func (l *local) saveLimits(written *int64) (err error) {
+	l.state.Written = written
 	if l.state.Limits, err = embedded.Save(context.Background(), l.Redis, l.Limiter.Name(), l.state.Limits); err != nil {
 		return err
 	}

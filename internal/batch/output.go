@@ -38,8 +38,9 @@ type output struct {
 	size    int64
 	failure error
 
-	syncing sync.Mutex
-	synced  int64
+	syncing  sync.Mutex
+	synced   int64
+	unsynced error
 }
 
 // resolve follows links, so that two names for a file share its lock and state.
@@ -76,7 +77,7 @@ func (o *output) open(size int64) (err error) {
 	if o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
 		return err
 	}
-	o.size = size
+	o.size, o.synced = size, size
 	return o.file.Truncate(size)
 }
 
@@ -108,21 +109,32 @@ func (o *output) write(r *row, result httptask.Result) error {
 	return nil
 }
 
+func (o *output) written() int64 {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.size
+}
+
 // sync returns once what has been written is on the disk. Callers share one flush.
 func (o *output) sync() error {
-	written := func() int64 {
-		o.mu.Lock()
-		defer o.mu.Unlock()
-		return o.size
-	}
-	mine := written()
+	mine := o.written()
 	o.syncing.Lock()
 	defer o.syncing.Unlock()
+	// After one failure the kernel may have dropped the lines, and a second try would not say so.
+	if o.synced < mine && o.unsynced == nil {
+		reached := o.written()
+		if o.unsynced = o.file.Sync(); o.unsynced == nil {
+			o.synced = reached
+		}
+	}
 	if o.synced >= mine {
 		return nil
 	}
-	o.synced = written()
-	return o.file.Sync()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.failure = o.unsynced
+	_ = o.file.Truncate(o.synced) // so that a rerun does not take those lines for written
+	return o.unsynced
 }
 
 // replaceFile gives path new content, whole or not at all.

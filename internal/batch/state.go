@@ -5,10 +5,16 @@ import (
 	"crypto/rand"
 	"encoding/json"
 	"errors"
+	"io"
+	"math"
 	"os"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/throttle/upstream"
 )
 
 const stateVersion = 1
@@ -22,6 +28,8 @@ type state struct {
 	Queue string `json:"queue,omitempty"`
 	// Limits is the embedded Redis's levels and cooldowns.
 	Limits []embedded.Key `json:"limits,omitempty"`
+	// Written is the size of the output when Limits was read, while a run may yet write more.
+	Written *int64 `json:"written,omitempty"`
 
 	path  string
 	saved []byte
@@ -43,6 +51,30 @@ func loadState(out string) (*state, error) {
 	}
 	s.saved = data
 	return s, nil
+}
+
+// unsaved is the cost of the calls that a killed run made after it last saved its limits.
+func (s *state) unsaved() (limit.Cost, error) {
+	if s.Written == nil {
+		return nil, nil
+	}
+	file, err := os.Open(strings.TrimSuffix(s.path, ".state"))
+	if errors.Is(err, os.ErrNotExist) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer func() { _ = file.Close() }()
+	cost := limit.Cost{}
+	for lines := json.NewDecoder(io.NewSectionReader(file, *s.Written, math.MaxInt64-*s.Written)); ; {
+		var line json.RawMessage
+		if lines.Decode(&line) != nil { // the end, or a line that the kill cut short
+			return cost, nil
+		} else if response := gjson.GetBytes(line, "response"); response.IsObject() {
+			cost[limit.UnitRequests]++
+			cost[upstream.Tokens] += max(response.Get("body.usage.total_tokens").Int(), 0)
+		}
+	}
 }
 
 func (s *state) save() error {

@@ -2,8 +2,8 @@
 //
 // asynq's public API cannot run a waiting task at once, defer one
 // that has no retries left, or wait for Redis. This package does those things
-// for asynq v0.26.0, and its tests fail if the layout changes. A script that it
-// does not recognise passes through untouched.
+// for asynq v0.26.0, and its tests fail if the layout changes. Any other
+// version must pass a trial first; see Compatible.
 package broker
 
 import (

@@ -53,7 +53,7 @@ func Fail(ctx context.Context, rdb redis.UniversalClient, t Ref, reason string) 
 	if err != nil || !waiting {
 		return err
 	}
-	return asynq.NewInspectorFromRedisClient(rdb).ArchiveTask(t.Queue, t.ID)
+	return inspect(ctx, rdb, t.Queue, func(i *asynq.Inspector) error { return i.ArchiveTask(t.Queue, t.ID) })
 }
 
 // Pending counts the tasks that are ready to run in a queue.

@@ -115,7 +115,7 @@ func (c *canceller) batch(ctx context.Context, id string) error {
 	if err := batch.MarkCancelled(ctx, c.rdb, id); err != nil {
 		return err
 	}
-	queues, err := asynq.NewInspectorFromRedisClient(c.rdb).Queues()
+	queues, err := broker.Queues(ctx, c.rdb)
 	// Tasks move between asynq's lists meanwhile, so it looks until it finds none.
 	for before := -1; err == nil && c.count > before; {
 		before = c.count

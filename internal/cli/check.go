@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
@@ -8,6 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
@@ -16,7 +19,7 @@ import (
 func checkCommand(s *settings) *cobra.Command {
 	return &cobra.Command{
 		Use:     "check",
-		Short:   "Check the config, and that Redis answers if one is named",
+		Short:   "Check the config, and that Redis runs the limiter if one is named",
 		Example: "  worker check --config sluice.yaml",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -26,7 +29,7 @@ func checkCommand(s *settings) *cobra.Command {
 			}
 			if s.redisURL() == "" {
 				noteTopRate(c.APIs)
-			} else if _, err := s.connect(cmd.Context()); err != nil {
+			} else if err := s.tryScript(cmd.Context(), c.APIs); err != nil {
 				return err
 			}
 			var text strings.Builder
@@ -43,4 +46,22 @@ func checkCommand(s *settings) *cobra.Command {
 			return status.Align(os.Stdout, text.String()+s.configPath()+" is valid\n")
 		},
 	}
+}
+
+// tryScript has Redis run each policy's script, which a user who may only ping cannot.
+func (s *settings) tryScript(ctx context.Context, apis []*httptask.API) error {
+	rdb, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	for _, api := range apis {
+		limiter, err := throttle.New(rdb, api.Policy)
+		if err == nil {
+			_, err = line.Of(limiter).Status(ctx, limit.Request{})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: Redis answers, but cannot run the limiter's script: %w", api.Policy.Name, err)
+		}
+	}
+	return nil
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/status"
 )
@@ -50,7 +51,7 @@ func failedTasks(f *fleet, api string) (tasks []*asynq.TaskInfo, err error) {
 		}
 	}
 	inspector := asynq.NewInspectorFromRedisClient(f.rdb)
-	queues, err := inspector.Queues()
+	queues, err := broker.Queues(context.Background(), f.rdb)
 	for _, queue := range queues {
 		for page := 1; ; page++ {
 			found, err := inspector.ListArchivedTasks(queue, asynq.PageSize(100), asynq.Page(page))

@@ -2,6 +2,7 @@ package config_test
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -80,5 +81,19 @@ func TestEveryDialectHasAValidExample(t *testing.T) {
 		if rig.Must(t, err); c.APIs[0].DialectName != dialect {
 			t.Errorf("%s.yaml uses the dialect %q", dialect, c.APIs[0].DialectName)
 		}
+	}
+}
+
+func TestAliasesCannotBlowUpAFile(t *testing.T) {
+	text := "apis:\n  a:\n    base_url: http://127.0.0.1\n    headers:\n      h: &s " + strings.Repeat("x", 1<<20) + "\n"
+	for i := range 100 {
+		text += fmt.Sprintf("      h%d: *s\n", i)
+	}
+	path := filepath.Join(t.TempDir(), "sluice.yaml")
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := config.Load(path, config.ToCall); err == nil || !strings.Contains(err.Error(), "expands to more than") {
+		t.Fatalf("got %.200v", err)
 	}
 }

@@ -32,8 +32,11 @@ func (e *Error) Error() string {
 	return place + ": " + e.Reason
 }
 
-// mostEntries bounds what anchors and merges can make of a small file.
-const mostEntries = 500_000
+// mostEntries and mostExpanded bound what anchors, merges and long keys can make of a small file.
+const (
+	mostEntries  = 500_000
+	mostExpanded = 32 << 20
+)
 
 // reader keeps the first fault in a file, so that reading can go on without
 // checking after every value.
@@ -41,6 +44,7 @@ type reader struct {
 	file    string
 	err     *Error
 	entries int
+	bytes   int
 	// lines has the line of every field that was read.
 	lines map[string]int
 }
@@ -55,7 +59,7 @@ type node struct {
 
 func (n node) fail(format string, args ...any) {
 	if n.err == nil {
-		n.err = &Error{n.file, n.line, n.path, fmt.Sprintf(format, args...)}
+		n.err = &Error{n.file, n.line, fmt.Sprintf("%.200s", n.path), fmt.Sprintf(format, args...)}
 	}
 }
 
@@ -65,6 +69,9 @@ func (n node) child(value *yaml.Node, path string, line int) node {
 	}
 	if n.entries++; n.entries > mostEntries {
 		n.fail("the file expands to more than %d values", mostEntries)
+	}
+	if n.bytes += len(path) + len(value.Value); n.bytes > mostExpanded {
+		n.fail("the file expands to more than %d MiB", mostExpanded>>20)
 	}
 	n.lines[path] = line
 	return node{n.reader, value, path, line}
@@ -121,18 +128,22 @@ func (n node) items(visit func(node)) {
 		n.fail("must be a list")
 		return
 	}
-	for i, item := range n.yaml.Content {
+	for i := 0; i < len(n.yaml.Content) && n.err == nil; i++ {
+		item := n.yaml.Content[i]
 		visit(n.child(item, fmt.Sprintf("%s[%d]", n.path, i), item.Line))
 	}
 }
 
-var variable = regexp.MustCompile(`\$?\$\{[^}]*\}?`)
+var variable = regexp.MustCompile(`\$\$?\{[^}]*\}?`)
 
 // text is a value with ${VAR} expanded. That is done after parsing, so a
 // variable can hold anything. $${ stands for ${.
 func (n node) text() string {
 	if n.yaml.Kind != yaml.ScalarNode || n.empty() {
 		n.fail("must be a single value")
+	}
+	if !strings.Contains(n.yaml.Value, "${") {
+		return n.yaml.Value
 	}
 	return variable.ReplaceAllStringFunc(n.yaml.Value, func(found string) string {
 		if strings.HasPrefix(found, "$$") {

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -26,6 +27,8 @@ const (
 	// It is tried for so long, and then set aside for a second.
 	takeWithin = 128 * time.Millisecond
 	minBatch   = 4
+	// retakeWithin is how long calls that have outlasted an outage get to take their slots again.
+	retakeWithin = 1500 * time.Millisecond
 )
 
 // puller takes from one policy's line as many tasks as it has handlers for.
@@ -71,8 +74,12 @@ func (p *puller) served() line.Served {
 
 func (p *puller) run(ctx context.Context) {
 	defer func() { _, _ = p.tasks.Pull(p.served(), 0, 0) }() // it confirms the last pull, and withdraws the room
+	var failingSince, resume time.Time
 	for ctx.Err() == nil {
-		room, spare := p.handlers.take(p.party, p.batch)
+		room, spare := 0, 0
+		if time.Now().After(resume) {
+			room, spare = p.handlers.take(p.party, p.batch)
+		}
 		pulled, err := p.tasks.Pull(p.served(), room, spare)
 		started := 0
 		if err == nil {
@@ -84,6 +91,11 @@ func (p *puller) run(ctx context.Context) {
 		}
 		if pulled.Legacy {
 			p.adoptLegacy(ctx)
+		}
+		if err == nil {
+			failingSince = time.Time{}
+		} else if failingSince = cmp.Or(failingSince, time.Now()); p.line.Leased() && time.Since(failingSince) > limit.LeaseTime/2 {
+			resume = time.Now().Add(retakeWithin)
 		}
 		switch full := len(pulled.Turns) == room; {
 		case err != nil:

@@ -6,8 +6,6 @@ import (
 	"math/rand/v2"
 	"time"
 
-	"go.uber.org/zap"
-
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/registry"
@@ -29,12 +27,13 @@ type watcher struct {
 
 func (d *Dispatcher) watch(ctx context.Context) {
 	w := watcher{d, map[string]map[string]string{}}
+	queues := upkeep{d, map[string]broker.Ref{}}
 	var published time.Time
 	looked, next, failed := time.Now(), 0, false
 	poll := min(d.settings.Poll, registry.AnnouncedFor/3)
 	for {
 		pullers := d.allPullers()
-		if time.Since(published) > publishEvery && d.publish(ctx, pullers) {
+		if time.Since(published) > publishEvery && queues.publish(ctx, pullers) {
 			published = time.Now()
 		}
 		var err error
@@ -104,16 +103,4 @@ func (d *Dispatcher) notePaused(queue string, paused bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.paused[queue] = paused
-}
-
-func (d *Dispatcher) publish(ctx context.Context, pullers []*puller) bool {
-	specs := make([]*limit.Spec, len(pullers))
-	for i, p := range pullers {
-		specs[i] = p.line.Spec()
-	}
-	err := registry.Publish(ctx, d.rdb, specs)
-	if err != nil && ctx.Err() == nil {
-		d.log.Warn("cannot publish the policies to Redis", zap.Error(err))
-	}
-	return err == nil
 }

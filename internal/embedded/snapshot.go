@@ -40,11 +40,17 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 			keys = append(keys, key)
 		}
 	}
-	for _, name := range names {
-		if strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots) {
-			continue
-		}
-		ttl := rdb.PTTL(ctx, name).Val()
+	names = slices.DeleteFunc(names, func(name string) bool {
+		return strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots)
+	})
+	pipe := rdb.Pipeline()
+	ttls, texts := make([]*redis.DurationCmd, len(names)), make([]*redis.StringCmd, len(names))
+	for i, name := range names {
+		ttls[i], texts[i] = pipe.PTTL(ctx, name), pipe.Get(ctx, name)
+	}
+	_, _ = pipe.Exec(ctx) // GET fails for the few keys of other types
+	for i, name := range names {
+		ttl := ttls[i].Val()
 		if ttl <= 0 {
 			continue
 		}
@@ -52,9 +58,11 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 		if known := expiries[name]; key.Expires.Sub(known).Abs() <= tick {
 			key.Expires = known
 		}
-		switch rdb.Type(ctx, name).Val() {
-		case "string":
-			key.Text = rdb.Get(ctx, name).Val()
+		kind := "string"
+		if key.Text = texts[i].Val(); key.Text == "" {
+			kind = rdb.Type(ctx, name).Val()
+		}
+		switch kind {
 		case "hash":
 			key.Hash = rdb.HGetAll(ctx, name).Val()
 		case "zset":

@@ -14,7 +14,9 @@ type lease struct {
 	renewal *time.Timer // nil if the call holds no slots
 	expiry  *time.Timer
 	cause   error
-	cancels []context.CancelCauseFunc
+	// outlasts is set for a call that goes on while Redis is away, and missed while it is.
+	outlasts, missed bool
+	cancels          []context.CancelCauseFunc
 }
 
 func (p *Permit) startLease() {
@@ -31,15 +33,26 @@ func (p *Permit) startLease() {
 	}
 }
 
+// Outlast lets the call go on through an outage of Redis, and take its slots again
+// afterwards. It is for a task, which would otherwise make its call twice.
+func (p *Permit) Outlast() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.lease.outlasts = true; p.lease.expiry != nil {
+		p.lease.expiry.Stop()
+		p.lease.expiry = nil
+	}
+}
+
 func (p *Permit) renew() {
 	sent := time.Now()
 	p.mu.Lock()
-	keys := p.demand.Keys
+	request := script.RenewRequest{Keys: p.demand.Keys, ID: p.id, Retake: p.lease.outlasts && p.lease.missed}
 	p.mu.Unlock()
-	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, script.RenewRequest{Keys: keys, ID: p.id})
+	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, request)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch {
+	switch p.lease.missed = err != nil; {
 	case p.lease.cause != nil:
 	case err != nil:
 		p.lease.renewal.Reset(renewEvery / 4)

@@ -3,6 +3,7 @@ package limit
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
 	"time"
@@ -20,7 +21,7 @@ type outage struct {
 
 // standInFor returns the limiter that answers after err, or nil if none does.
 func (l *Limiter) standInFor(err error) *Limiter {
-	if l.spec.Outage == OutageHold || !errors.Is(err, script.ErrUnavailable) {
+	if l.spec.Outage == OutageHold || !errors.Is(err, script.ErrUnavailable) || script.IsPermanent(err) {
 		return nil
 	}
 	l.mu.Lock()
@@ -33,6 +34,7 @@ func (l *Limiter) standInFor(err error) *Limiter {
 		down.standIn = New(nil, l.spec.share())
 	}
 	if current := l.runner.Outages(); down.emptied != current {
+		slog.Warn("sluice: Redis does not answer, so this process admits calls by itself", "policy", l.spec.Name, "error", err)
 		// The fleet may just have spent the burst. Long windows keep their
 		// share, or a daily cap would stop the calls for the whole outage.
 		all := Cost{}

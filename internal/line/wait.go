@@ -40,7 +40,7 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		request.ID, request.Bound = l.NewID(), max(c.Bound-time.Since(start), 0)
 		request.MaxWait = min(request.Bound, maxSleep)
 		turn, err := l.stand(ctx, c, request)
-		if errors.Is(err, script.ErrUnavailable) {
+		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
 			turn, err = l.withoutRedis(ctx, c, request.Bound, err)
 		}
 		switch {

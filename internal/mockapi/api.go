@@ -53,6 +53,7 @@ type API struct {
 	tenants  map[string]*bucket
 	inFlight int
 	record   Record
+	fault    func(Body) int
 }
 
 // Start starts an API.
@@ -86,6 +87,10 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body Body
 	_ = json.NewDecoder(r.Body).Decode(&body) // any other body is a plain call
 	w.Header().Set("Content-Type", "application/json")
+	if status := a.faultFor(body); status != 0 {
+		w.WriteHeader(status)
+		return
+	}
 	if wait := a.admit(body, w.Header()); wait > 0 {
 		w.Header().Set("Retry-After", strconv.Itoa(int(math.Ceil(wait))))
 		w.WriteHeader(http.StatusTooManyRequests)
@@ -102,6 +107,24 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.WriteHeader(cmp.Or(body.Status, http.StatusOK))
 	id, _ := json.Marshal(body.ID)
 	_, _ = fmt.Fprintf(w, `{"id":%s,"usage":{"total_tokens":%d}}`+"\n", id, body.Uses)
+}
+
+// Misbehave has fault see each call first, one at a time. It returns a status with which to fail it, or 0.
+func (a *API) Misbehave(fault func(Body) int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.fault = fault
+}
+
+func (a *API) faultFor(body Body) (status int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.fault != nil {
+		if status = a.fault(body); status != 0 {
+			a.record.Faults++
+		}
+	}
+	return status
 }
 
 // admit charges a call, or returns the seconds that it must wait.

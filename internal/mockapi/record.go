@@ -10,6 +10,8 @@ type Call struct {
 
 // Record is what an API has seen.
 type Record struct {
+	// Faults counts the calls that it failed on purpose. They are not among Calls.
+	Faults       int
 	Calls        []Call
 	Refused      int
 	MostInFlight int

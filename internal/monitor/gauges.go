@@ -46,7 +46,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		emit(drain, p.Drain, p.Name)
 		emit(failed, float64(p.Failed), p.Name)
 		emit(learned, p.Learned, p.Name)
-		for _, name := range []string{status.Open, status.AtQuota, status.Cooling, status.Held, status.Down, status.Paused} {
+		for _, name := range []string{status.Open, status.AtQuota, status.Cooling, status.Held, status.Down, status.NeedsWorkers, status.Paused} {
 			emit(state, one[p.State == name], p.Name, name)
 		}
 		for _, l := range p.Limits {

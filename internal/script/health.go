@@ -2,13 +2,33 @@ package script
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
+
+	"github.com/redis/go-redis/v9"
 )
 
 // ErrUnavailable wraps every failure to run the script in Redis.
 var ErrUnavailable = errors.New("sluice: Redis is unavailable")
+
+// IsPermanent reports whether an error of Redis's is one that no waiting mends.
+func IsPermanent(err error) bool {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted || errors.Is(err, redis.ErrClosed) {
+		return true
+	}
+	reply, ok := errors.AsType[redis.Error](err)
+	return ok && slices.ContainsFunc(permanent, func(words string) bool { return strings.Contains(reply.Error(), words) })
+}
+
+// permanent has what Redis says of a wrong password, a missing permission, a disabled command or a wrong database.
+var permanent = []string{
+	"WRONGPASS", "NOAUTH", "NOPERM", "DENIED", "ERR AUTH", "invalid password", "ACL failure", "can't run this command",
+	"can't access at least one of the keys", "unknown command", "DB index is out of range",
+}
 
 const (
 	firstRetry = 50 * time.Millisecond
@@ -28,6 +48,13 @@ func (r *Runner) Outages() int {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.health.outages
+}
+
+// Failure returns why Redis is taken to be down, or nil.
+func (r *Runner) Failure() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.health.err
 }
 
 // refuseIfDown fails an operation at once while Redis is down, but for one

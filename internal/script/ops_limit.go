@@ -90,7 +90,11 @@ type FinishRequest struct {
 type FinishReply struct{ Cut string }
 
 // RenewRequest extends a call's leases.
-type RenewRequest struct{ Keys, ID string }
+type RenewRequest struct {
+	Keys, ID string
+	// Retake has a lease that ran out while Redis was away taken again, if its slot is free.
+	Retake bool
+}
 
 // RenewReply says whether the call still held them all.
 type RenewReply struct{ Held bool }
@@ -121,6 +125,8 @@ type DrainRequest struct {
 	Cost string
 	// Windows longer than this are left alone.
 	MaxWindow time.Duration
+	// SharedOnly leaves alone the limits that have a key.
+	SharedOnly bool
 }
 
 // StatusRequest reads the limits that a request with these keys would draw on.

@@ -129,6 +129,8 @@ type SurveyReply struct {
 	Oldest, Drain time.Duration
 	Binding       string
 	Busiest       []TenantCount
+	// Unserved is set if no puller has lately asked for any of the waiters, and Crowded if none has room for one.
+	Unserved, Crowded bool
 }
 
 // The operations on the line.

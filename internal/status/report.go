@@ -7,13 +7,13 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -27,7 +27,7 @@ type Report struct {
 // Policy is the state of one policy, across the fleet.
 type Policy struct {
 	Name string `json:"name"`
-	// State is open, at_quota, cooldown, held, down or paused.
+	// State is open, at_quota, cooldown, held, down, needs_workers or paused.
 	State string `json:"state"`
 	// WaitingOn is the reason for the state, in words.
 	WaitingOn string  `json:"waiting_on,omitempty"`
@@ -56,7 +56,11 @@ const (
 	Held    = "held"
 	Down    = "down"
 	Paused  = "paused"
+	// NeedsWorkers means that tasks wait for a worker, and not for the quota.
+	NeedsWorkers = "needs_workers"
 )
+
+const noWorker = "a worker: no worker serves its tasks"
 
 // Limit is the state of one limit.
 type Limit struct {
@@ -97,6 +101,8 @@ type Queue struct {
 	Pending int64 `json:"pending"`
 	// Failed counts the archived tasks by type.
 	Failed map[string]int64 `json:"failed"`
+	// Unserved has the types among its oldest pending tasks that no Sluice worker serves.
+	Unserved []string `json:"unserved"`
 }
 
 // Read reports on policies. Their failed tasks are those in queues.
@@ -109,6 +115,9 @@ func Read(ctx context.Context, limiters []*line.Line, queues []Queue) (Report, e
 		}
 		for _, queue := range queues {
 			p.Failed += queue.Failed[httptask.TypePrefix+p.Name] + queue.Failed[p.Name]
+			if p.State == Open && slices.Contains(queue.Unserved, httptask.TypePrefix+p.Name) {
+				p.State, p.WaitingOn = NeedsWorkers, noWorker
+			}
 		}
 		report.Policies = append(report.Policies, p)
 	}
@@ -117,16 +126,35 @@ func Read(ctx context.Context, limiters []*line.Line, queues []Queue) (Report, e
 
 // ReadQueues reports on every queue.
 func ReadQueues(ctx context.Context, rdb redis.UniversalClient) ([]Queue, error) {
-	names, err := asynq.NewInspectorFromRedisClient(rdb).Queues()
-	slices.Sort(names)
+	names, err := broker.Queues(ctx, rdb)
 	queues := make([]Queue, len(names))
 	for i := 0; i < len(names) && err == nil; i++ {
-		queues[i].Name = names[i]
-		if queues[i].Pending, err = broker.Pending(ctx, rdb, names[i]); err == nil {
-			queues[i].Failed, err = broker.Failed(ctx, rdb, names[i])
-		}
+		queues[i], err = readQueue(ctx, rdb, names[i])
 	}
 	return queues, err
+}
+
+// sample is how many of a queue's oldest pending tasks are looked at.
+const sample = 100
+
+func readQueue(ctx context.Context, rdb redis.UniversalClient, name string) (q Queue, err error) {
+	q = Queue{Name: name, Unserved: []string{}}
+	if q.Pending, err = broker.Pending(ctx, rdb, name); err != nil {
+		return q, err
+	} else if q.Failed, err = broker.Failed(ctx, rdb, name); err != nil || q.Pending == 0 {
+		return q, err
+	}
+	served, err := registry.ServedIn(ctx, rdb, name)
+	if err != nil {
+		return q, err
+	}
+	oldest, err := broker.Oldest(ctx, rdb, name, sample)
+	for _, task := range oldest {
+		if !served.Has(task.Type) && !slices.Contains(q.Unserved, task.Type) {
+			q.Unserved = append(q.Unserved, task.Type)
+		}
+	}
+	return q, err
 }
 
 func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
@@ -162,12 +190,16 @@ func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
 	switch stopped := state.Stopped(); {
 	case state.Paused:
 		p.State = Paused
+	case line.Unserved:
+		p.State, p.WaitingOn = NeedsWorkers, noWorker
 	case stopped != nil && stopped.Kind == limit.StopDown:
 		p.State = Down
 	case stopped != nil:
 		p.State = Held
 	case cooling:
 		p.State = Cooling
+	case line.Crowded:
+		p.State, p.WaitingOn = NeedsWorkers, "a free handler: every worker that serves it is full"
 	case line.Waiting > 0:
 		p.State, p.WaitingOn = AtQuota, Cause(line.Binding)
 	}

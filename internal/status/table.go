@@ -6,11 +6,13 @@ import (
 	"io"
 	"strings"
 	"text/tabwriter"
+
+	"github.com/sluice/sluice/internal/broker"
 )
 
 // WriteTable writes the report for a person.
 func (r Report) WriteTable(w io.Writer) error {
-	var text strings.Builder
+	var text, notes strings.Builder
 	for _, p := range r.Policies {
 		p.write(&text)
 	}
@@ -26,8 +28,14 @@ func (r Report) WriteTable(w io.Writer) error {
 			failed += n
 		}
 		fmt.Fprintf(&text, "%s\t%d\t%d\n", Printable(q.Name), q.Pending, failed)
+		if failed >= broker.ArchiveNearlyFull {
+			fmt.Fprintf(&notes, "%s: asynq keeps %d failed tasks a queue, and deletes the oldest of any more\n", Printable(q.Name), broker.ArchiveSize)
+		}
+		if len(q.Unserved) > 0 {
+			fmt.Fprintf(&notes, "%s: no worker serves %s\n", Printable(q.Name), Printable(strings.Join(q.Unserved, ", ")))
+		}
 	}
-	return Align(w, text.String())
+	return Align(w, text.String()+notes.String())
 }
 
 // Align writes text whose columns are separated by tabs.
@@ -48,7 +56,7 @@ func (p Policy) write(text *strings.Builder) {
 	if p.Waiting > 0 {
 		fmt.Fprintf(text, ", the oldest for %s", Duration(p.Oldest))
 	}
-	if p.Waiting > 0 && p.State != Paused && p.State != Held && p.State != Down {
+	if p.Waiting > 0 && (p.State == AtQuota || p.State == Cooling) {
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
 	fmt.Fprintf(text, "\n  %d admitted, %d refused by the API, %d failed\n", p.Admitted, p.Refused, p.Failed)

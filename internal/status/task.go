@@ -10,6 +10,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 )
@@ -35,7 +36,7 @@ type Task struct {
 // Find looks for a task in every queue.
 func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
 	inspector := asynq.NewInspectorFromRedisClient(rdb)
-	queues, err := inspector.Queues()
+	queues, err := broker.Queues(context.Background(), rdb)
 	if err != nil {
 		return nil, err
 	}

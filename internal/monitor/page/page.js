@@ -1,7 +1,8 @@
 // Everything from Redis is set as text, never as markup.
 import { draw, duration, number } from './chart.js';
 
-const STATES = { open: 'Within quota', at_quota: 'At quota', cooldown: 'Cooling down', held: 'Held', paused: 'Paused' };
+const STATES = { open: 'Within quota', at_quota: 'At quota', cooldown: 'Cooling down', held: 'Held', paused: 'Paused',
+  down: 'API down', needs_workers: 'Needs workers' };
 const note = document.querySelector('#note');
 
 function bar(share) {
@@ -27,7 +28,7 @@ function card(policy, history) {
   const part = selector => section.querySelector(selector);
   const calls = rates(history);
   const limit = history.at(-1).limit;
-  const stopped = policy.state === 'paused' || policy.state === 'held';
+  const stopped = ['paused', 'held', 'down', 'needs_workers'].includes(policy.state);
   section.dataset.state = policy.state;
   for (const [selector, text] of Object.entries({
     h2: policy.name,

@@ -35,8 +35,8 @@ return {
     if n > 0 then hold(b, id) end
   end,
 
-  renew = function(b, id)
-    if not call('ZSCORE', b.leases, id) then return false end
+  renew = function(b, id, retake)
+    if not call('ZSCORE', b.leases, id) and not (retake and b.held < b.burst) then return false end
     hold(b, id)
     return true
   end,

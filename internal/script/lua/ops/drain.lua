@@ -12,7 +12,7 @@ return function(request)
       local b = bucket(l, '')
       b.algorithm.adjust(b, min(cost[l.unit] or 0, max(b.algorithm.level(b), 0)))
       b.dirty = true
-    elseif l.kind == 'bucket' then
+    elseif l.kind == 'bucket' and not request.shared_only then
       put(l.name .. ':floor', format('%d 0', now))
       keep_until = max(keep_until, now + muldiv(l.burst, l.period, l.amount))
     end

@@ -6,7 +6,7 @@ return function(request)
   for _, l in ipairs(limits) do
     if l.kind == 'slots' then
       local b = bucket(l, value_of(request.keys, l.per))
-      if not b.algorithm.renew(b, request.id) then held = false end
+      if not b.algorithm.renew(b, request.id, request.retake) then held = false end
     end
   end
   return {held = held}

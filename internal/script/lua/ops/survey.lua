@@ -2,6 +2,7 @@
 -- luacheck: read globals bucket buckets_for key limits now paused state
 
 local places, pace = use('places'), use('pace')
+local ASKED_WITHIN = 5 * SECOND -- a puller with no room still comes every second
 
 return function()
   local legacy = call('HLEN', key.limits('places'))
@@ -28,10 +29,15 @@ return function()
     end
   end
 
+  local unserved, crowded = true, true
+  for _, c in ipairs(use('classes').all) do
+    unserved, crowded = unserved and now - c.seen > ASKED_WITHIN, crowded and c.live <= now
+  end
+
   local tenants = {}
   for i = 1, #busiest, 2 do tenants[#tenants + 1] = {tenant = busiest[i], waiting = tonumber(busiest[i + 1])} end
   return {
     waiting = places.size + legacy, oldest = oldest[2] and max(now - oldest[2], 0), drain = min(at - now, NEVER),
-    binding = paused and '@paused' or state.binding, busiest = tenants,
+    binding = paused and '@paused' or state.binding, busiest = tenants, unserved = unserved, crowded = crowded,
   }
 end

@@ -1,0 +1,33 @@
+package batch
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/sluice/sluice/internal/limit"
+)
+
+func TestFailedSyncIsNeverTakenForDone(t *testing.T) {
+	o := &output{path: filepath.Join(t.TempDir(), "out")}
+	if err := o.open(0); err != nil {
+		t.Fatal(err)
+	}
+	o.size = 10
+	_ = o.file.Close()
+	if first, second := o.sync(), o.sync(); first == nil || second == nil || o.failure == nil {
+		t.Fatalf("got %v, then %v", first, second)
+	}
+}
+
+func TestCallsSinceTheLastSaveAreCharged(t *testing.T) {
+	const answered = `{"response":{"body":{"usage":{"total_tokens":7}}}}` + "\n"
+	out := filepath.Join(t.TempDir(), "out")
+	if err := os.WriteFile(out, []byte(answered+answered+`{"response":null}`+"\n"+answered+answered[:20]), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	cost, err := (&state{path: out + ".state", Written: new(int64(len(answered)))}).unsaved()
+	if err != nil || cost[limit.UnitRequests] != 2 || cost["tokens"] != 14 {
+		t.Fatalf("got %v, %v", cost, err)
+	}
+}

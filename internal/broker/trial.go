@@ -1,0 +1,152 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/embedded"
+	"github.com/sluice/sluice/internal/redisurl"
+)
+
+const (
+	asynqModule  = "github.com/hibiken/asynq"
+	scratchQueue = "sluice-scratch"
+	trialWithin  = 10 * time.Second
+)
+
+// testedVersions are those of asynq that this package's tests have passed on.
+var testedVersions = []string{"v0.26.0"}
+
+// Compatible reports why this program's asynq cannot be trusted with tasks, or nil.
+// One that is not known is tried once, on a Redis of its own inside this process.
+var Compatible = sync.OnceValue(func() error {
+	version := linkedVersion()
+	if slices.Contains(testedVersions, version) {
+		return nil
+	}
+	if err := tryEmbedded(); err != nil {
+		return fmt.Errorf("sluice: this build's asynq (%s) would lose or stall tasks: %w; build with %s %s", version, err, asynqModule, testedVersions[0])
+	}
+	return nil
+})
+
+func linkedVersion() string {
+	if build, ok := debug.ReadBuildInfo(); ok {
+		for _, m := range build.Deps {
+			if m.Path == asynqModule && m.Replace != nil {
+				return "replaced by " + m.Replace.Path
+			} else if m.Path == asynqModule {
+				return m.Version
+			}
+		}
+	}
+	return "of an unknown version"
+}
+
+func tryEmbedded() error {
+	server, err := embedded.Start()
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	rdb, _, err := redisurl.Open(server.URL)
+	if err != nil {
+		return err
+	}
+	return errors.Join(try(rdb, func(c *Conn) asynq.RedisConnOpt { return c }), rdb.Close())
+}
+
+// trial takes tasks through each way in which an attempt ends.
+type trial struct {
+	ctx  context.Context
+	rdb  redis.UniversalClient
+	conn *Conn
+	// endings has what the handler is to return next.
+	endings chan error
+}
+
+var errTrialDeferred = errors.New("deferred")
+
+// try runs the trial, with asynq's server connected through via.
+func try(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
+	ctx, cancel := context.WithTimeout(context.Background(), trialWithin)
+	defer cancel()
+	started := make(chan struct{})
+	t := trial{ctx, rdb, NewConn(rdb, Options{
+		Concurrency: 1, Queues: []string{scratchQueue},
+		OnStart: func() { close(started) }, OnStop: func() {}, OnClose: func() {}, OnCrash: func(Ref, bool) {},
+	}), make(chan error, 1)}
+	server := asynq.NewServer(via(t.conn), asynq.Config{
+		Concurrency: 1, Queues: map[string]int{scratchQueue: 1}, TaskCheckInterval: time.Millisecond, ShutdownTimeout: time.Second,
+		Logger: t.conn.Logger(zap.NewNop().Sugar(), asynq.FatalLevel), LogLevel: asynq.InfoLevel,
+		IsFailure: func(err error) bool { return !errors.Is(err, errTrialDeferred) },
+		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
+			if errors.Is(err, errTrialDeferred) {
+				t.conn.Spare(RefOf(ctx), time.Now().Add(time.Hour))
+			}
+		}),
+	})
+	if err := server.Start(asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return <-t.endings })); err != nil {
+		return err
+	}
+	defer server.Shutdown()
+	defer close(t.endings)
+	select {
+	case <-started:
+	case <-time.After(trialWithin / 4):
+		return errors.New("its server dequeues in a way that Sluice does not know")
+	}
+	if err := t.task(0, asynq.SkipRetry, asynq.TaskStateArchived); err != nil {
+		return err
+	}
+	return t.task(1, nil, asynq.TaskStateCompleted)
+}
+
+// task defers a new task, wakes it, and ends it.
+func (t trial) task(retries int, ending error, want asynq.TaskState) error {
+	info, err := asynq.NewClientFromRedisClient(t.rdb).EnqueueContext(t.ctx, asynq.NewTask("trial", nil),
+		asynq.Queue(scratchQueue), asynq.MaxRetry(retries), asynq.Retention(time.Hour))
+	if err != nil {
+		return err
+	}
+	attempts, _, err := t.conn.Dequeue(t.ctx, &Scan{Queue: scratchQueue}, 1, []string{"trial"})
+	if err != nil || len(attempts) != 1 {
+		return errors.Join(errors.New("a new task cannot be taken"), err)
+	}
+	if err := t.attempt(attempts[0], errTrialDeferred, asynq.TaskStateRetry); err != nil {
+		return fmt.Errorf("a task cannot be deferred: %w", err)
+	}
+	found, err := t.conn.Take(t.ctx, scratchQueue, []string{info.ID})
+	if err != nil || found[0].Finding != Taken {
+		return errors.Join(errors.New("a deferred task cannot be woken"), err)
+	}
+	if err := t.attempt(found[0].Attempt, ending, want); err != nil {
+		return fmt.Errorf("a woken task cannot end: %w", err)
+	}
+	return nil
+}
+
+func (t trial) attempt(a *Attempt, ending error, want asynq.TaskState) error {
+	ended := make(chan struct{})
+	t.endings <- ending
+	t.conn.Start(a, func() { close(ended) })
+	select {
+	case <-ended:
+	case <-time.After(trialWithin / 4):
+		return errors.New("its last write is not one that Sluice knows")
+	}
+	info, err := Info(t.ctx, t.rdb, a.Ref)
+	if err == nil && (info.State != want || info.Retried > 0) {
+		return fmt.Errorf("it is left in the state %s with %d retries spent, not %s with none", info.State, info.Retried, want)
+	}
+	return err
+}
