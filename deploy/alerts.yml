@@ -14,6 +14,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.policy }} is held: its key is refused, or its credit is gone"
+      - alert: SluiceApiDown
+        expr: max by (policy) (sluice_state{state="down"}) == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.policy }} is down, and its tasks wait: see worker status"
+      - alert: SluiceNeedsWorkers
+        expr: max by (policy) (avg_over_time(sluice_state{state="needs_workers"}[5m])) > 0.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.policy }} leaves quota idle for lack of workers"
       - alert: SluiceApiRefusing
         expr: sum by (policy) (rate(sluice_refused_total[10m])) > 0.02 * sum by (policy) (rate(sluice_admitted_total[10m]))
         for: 10m
@@ -33,7 +45,7 @@ groups:
         annotations:
           summary: "{{ $labels.policy }} has been paused for an hour"
       - alert: SluiceTasksFailing
-        expr: max by (policy) (delta(sluice_failed_tasks[15m])) > 10
+        expr: sum by (policy) (increase(sluice_tasks_failed_total[15m])) > 10
         labels: {severity: warning}
         annotations:
           summary: "tasks of {{ $labels.policy }} are failing: see worker failed list"

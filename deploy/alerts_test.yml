@@ -9,7 +9,25 @@ tests:
       - {series: 'sluice_refused_total{policy="fast"}', values: 0+5x30}
       - {series: 'sluice_admitted_total{policy="fine"}', values: 0+100x30}
       - {series: 'sluice_refused_total{policy="fine"}', values: 0+1x30}
+      - {series: 'sluice_state{policy="gone", state="down"}', values: 1x30}
+      - {series: 'sluice_state{policy="slow", state="needs_workers"}', values: 1x30}
+      - {series: 'sluice_tasks_failed_total{policy="bad"}', values: 20000+5x30}
     alert_rule_test:
+      - eval_time: 20m
+        alertname: SluiceApiDown
+        exp_alerts:
+          - exp_labels: {policy: gone, severity: critical}
+            exp_annotations: {summary: "gone is down, and its tasks wait: see worker status"}
+      - eval_time: 20m
+        alertname: SluiceNeedsWorkers
+        exp_alerts:
+          - exp_labels: {policy: slow, severity: warning}
+            exp_annotations: {summary: "slow leaves quota idle for lack of workers"}
+      - eval_time: 20m
+        alertname: SluiceTasksFailing
+        exp_alerts:
+          - exp_labels: {policy: bad, severity: warning}
+            exp_annotations: {summary: "tasks of bad are failing: see worker failed list"}
       - eval_time: 5m
         alertname: SluicePolicyHeld
         exp_alerts:

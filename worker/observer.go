@@ -24,6 +24,13 @@ const (
 	Refused EventKind = "refused"
 	// LimiterFailed means that Redis did not answer.
 	LimiterFailed EventKind = "limiter_failed"
+	// CallSucceeded, CallRefused and CallFailed say how a run of a handler ended.
+	// A refused one's task waits, and goes again at no cost.
+	CallSucceeded EventKind = "call_succeeded"
+	CallRefused   EventKind = "call_refused"
+	CallFailed    EventKind = "call_failed"
+	// TaskFailed means that the task has no attempt left.
+	TaskFailed EventKind = "task_failed"
 )
 
 // Event is one thing that happened to a task.
@@ -33,6 +40,6 @@ type Event struct {
 	// Limit is the limit that bound, as in [throttle.Probe].
 	Limit string
 	// Wait is how long an admitted task waited, how long a deferred one is
-	// expected to, or how long a refusing API asked for.
+	// expected to, how long a refusing API asked for, or how long a handler ran.
 	Wait time.Duration
 }

@@ -94,6 +94,13 @@ func (p *Pacer) adopt(cfg asynq.Config, types []string) (asynq.RedisConnOpt, asy
 		Poll: cmp.Or(max(cfg.TaskCheckInterval, 0), min(time.Duration(len(queues))*100*time.Millisecond, time.Second)),
 	})
 
+	base := cfg.BaseContext
+	cfg.BaseContext = func() context.Context {
+		if base == nil {
+			return broker.WithSteps(context.Background(), conn)
+		}
+		return broker.WithSteps(base(), conn)
+	}
 	cfg.Concurrency = concurrency
 	cfg.TaskCheckInterval = time.Microsecond // conn does the waiting
 	cfg.DelayedTaskCheckInterval = cmp.Or(cfg.DelayedTaskCheckInterval, time.Second)

@@ -109,6 +109,13 @@ func (s *Server) route(ctx context.Context, task *asynq.Task) error {
 }
 
 func (s *Server) logFailure(ctx context.Context, task *asynq.Task, err error) {
-	s.pacer.log.Warn("task failed", zap.String("type", task.Type()), zap.String("id", broker.RefOf(ctx).ID),
+	log := s.pacer.log
+	if h, ok := s.handlers[task.Type()].(*throttled); ok {
+		log = log.With(zap.String("policy", h.limiter.Spec().Name))
+		if job := s.pacer.dispatcher.Job(broker.RefOf(ctx)); job != nil && job.Tenant() != "" {
+			log = log.With(zap.String("tenant", job.Tenant()))
+		}
+	}
+	log.Warn("task failed", zap.String("type", task.Type()), zap.String("id", broker.RefOf(ctx).ID),
 		zap.Bool("will_retry", !broker.LastAttempt(ctx) && !errors.Is(err, asynq.SkipRetry)), zap.String("error", err.Error()))
 }

@@ -61,6 +61,28 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if job.Unkept {
 		ctx = broker.WithUnkept(ctx)
 	}
+	err := t.process(ctx, job, task)
+	if err == nil || errors.Is(err, ErrDeferred) || errors.Is(err, asynq.RevokeTask) {
+		return err
+	} else if broker.LastAttempt(ctx) || errors.Is(err, asynq.SkipRetry) {
+		t.observe(ctx, TaskFailed, "", 0)
+	}
+	// A handler's own errors stay as they are.
+	if own, ok := err.(final); ok && !errors.As(err, new(*throttle.CostError)) { //nolint:errorlint // only one that is not wrapped
+		return final{fmt.Errorf("%w (%s)", own.error, t.whose(job))}
+	}
+	return err
+}
+
+// whose names a task's policy, and its tenant if it has one.
+func (t *throttled) whose(job *dispatch.Job) string {
+	if tenant := job.Tenant(); tenant != "" {
+		return fmt.Sprintf("policy %s, tenant %.100q", t.limiter.Spec().Name, tenant)
+	}
+	return "policy " + t.limiter.Spec().Name
+}
+
+func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.Task) error {
 	if err := job.Describe(t.route, task); err != nil {
 		return t.giveUp(ctx, job.Waiter, err)
 	}
@@ -91,7 +113,15 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 
 // run calls the handler, and reports whether the task must wait and go again.
 func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Call) (again bool, err error) {
+	start := time.Now()
 	again, err = attempt.Runner{Tell: t.tell, Line: t.pacer.dispatcher.Line}.Run(ctx, call, t.next, task)
+	outcome := CallFailed
+	if refusal := call.Refused(); err == nil {
+		outcome = CallSucceeded
+	} else if again && (refusal == nil || refusal.Kind != feedback.Down) {
+		outcome = CallRefused
+	}
+	t.observe(ctx, outcome, "", time.Since(start))
 	if refusal := call.Refused(); refusal != nil {
 		t.noteRefusal(ctx, *refusal, again)
 	}

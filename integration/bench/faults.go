@@ -15,7 +15,7 @@ import (
 
 var faults = []scenario{
 	{"outage", "30 s of 500s at 30/s; tasks with no retries, 2 workers", 1, outage},
-	{"overloaded", "2% of calls get 529, at 50/s", 1, overloaded},
+	{"overloaded", "2% of calls get 529, at 50/s, in the dialect `anthropic`", 1, overloaded},
 	{"bad-row", "one task of 1,000 always gets 429, at 50/s", 1, badRow},
 	{"crash", "a worker is killed with 8 calls in flight; tasks with no retries", 1, crash},
 }
@@ -45,7 +45,7 @@ func outage(t *trial) {
 }
 
 func overloaded(t *trial) {
-	f := t.bucketFleet(2, 50, 5)
+	f := t.fleet(2, mockapi.Quota{Rate: 50, Burst: 5}, "dialect: anthropic, limits: [{name: requests, rate: 50/s, burst: 5}]")
 	random := rand.New(rand.NewPCG(1, 529))
 	f.API.Misbehave(func(mockapi.Body) int {
 		if random.IntN(50) == 0 {

@@ -70,8 +70,8 @@ func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {
 	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
 		return "a worker for the queue " + status.Printable(r.queue)
 	}
-	if line, err := line.Of(r.Limiter).Survey(ctx); err == nil && line.Binding != "" {
-		return status.Cause(line.Binding)
+	if report, err := status.Read(ctx, r.Redis, []*line.Line{line.Of(r.Limiter)}, nil); err == nil && report.Policies[0].WaitingOn != "" {
+		return report.Policies[0].WaitingOn
 	}
 	return "replies"
 }

@@ -30,6 +30,8 @@ var (
 	expiredScript = redis.NewScript(lua("lease", "expired"))
 	spareScript   = fenced(lua("spare"))
 	resultScript  = fenced(lua("result"))
+	stepScript    = fenced(lua("step"))
+	glanceScript  = redis.NewScript(lua("glance"))
 	explainScript = redis.NewScript(lua("explain"))
 	typesScript   = redis.NewScript(lua("types"))
 )

@@ -56,9 +56,9 @@ func Fail(ctx context.Context, rdb redis.UniversalClient, t Ref, reason string) 
 	return inspect(ctx, rdb, t.Queue, func(i *asynq.Inspector) error { return i.ArchiveTask(t.Queue, t.ID) })
 }
 
-// Pending counts the tasks that are ready to run in a queue.
+// Pending counts a queue's tasks that are ready to run.
 func Pending(ctx context.Context, rdb redis.UniversalClient, queue string) (int64, error) {
-	return rdb.LLen(ctx, queueKey(queue, "pending")).Result()
+	return rdb.LLen(ctx, PendingKey(queue)).Result()
 }
 
 // Failed counts a queue's archived tasks by type. asynq keeps at most 10,000.

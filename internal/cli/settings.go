@@ -18,7 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/redisurl"
-	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -119,12 +119,7 @@ func (s *settings) fleet(ctx context.Context) (f *fleet, err error) {
 			f.limiters = append(f.limiters, line.Of(limiter))
 		}
 	}
-	specs, err := registry.Published(ctx, f.rdb)
-	for _, spec := range specs {
-		if known, _ := f.limiter(spec.Name); known == nil {
-			f.limiters = append(f.limiters, line.New(f.rdb, spec))
-		}
-	}
+	f.limiters, err = status.WithPublished(ctx, f.rdb, f.limiters)
 	return f, err
 }
 

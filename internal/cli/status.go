@@ -21,11 +21,11 @@ func statusCommand(s *settings) *cobra.Command {
 			if len(args) == 1 {
 				return taskStatus(ctx, f, args[0], asJSON)
 			}
-			queues, err := status.ReadQueues(ctx, f.rdb)
+			archives, err := status.ReadArchives(ctx, f.rdb)
 			if err != nil {
 				return err
 			}
-			report, err := status.Read(ctx, f.limiters, queues)
+			report, err := status.Read(ctx, f.rdb, f.limiters, archives)
 			if err != nil {
 				return err
 			} else if asJSON {

@@ -38,7 +38,7 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 	s.bind(root)
 	root.Flags().StringVar(&listen, "listen", "", "serve /, /metrics, /healthz and /readyz on `ADDR`; a bare port binds to loopback")
 	root.AddCommand(batchCommand(s), checkCommand(s), statusCommand(s), limitCommand(s),
-		pauseCommand(s), resumeCommand(s), failedCommand(s), cancelCommand(s))
+		pauseCommand(s), resumeCommand(s), failedCommand(s), cancelCommand(s), resultCommand(s))
 	return execute(root)
 }
 
@@ -58,7 +58,7 @@ func serve(ctx context.Context, s *settings, listen string) error {
 		return err
 	}
 	log := newLogger(c.LogLevel, 100)
-	options, metrics := worker.Options{Logger: log}, monitor.NewMetrics()
+	options, metrics := worker.Options{Logger: log}, monitor.New(rdb)
 	if listener != nil {
 		options.Observer = metrics
 	}
@@ -67,7 +67,7 @@ func serve(ctx context.Context, s *settings, listen string) error {
 		return err
 	}
 	if listener != nil {
-		defer monitor.Serve(ctx, listener, rdb, limiters, metrics)()
+		defer metrics.Serve(ctx, listener, limiters)()
 		log.Info("serving the status page", zap.String("url", "http://"+listener.Addr().String()))
 	}
 	if isEmbedded {

@@ -28,6 +28,7 @@ type Job struct {
 	started time.Time
 
 	mu      sync.Mutex
+	tenant  string
 	party   *party  // nil once the job has ended
 	puller  *puller // of the line that gave the turn
 	route   *Route  // that described the task, if one has
@@ -108,7 +109,17 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 		j.Waiter = waiterOf(j.Attempt)
 		j.Waiter.Request, err = r.request(task)
 	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.tenant = j.Waiter.Request.Value(limit.PerTenant)
 	return err
+}
+
+// Tenant is the task's, once it has been described. It may be read while the handler still runs.
+func (j *Job) Tenant() string {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.tenant
 }
 
 func waiterOf(a *broker.Attempt) line.Task {

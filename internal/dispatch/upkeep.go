@@ -2,6 +2,7 @@ package dispatch
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"time"
@@ -21,11 +22,40 @@ const (
 	sweepPage = 1000
 )
 
-// upkeep is what a worker does for each of its queues once a minute.
+// upkeep is what a worker tells the fleet, and does for each of its queues once a minute.
 type upkeep struct {
 	*Dispatcher
 	// oldest is each queue's oldest pending task, as of last time.
 	oldest map[string]broker.Ref
+	name   string
+	// told has the task types whose policies it has published.
+	told map[string]bool
+}
+
+func newUpkeep(d *Dispatcher) upkeep {
+	return upkeep{d, map[string]broker.Ref{}, rand.Text()[:10], map[string]bool{}}
+}
+
+// pulse tells the status what this worker's calls use, and of any new task type. While idle, it sends nothing.
+func (u upkeep) pulse(ctx context.Context, pullers []*puller) {
+	for _, p := range pullers {
+		if pulse := p.line.Pulse(); pulse.Calls > 0 {
+			_ = registry.SendPulse(ctx, u.rdb, p.line.Spec().Name, u.name, pulse) // the next one follows soon
+		}
+	}
+	news := map[string]string{}
+	u.mu.Lock()
+	for taskType, route := range u.routes {
+		if route != nil && !u.told[taskType] {
+			news[taskType] = route.puller.line.Spec().Name
+		}
+	}
+	u.mu.Unlock()
+	if registry.PublishRoutes(ctx, u.rdb, news) == nil {
+		for taskType := range news {
+			u.told[taskType] = true
+		}
+	}
 }
 
 func (u upkeep) tend(ctx context.Context, queue string) error {
@@ -77,6 +107,7 @@ func (u upkeep) failUnserved(ctx context.Context, queue string) error {
 }
 
 func (u upkeep) publish(ctx context.Context, pullers []*puller) bool {
+	clear(u.told)
 	specs := make([]*limit.Spec, len(pullers))
 	for i, p := range pullers {
 		specs[i] = p.line.Spec()

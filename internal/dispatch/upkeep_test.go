@@ -9,13 +9,12 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/backoff"
-	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/testredis"
 )
 
 func TestOnlyTasksThatNobodyHasServedForADayFail(t *testing.T) {
 	rdb := testredis.Start(t).Client()
-	u := upkeep{New(rdb, zap.NewNop(), backoff.Jitter{}), map[string]broker.Ref{}}
+	u := newUpkeep(New(rdb, zap.NewNop(), backoff.Jitter{}))
 	u.settings.Types = []string{"ours"}
 	tasks := []struct {
 		id, kind string

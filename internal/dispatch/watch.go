@@ -27,14 +27,18 @@ type watcher struct {
 
 func (d *Dispatcher) watch(ctx context.Context) {
 	w := watcher{d, map[string]map[string]string{}}
-	queues := upkeep{d, map[string]broker.Ref{}}
-	var published time.Time
+	queues := newUpkeep(d)
+	var published, pulsed time.Time
 	looked, next, failed := time.Now(), 0, false
 	poll := min(d.settings.Poll, registry.AnnouncedFor/3)
 	for {
 		pullers := d.allPullers()
 		if time.Since(published) > publishEvery && queues.publish(ctx, pullers) {
 			published = time.Now()
+		}
+		if time.Since(pulsed) > registry.PulseEvery {
+			queues.pulse(ctx, pullers)
+			pulsed = time.Now()
 		}
 		var err error
 		for _, queue := range d.queues {

@@ -29,7 +29,9 @@ type Call struct {
 	accepted  bool
 	postponed *limit.Request
 	stalled   time.Duration
-	outcome   outcome
+	// stepped is set once its task has stored a step, and resumed if an earlier attempt did.
+	stepped, resumed bool
+	outcome          outcome
 }
 
 // NewCall returns nil for a nil permit.
@@ -89,4 +91,18 @@ func (c *Call) Stalled() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.stalled
+}
+
+// NoteStep records that the call's task has a stored step, so that a deferral loses nothing.
+func (c *Call) NoteStep(replayed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.stepped, c.resumed = true, replayed
+}
+
+// Stepped reports whether NoteStep was called, and whether the last step was an earlier attempt's.
+func (c *Call) Stepped() (stepped, resumed bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.stepped, c.resumed
 }

@@ -28,6 +28,7 @@ type Limiter struct {
 	// reported has the units that replies have told of, beyond those that are always counted.
 	reported  sync.Map
 	successes successes
+	meter     meter
 	onFreed   atomic.Pointer[[]func()]
 
 	mu          sync.Mutex

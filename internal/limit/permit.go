@@ -204,6 +204,7 @@ func (p *Permit) Done(ctx context.Context) error {
 		return nil
 	}
 	p.mu.Lock()
+	p.limiter.meter.add(p.limiter.spec.Limits, p.request, p.used, max(time.Since(p.due), 0))
 	difference := Cost{}
 	for _, limit := range p.limiter.spec.Limits {
 		if n, ok := p.used[limit.Unit]; ok && n != CostOf(p.request.Cost, limit.Unit) {

@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -9,11 +10,18 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Survey reads the line, at a cost that does not grow with it.
+// Survey reads the line, at a cost that does not grow with it. It names each class by its queue.
 func (l *Line) Survey(ctx context.Context) (script.SurveyReply, error) {
 	s, err := script.Survey.Run(ctx, l.Runner(), script.None{})
 	for i := range s.Busiest {
 		s.Busiest[i].Tenant = limit.Unescape(s.Busiest[i].Tenant)
+	}
+	for i := range s.Binds {
+		s.Binds[i].Value = limit.Unescape(s.Binds[i].Value)
+	}
+	for i := range s.Classes {
+		queue, _, _ := strings.Cut(s.Classes[i].Name, "/")
+		s.Classes[i].Name = cmp.Or(limit.Unescape(queue), defaultQueue)
 	}
 	return s, err
 }

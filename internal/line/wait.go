@@ -60,6 +60,9 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	}
 }
 
+// maxSteppedWait is how long a call waits in the handler of a task that has steps.
+const maxSteppedWait = 5 * time.Second
+
 // deferMargin is the part of a task's remaining time that is left for its call, and for deferring it.
 const deferMargin = 4
 
@@ -81,6 +84,10 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 	byTimeout := timed && c.Bound >= time.Until(deadline)-time.Millisecond
 	if left := time.Until(deadline); byTimeout {
 		c.Bound = left - min(left/deferMargin, time.Minute)
+	}
+	// A task with steps waits in line, not in its handler. It has had its wait when it is back.
+	if stepped, resumed := task.Stepped(); stepped && (byTimeout || c.Bound >= limit.Forever) {
+		c.Bound, c.Since, c.HasTurn, byTimeout = min(c.Bound, maxSteppedWait), task.Since, c.HasTurn || resumed, true
 	}
 	call, probe, err := l.Wait(ctx, c)
 	if byTimeout && call == nil && ctx.Err() == nil && probe.Verdict != script.TooLarge {

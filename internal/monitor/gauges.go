@@ -18,6 +18,10 @@ var (
 	failed   = gauge("sluice_failed_tasks", "The policy's tasks in asynq's archive.", "policy")
 	learned  = gauge("sluice_learned_rate", "The calls a second that refusals have taught, or 0.", "policy")
 	state    = gauge("sluice_state", "1 for the state that the policy is in, else 0.", "policy", "state")
+	tasks    = gauge("sluice_tasks", "Unfinished tasks, each in one stage.", "policy", "stage")
+	needed   = gauge("sluice_handlers_needed", "About how many handlers would do while there are too few, or 0.", "policy")
+	used     = gauge("sluice_limit_used_rate", "The limit's units a second that workers' calls use, or its slots in flight.", "policy", "limit")
+	binding  = gauge("sluice_limit_binding", "1 for the limit that binds, else 0.", "policy", "limit")
 	rate     = gauge("sluice_limit_rate", "The limit in force, in its units a second.", "policy", "limit")
 	quotaUse = gauge("sluice_quota_use_ratio", "The share of the limit's capacity that is spent.", "policy", "limit")
 )
@@ -26,7 +30,7 @@ var (
 type gauges struct{ sampler *sampler }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse} {
+	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding} {
 		out <- desc
 	}
 }
@@ -45,11 +49,17 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		emit(oldest, p.Oldest, p.Name)
 		emit(drain, p.Drain, p.Name)
 		emit(failed, float64(p.Failed), p.Name)
+		emit(needed, float64(p.HandlersNeeded), p.Name)
+		for stage, n := range map[string]int64{"waiting": p.Waiting, "pending": p.Pending, "running": p.Running, "retrying": p.Retrying} {
+			emit(tasks, float64(n), p.Name, stage)
+		}
 		emit(learned, p.Learned, p.Name)
-		for _, name := range []string{status.Open, status.AtQuota, status.Cooling, status.Held, status.Down, status.NeedsWorkers, status.Paused} {
+		for _, name := range status.States {
 			emit(state, one[p.State == name], p.Name, name)
 		}
 		for _, l := range p.Limits {
+			emit(used, l.Used, p.Name, l.Name)
+			emit(binding, one[p.Binding == l.Name], p.Name, l.Name)
 			if l.PerSecond > 0 {
 				emit(rate, l.PerSecond, p.Name, l.Name)
 			}

@@ -1,6 +1,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"sync"
@@ -15,10 +16,10 @@ import (
 
 const (
 	// freshFor bounds what any number of readers can cost Redis.
-	freshFor     = 900 * time.Millisecond
-	queuesEvery  = 30 * time.Second
-	pointsKept   = 300
-	answerWithin = 2 * time.Second
+	freshFor      = 900 * time.Millisecond
+	archivesEvery = 30 * time.Second
+	pointsKept    = 300
+	answerWithin  = 2 * time.Second
 )
 
 // view is what the page draws.
@@ -35,34 +36,36 @@ type point struct {
 	Waiting  int64 `json:"waiting"`
 	// Limit is the calls a second that were allowed then, or 0.
 	Limit float64 `json:"limit"`
+	// Uses has the use and the allowance of each limit, and of its listed values, by "LIMIT" or "LIMIT VALUE".
+	Uses map[string][2]float64 `json:"uses"`
 }
 
 // sampler reads the fleet's state: when asked, and slowly in between so that
 // the page opens with a history.
 type sampler struct {
-	rdb      redis.UniversalClient
-	limiters []*line.Line
+	rdb redis.UniversalClient
 	// asks takes a channel, which is closed once the view is fresh.
 	asks chan chan struct{}
 
-	queuesRead time.Time
+	archives     status.Archives
+	archivesRead time.Time
 
 	mu   sync.Mutex
 	view view
 }
 
-func (s *sampler) run(ctx context.Context) {
-	unasked := max(2*time.Second, time.Duration(len(s.limiters))*500*time.Millisecond)
+// run samples this worker's own policies, and any other that is published.
+func (s *sampler) run(ctx context.Context, own []*line.Line) {
 	var last time.Time
 	for done := make(chan struct{}); ; {
 		if time.Since(last) >= freshFor {
 			last = time.Now()
-			s.sample(ctx)
+			s.sample(ctx, own)
 		}
 		close(done)
 		select {
 		case done = <-s.asks:
-		case <-time.After(unasked):
+		case <-time.After(max(2*time.Second, time.Duration(len(s.latest().Policies))*500*time.Millisecond)):
 			done = make(chan struct{})
 		case <-ctx.Done():
 			return
@@ -70,28 +73,41 @@ func (s *sampler) run(ctx context.Context) {
 	}
 }
 
-func (s *sampler) sample(ctx context.Context) {
+func (s *sampler) sample(ctx context.Context, own []*line.Line) {
 	next := s.latest()
-	queues, err := next.Queues, error(nil)
-	if time.Since(s.queuesRead) > queuesEvery {
-		if queues, err = status.ReadQueues(ctx, s.rdb); err == nil {
-			s.queuesRead = time.Now()
+	limiters, err := status.WithPublished(ctx, s.rdb, own)
+	if err == nil && time.Since(s.archivesRead) > archivesEvery {
+		if s.archives, err = status.ReadArchives(ctx, s.rdb); err == nil {
+			s.archivesRead = time.Now()
 		}
 	}
 	var report status.Report
 	if err == nil {
-		report, err = status.Read(ctx, s.limiters, queues)
+		report, err = status.Read(ctx, s.rdb, limiters, s.archives)
 	}
 	if next.Stale = err != nil; !next.Stale {
 		next.Report, next.History = report, maps.Clone(next.History)
 		for _, p := range report.Policies {
-			points := append(next.History[p.Name], point{report.At.UnixMilli(), p.Admitted, p.Waiting, allowed(p)})
+			points := append(next.History[p.Name], point{report.At.UnixMilli(), p.Admitted, p.Waiting, allowed(p), uses(p)})
 			next.History[p.Name] = points[max(len(points)-pointsKept, 0):]
 		}
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.view = next
+}
+
+func uses(p status.Policy) map[string][2]float64 {
+	all := map[string][2]float64{}
+	for _, l := range p.Limits {
+		all[l.Name] = [2]float64{l.Used, cmp.Or(l.PerSecond, float64(l.Capacity))}
+		for _, v := range l.Values {
+			if l.Name == p.Binding {
+				all[l.Name+" "+v.Value] = [2]float64{v.Used, cmp.Or(v.PerSecond, float64(v.Capacity))}
+			}
+		}
+	}
+	return all
 }
 
 // allowed is the lowest of the learned rate and the shared limits on requests.

@@ -131,6 +131,26 @@ type SurveyReply struct {
 	Busiest       []TenantCount
 	// Unserved is set if no puller has lately asked for any of the waiters, and Crowded if none has room for one.
 	Unserved, Crowded bool
+	// Tenants is how many have waiters. Gap is the time from one waiter to the next lately, or 0.
+	Tenants int64
+	Gap     time.Duration
+	Binds   []Bind
+	Classes []ClassCount
+}
+
+// Bind is a bucket that waiters wait for. Per and Value are empty for a shared one.
+type Bind struct {
+	Limit, Per, Value string
+	// Cost is what one of them is estimated at.
+	Waiting, Cost int64
+	// Next and Drain are when the first and the last can go, by this bucket alone.
+	Next, Drain time.Duration
+}
+
+// ClassCount is how many of a class wait.
+type ClassCount struct {
+	Name    string
+	Waiting int64
 }
 
 // The operations on the line.

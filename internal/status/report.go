@@ -9,9 +9,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/script"
@@ -30,9 +27,13 @@ type Policy struct {
 	// State is open, at_quota, cooldown, held, down, needs_workers or paused.
 	State string `json:"state"`
 	// WaitingOn is the reason for the state, in words.
-	WaitingOn string  `json:"waiting_on,omitempty"`
-	Binding   string  `json:"binding_limit,omitempty"`
-	Limits    []Limit `json:"limits"`
+	WaitingOn string `json:"waiting_on,omitempty"`
+	Binding   string `json:"binding_limit,omitempty"`
+	// BindingValue is the model, tenant or other value for which that limit binds.
+	BindingValue string `json:"binding_value,omitempty"`
+	// HandlersNeeded is about how many would do, where there are too few and that is known.
+	HandlersNeeded int64   `json:"handlers_needed,omitempty"`
+	Limits         []Limit `json:"limits"`
 	// Learned is the calls a second that refusals have taught, or 0.
 	Learned   float64    `json:"learned_rate"`
 	Cooldowns []Cooldown `json:"cooldowns"`
@@ -43,37 +44,20 @@ type Policy struct {
 	Drain   float64              `json:"drain_seconds"`
 	Tenants []script.TenantCount `json:"busiest_tenants"`
 
+	// TenantCount is how many tenants have waiters in all.
+	TenantCount int64 `json:"waiting_tenants"`
+	// These are as for a Queue. Where policies share one, each gets its part by a sample.
+	Pending  int64 `json:"pending"`
+	Running  int64 `json:"running"`
+	Retrying int64 `json:"retrying"`
+
 	Admitted int64 `json:"admitted"`
 	Refused  int64 `json:"refused"`
 	Failed   int64 `json:"failed"`
-}
+	// Failures groups those among the latest 100 of each queue.
+	Failures []Failure `json:"latest_failures"`
 
-// The states of a policy.
-const (
-	Open    = "open"
-	AtQuota = "at_quota"
-	Cooling = "cooldown"
-	Held    = "held"
-	Down    = "down"
-	Paused  = "paused"
-	// NeedsWorkers means that tasks wait for a worker, and not for the quota.
-	NeedsWorkers = "needs_workers"
-)
-
-const noWorker = "a worker: no worker serves its tasks"
-
-// Limit is the state of one limit.
-type Limit struct {
-	Name       string `json:"name"`
-	Unit       string `json:"unit"`
-	Per        string `json:"per,omitempty"`
-	Configured string `json:"configured"`
-	// InForce differs from Configured after worker limit set.
-	InForce   string  `json:"in_force"`
-	PerSecond float64 `json:"per_second"`
-	Capacity  int64   `json:"capacity"`
-	// Remaining is null for a limit with a key, of which each value has its own.
-	Remaining *int64 `json:"remaining"`
+	unserved bool
 }
 
 // Cooldown is what the API's refusals have done to the policy, or to one value of its key.
@@ -94,128 +78,76 @@ type Stop struct {
 	NextTrial float64 `json:"next_trial_seconds"`
 }
 
-// Queue is one of asynq's queues.
-type Queue struct {
-	Name string `json:"name"`
-	// Pending tasks are ready for a worker, and are in no line yet.
-	Pending int64 `json:"pending"`
-	// Failed counts the archived tasks by type.
-	Failed map[string]int64 `json:"failed"`
-	// Unserved has the types among its oldest pending tasks that no Sluice worker serves.
-	Unserved []string `json:"unserved"`
+// WithPublished adds to some limiters one for each other policy that a worker has published.
+func WithPublished(ctx context.Context, rdb redis.UniversalClient, known []*line.Line) ([]*line.Line, error) {
+	specs, err := registry.Published(ctx, rdb)
+	all := slices.Clone(known)
+	for _, spec := range specs {
+		if !slices.ContainsFunc(known, func(l *line.Line) bool { return l.Spec().Name == spec.Name }) {
+			all = append(all, line.New(rdb, spec))
+		}
+	}
+	return all, err
 }
 
-// Read reports on policies. Their failed tasks are those in queues.
-func Read(ctx context.Context, limiters []*line.Line, queues []Queue) (Report, error) {
-	report := Report{At: time.Now(), Policies: []Policy{}, Queues: queues}
-	for _, limiter := range limiters {
-		p, err := readPolicy(ctx, limiter)
-		if err != nil {
+// Read reports on policies, and on every queue. With no archives, failed tasks are not counted.
+func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line, archives Archives) (report Report, err error) {
+	report = Report{At: time.Now(), Policies: []Policy{}}
+	if report.Queues, err = readQueues(ctx, rdb, archives); err != nil {
+		return report, err
+	}
+	types, err := registry.Routes(ctx, rdb)
+	if err != nil {
+		return report, err
+	}
+	all, inLine := make([]facts, len(limiters)), map[string]int64{}
+	for i, limiter := range limiters {
+		if all[i], err = gather(ctx, limiter); err != nil {
 			return report, err
 		}
-		for _, queue := range queues {
-			p.Failed += queue.Failed[httptask.TypePrefix+p.Name] + queue.Failed[p.Name]
-			if p.State == Open && slices.Contains(queue.Unserved, httptask.TypePrefix+p.Name) {
-				p.State, p.WaitingOn = NeedsWorkers, noWorker
-			}
+		for _, class := range all[i].line.Classes {
+			inLine[class.Name] += class.Waiting
+		}
+	}
+	for i := range report.Queues {
+		q := &report.Queues[i]
+		// A task in line may be pending too, if its delay has ended before its turn.
+		q.Waiting, q.Retrying = inLine[q.Name], max(q.census.Later.Count-inLine[q.Name], 0)
+		q.Pending = max(q.Pending-max(q.Waiting-q.census.Later.Count, 0), 0)
+	}
+	full := isFull(ctx, rdb)
+	for i, f := range all {
+		p := f.policy()
+		if p.Limits, err = f.limits(ctx, limiters[i]); err != nil {
+			return report, err
+		}
+		for _, q := range report.Queues {
+			routes(types).count(&p, q)
+		}
+		if f.judge(&p); full {
+			p.State, p.WaitingOn, p.Binding = Down, "Redis, which is out of memory", ""
 		}
 		report.Policies = append(report.Policies, p)
 	}
 	return report, nil
 }
 
-// ReadQueues reports on every queue.
-func ReadQueues(ctx context.Context, rdb redis.UniversalClient) ([]Queue, error) {
-	names, err := broker.Queues(ctx, rdb)
-	queues := make([]Queue, len(names))
-	for i := 0; i < len(names) && err == nil; i++ {
-		queues[i], err = readQueue(ctx, rdb, names[i])
-	}
-	return queues, err
-}
-
-// sample is how many of a queue's oldest pending tasks are looked at.
-const sample = 100
-
-func readQueue(ctx context.Context, rdb redis.UniversalClient, name string) (q Queue, err error) {
-	q = Queue{Name: name, Unserved: []string{}}
-	if q.Pending, err = broker.Pending(ctx, rdb, name); err != nil {
-		return q, err
-	} else if q.Failed, err = broker.Failed(ctx, rdb, name); err != nil || q.Pending == 0 {
-		return q, err
-	}
-	served, err := registry.ServedIn(ctx, rdb, name)
-	if err != nil {
-		return q, err
-	}
-	oldest, err := broker.Oldest(ctx, rdb, name, sample)
-	for _, task := range oldest {
-		if !served.Has(task.Type) && !slices.Contains(q.Unserved, task.Type) {
-			q.Unserved = append(q.Unserved, task.Type)
-		}
-	}
-	return q, err
-}
-
-func readPolicy(ctx context.Context, limiter *line.Line) (Policy, error) {
-	state, err := limiter.Status(ctx, limit.Request{})
-	if err != nil {
-		return Policy{}, err
-	}
-	line, err := limiter.Survey(ctx)
-	if err != nil {
-		return Policy{}, err
-	}
+func (f facts) policy() Policy {
 	p := Policy{
-		Name: limiter.Spec().Name, State: Open, WaitingOn: Stoppage(state), Binding: line.Binding,
-		Limits: []Limit{}, Learned: state.Gates[0].Learned, Cooldowns: []Cooldown{}, Stops: []Stop{},
-		Waiting: line.Waiting, Oldest: line.Oldest.Seconds(), Drain: line.Drain.Seconds(),
-		Tenants: append([]script.TenantCount{}, line.Busiest...), Admitted: state.Admitted, Refused: state.Refused,
+		Name: f.spec.Name, Learned: f.state.Gates[0].Learned, Cooldowns: []Cooldown{}, Stops: []Stop{}, Failures: []Failure{},
+		Waiting: f.line.Waiting, Oldest: f.line.Oldest.Seconds(), Admitted: f.state.Admitted, Refused: f.state.Refused,
+		Tenants: append([]script.TenantCount{}, f.line.Busiest...), TenantCount: f.line.Tenants,
 	}
-	for i, limit := range limiter.Spec().Limits {
-		p.Limits = append(p.Limits, limitOf(limit, state.Levels[i]))
-	}
-	cooling := false
-	for _, gate := range state.Gates {
-		if cooling = cooling || gate.Cooldown > 0; gate.Cooldown > 0 || gate.Learned > 0 && gate.Value != "" {
+	for _, gate := range f.state.Gates {
+		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Value != "" {
 			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
 		}
 	}
-	for _, stop := range state.Stops {
+	for _, stop := range f.state.Stops {
 		p.Stops = append(p.Stops, Stop{scopeWords(stop), stop.Kind, stop.Reason, stop.Age.Seconds(), stop.NextTrial.Seconds()})
 	}
-	if len(state.Gates) == 2 && p.Learned == 0 {
-		p.Learned = state.Gates[1].Learned // that of its only model
+	if len(f.state.Gates) == 2 && p.Learned == 0 {
+		p.Learned = f.state.Gates[1].Learned // that of its only model
 	}
-	switch stopped := state.Stopped(); {
-	case state.Paused:
-		p.State = Paused
-	case line.Unserved:
-		p.State, p.WaitingOn = NeedsWorkers, noWorker
-	case stopped != nil && stopped.Kind == limit.StopDown:
-		p.State = Down
-	case stopped != nil:
-		p.State = Held
-	case cooling:
-		p.State = Cooling
-	case line.Crowded:
-		p.State, p.WaitingOn = NeedsWorkers, "a free handler: every worker that serves it is full"
-	case line.Waiting > 0:
-		p.State, p.WaitingOn = AtQuota, Cause(line.Binding)
-	}
-	return p, nil
-}
-
-func limitOf(rule limit.Limit, level script.Level) Limit {
-	l := Limit{
-		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
-		Configured: Quota(rule, rule.Quota), InForce: Quota(rule, level.Quota),
-	}
-	if rule.Kind == limit.KindSlots {
-		l.Unit = "slots"
-	}
-	if rule.Per == "" {
-		l.Remaining = &level.Remaining
-	}
-	return l
+	return p
 }

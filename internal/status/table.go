@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
@@ -20,14 +21,14 @@ func (r Report) WriteTable(w io.Writer) error {
 		text.WriteString("No worker has published a policy in this Redis.\n\n")
 	}
 	if len(r.Queues) > 0 {
-		text.WriteString("QUEUE\tPENDING\tFAILED\n")
+		text.WriteString("QUEUE\tIN LINE\tPENDING\tRUNNING\tTO RETRY\tFAILED\n")
 	}
 	for _, q := range r.Queues {
 		var failed int64
 		for _, n := range q.Failed {
 			failed += n
 		}
-		fmt.Fprintf(&text, "%s\t%d\t%d\n", Printable(q.Name), q.Pending, failed)
+		fmt.Fprintf(&text, "%s\t%d\t%d\t%d\t%d\t%d\n", Printable(q.Name), q.Waiting, q.Pending, q.Running, q.Retrying, failed)
 		if failed >= broker.ArchiveNearlyFull {
 			fmt.Fprintf(&notes, "%s: asynq keeps %d failed tasks a queue, and deletes the oldest of any more\n", Printable(q.Name), broker.ArchiveSize)
 		}
@@ -56,10 +57,14 @@ func (p Policy) write(text *strings.Builder) {
 	if p.Waiting > 0 {
 		fmt.Fprintf(text, ", the oldest for %s", Duration(p.Oldest))
 	}
-	if p.Waiting > 0 && (p.State == AtQuota || p.State == Cooling) {
+	if p.Waiting > 0 && p.Moving() {
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
+	fmt.Fprintf(text, "\n  %d pending, %d running, %d waiting to retry", p.Pending, p.Running, p.Retrying)
 	fmt.Fprintf(text, "\n  %d admitted, %d refused by the API, %d failed\n", p.Admitted, p.Refused, p.Failed)
+	for _, f := range p.Failures[:min(len(p.Failures), 5)] {
+		fmt.Fprintf(text, "    %d of the latest: %s\n", f.Count, Printable(f.Reason))
+	}
 	if p.Learned > 0 {
 		fmt.Fprintf(text, "  learned rate: %.3g calls a second\n", p.Learned)
 	}
@@ -72,14 +77,23 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, "  %s: stopped for %s, next trial in %s: %s\n", s.Scope, Duration(s.Age), Duration(s.NextTrial), Printable(s.Reason))
 	}
 	if len(p.Limits) > 0 {
-		text.WriteString("  LIMIT\tLEFT\tIN FORCE\tCONFIGURED\n")
+		text.WriteString("  LIMIT\tLEFT\tIN USE\tIN FORCE\tCONFIGURED\n")
 	}
 	for _, l := range p.Limits {
 		left := "per " + l.Per
 		if l.Remaining != nil {
 			left = fmt.Sprintf("%d of %d", *l.Remaining, l.Capacity)
 		}
-		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\n", l.Name, left, l.InForce, l.Configured)
+		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\t%s\n", l.Name, left, l.use(l.Used), l.InForce, l.Configured)
+		for i, v := range slices.Concat(l.Overrides, l.Values) {
+			note := "(overridden)"
+			if i >= len(l.Overrides) {
+				if note = ""; slices.ContainsFunc(l.Overrides, func(o Value) bool { return o.Value == v.Value }) {
+					continue
+				}
+			}
+			fmt.Fprintf(text, "    %s\t%d of %d\t%s\t%s\t%s\n", cmp.Or(Printable(v.Value), "(none)"), v.Remaining, v.Capacity, l.use(v.Used), v.InForce, note)
+		}
 	}
 	if len(p.Tenants) > 0 {
 		text.WriteString("\n  TENANT\tWAITING\n")
@@ -87,5 +101,24 @@ func (p Policy) write(text *strings.Builder) {
 	for _, t := range p.Tenants {
 		fmt.Fprintf(text, "  %s\t%d\n", cmp.Or(Printable(t.Tenant), "(none)"), t.Waiting)
 	}
+	if more := p.TenantCount - int64(len(p.Tenants)); more > 0 {
+		fmt.Fprintf(text, "  and %d more\n", more)
+	}
 	text.WriteString("\n")
+}
+
+// Moving reports whether the line moves, so that its time to drain means something.
+func (p Policy) Moving() bool {
+	return p.Drain > 0 && (p.State == AtQuota || p.State == Cooling || p.State == NeedsWorkers && p.Running > 0)
+}
+
+// use words units a second.
+func (l Limit) use(units float64) string {
+	switch {
+	case l.Unit == "slots":
+		return fmt.Sprintf("%.1f", units)
+	case l.PerSecond < 1:
+		return fmt.Sprintf("%.1f/min", units*60)
+	}
+	return fmt.Sprintf("%.1f/s", units)
 }

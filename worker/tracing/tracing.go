@@ -1,11 +1,13 @@
 // Package tracing follows a task with OpenTelemetry: one trace from its
 // enqueueing, through each deferral, to the call. It uses the global tracer
-// provider, and carries W3C trace context in the task's headers.
+// provider, and carries W3C trace context in the task's headers. Spans follow
+// the messaging conventions, with the queue as their destination.
 package tracing
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 
 	"github.com/hibiken/asynq"
@@ -20,9 +22,11 @@ import (
 
 const scope = "github.com/sluice/sluice"
 
-func start(ctx context.Context, operation, taskType string, kind trace.SpanKind) (context.Context, trace.Span) {
-	return otel.Tracer(scope).Start(ctx, operation+" "+taskType, trace.WithSpanKind(kind), trace.WithAttributes(
-		attribute.String("messaging.system", "asynq"), attribute.String("messaging.operation.name", operation)))
+func start(ctx context.Context, operation, queue, taskType string, kind trace.SpanKind) (context.Context, trace.Span) {
+	return otel.Tracer(scope).Start(ctx, operation+" "+queue, trace.WithSpanKind(kind), trace.WithAttributes(
+		attribute.String("messaging.system", "asynq"), attribute.String("messaging.destination.name", queue),
+		attribute.String("messaging.operation.name", operation), attribute.String("messaging.operation.type", operation),
+		attribute.String("sluice.task.type", taskType)))
 }
 
 func end(span trace.Span, id string, err error) {
@@ -30,6 +34,7 @@ func end(span trace.Span, id string, err error) {
 	if errors.Is(err, worker.ErrDeferred) {
 		span.SetAttributes(attribute.Bool("sluice.deferred", true))
 	} else if err != nil {
+		span.SetAttributes(attribute.String("error.type", fmt.Sprintf("%T", err)))
 		span.SetStatus(codes.Error, err.Error())
 	}
 	span.End()
@@ -37,7 +42,13 @@ func end(span trace.Span, id string, err error) {
 
 // Enqueue is [worker.Client.Enqueue] in a span, of which the task's own spans are children.
 func Enqueue(ctx context.Context, client *worker.Client, t worker.Task, opts ...asynq.Option) (*asynq.TaskInfo, error) {
-	ctx, span := start(ctx, "send", t.Type, trace.SpanKindProducer)
+	queue := "default"
+	for _, option := range opts {
+		if name, ok := option.Value().(string); ok && option.Type() == asynq.QueueOpt {
+			queue = name
+		}
+	}
+	ctx, span := start(ctx, "send", queue, t.Type, trace.SpanKindProducer)
 	headers := propagation.MapCarrier{}
 	maps.Copy(headers, t.Headers)
 	propagation.TraceContext{}.Inject(ctx, headers)
@@ -57,7 +68,8 @@ func Enqueue(ctx context.Context, client *worker.Client, t worker.Task, opts ...
 func Middleware(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) (err error) {
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier(task.Headers()))
-		ctx, span := start(ctx, "process", task.Type(), trace.SpanKindConsumer)
+		queue, _ := asynq.GetQueueName(ctx)
+		ctx, span := start(ctx, "process", queue, task.Type(), trace.SpanKindConsumer)
 		id, _ := asynq.GetTaskID(ctx)
 		defer func() { end(span, id, err) }()
 		return next.ProcessTask(ctx, task)

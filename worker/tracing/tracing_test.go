@@ -62,7 +62,7 @@ func TestOneTraceFromEnqueueThroughADeferralToTheCall(t *testing.T) {
 		return slices.Contains(seen, "sluice.admitted")
 	})
 	slices.Sort(seen)
-	if want := []string{"process call", "send call", "sluice.admitted", "sluice.deferred", "the call"}; !slices.Equal(slices.Compact(seen), want) {
+	if want := []string{"process default", "send default", "sluice.admitted", "sluice.call_succeeded", "sluice.deferred", "the call"}; !slices.Equal(slices.Compact(seen), want) {
 		t.Errorf("got %v, want %v", seen, want)
 	}
 }

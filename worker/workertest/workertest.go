@@ -11,6 +11,7 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/attempt"
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
@@ -28,11 +29,12 @@ type Outcome struct {
 	Probe throttle.Probe
 	// Err is the task's failure. It is nil for a deferred task.
 	Err error
+	// Result is what the handler gave its task's ResultWriter.
+	Result []byte
 }
 
 // Run offers a task to a handler once, as a worker would. The handler's settled
-// cost and any cooldown reach the limiter. As for any task made outside an
-// asynq server, the task's ResultWriter is nil.
+// cost and any cooldown reach the limiter.
 func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t worker.Task) Outcome {
 	task, request := asynq.NewTaskWithHeaders(t.Type, t.Payload, t.Headers), t.Request
 	if d, ok := h.(worker.Describer); ok {
@@ -53,6 +55,7 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 		Line: func(context.Context, string) *line.Line { return nil },
 	}
 	outcome := Outcome{Ran: true, Probe: permit.Probe()}
+	broker.KeepResult(ctx, task, &outcome.Result)
 	if outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task); !outcome.Deferred {
 		outcome.Err = err
 	}

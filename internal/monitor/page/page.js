@@ -1,77 +1,80 @@
-// Everything from Redis is set as text, never as markup.
-import { draw, duration, number } from './chart.js';
+import { card, STATES } from './card.js';
+import { duration, number } from './chart.js';
 
-const STATES = { open: 'Within quota', at_quota: 'At quota', cooldown: 'Cooling down', held: 'Held', paused: 'Paused',
-  down: 'API down', needs_workers: 'Needs workers' };
-const note = document.querySelector('#note');
+const [note, trouble, found, main, nav] = ['#note', '#trouble', '#found', 'main', 'nav'].map(s => document.querySelector(s));
+const get = path => fetch(path, { signal: AbortSignal.timeout(5000) });
 
-function bar(share) {
-  return Object.assign(document.createElement('progress'), { value: share, title: `${Math.round(share * 100)}%` });
+// patch makes a node like another and touches only what differs, so that the reader's selection and focus stay.
+function patch(node, like) {
+  if (node.nodeName !== like.nodeName) return node.replaceWith(like);
+  if (node.nodeType === Node.TEXT_NODE) {
+    if (node.data !== like.data) node.data = like.data;
+    return;
+  }
+  for (const name of node.getAttributeNames()) if (!like.hasAttribute(name)) node.removeAttribute(name);
+  for (const { name, value } of like.attributes) if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  patchChildren(node, [...like.childNodes]);
 }
 
-function addRow(table, ...cells) {
-  const row = table.tBodies[0].insertRow();
-  for (const cell of cells) row.insertCell().append(cell);
-  return row;
+function patchChildren(parent, children) {
+  const old = [...parent.childNodes];
+  children.forEach((child, i) => old[i] ? patch(old[i], child) : parent.append(child));
+  for (const extra of old.slice(children.length)) extra.remove();
 }
 
-// rates averages over a few samples, so that a slow limit draws no sawtooth.
-function rates(history) {
-  return history.slice(1).map((point, i) => {
-    const before = history[Math.max(i - 2, 0)];
-    return [point.at, Math.max(point.admitted - before.admitted, 0) * 1000 / (point.at - before.at)];
+function summary(policies) {
+  return Object.entries(STATES).flatMap(([state, words]) => {
+    const those = policies.filter(p => p.state === state);
+    if (those.length === 0) return [];
+    const link = Object.assign(document.createElement('a'), { href: `#policy-${those[0].name}` });
+    link.dataset.state = state;
+    link.append(Object.assign(document.createElement('span'), { className: 'state', textContent: `${words}: ${number(those.length)}` }));
+    return [link];
   });
 }
 
-function card(policy, history) {
-  const section = document.querySelector('template').content.firstElementChild.cloneNode(true);
-  const part = selector => section.querySelector(selector);
-  const calls = rates(history);
-  const limit = history.at(-1).limit;
-  const stopped = ['paused', 'held', 'down', 'needs_workers'].includes(policy.state);
-  section.dataset.state = policy.state;
-  for (const [selector, text] of Object.entries({
-    h2: policy.name,
-    '.state': STATES[policy.state],
-    '.why': policy.waiting_on ? `Waiting on ${policy.waiting_on}` : 'No task waits',
-    '.rate': (calls.length ? number(calls.at(-1)[1]) : '–') + (limit ? ` of ${number(limit)}` : ''),
-    '.waiting': number(policy.waiting),
-    '.oldest': policy.waiting ? duration(policy.oldest_wait_seconds) : '–',
-    '.drain': policy.waiting && !stopped ? duration(policy.drain_seconds) : '–',
-    '.refused': number(policy.refused),
-    '.failed': number(policy.failed),
-  })) part(selector).textContent = text;
-
-  draw(part('.calls'), [['', calls], ['limit', history.filter(p => p.limit).map(p => [p.at, p.limit])]]);
-  draw(part('.backlog'), [['', history.map(p => [p.at, p.waiting])]]);
-
-  for (const l of policy.limits) {
-    const binds = l.name === policy.binding_limit;
-    const spent = l.remaining === null ? `per ${l.per}` : bar(1 - l.remaining / l.capacity);
-    addRow(part('.limits'), l.name + (binds ? ' (binds)' : ''), l.in_force, spent).classList.toggle('binds', binds);
-  }
-  if (policy.learned_rate) addRow(part('.limits'), 'learned from the API', `${number(policy.learned_rate)}/s`, '');
-  for (const t of policy.busiest_tenants) {
-    addRow(part('.tenants'), t.tenant || '(no tenant)', number(t.waiting), bar(t.waiting / policy.waiting));
-  }
-  if (!policy.waiting) addRow(part('.tenants'), 'Nobody', '', '');
-  return section;
-}
+let shown = 'never';
 
 async function refresh() {
-  let trouble = '';
+  let problem = '';
   try {
-    const view = await (await fetch('page.json')).json();
-    const policies = (view.policies ?? []).toSorted((a, b) => (b.state !== 'open') - (a.state !== 'open'));
-    // A redraw would clear text that the reader has selected.
-    if (getSelection().isCollapsed) document.querySelector('main').replaceChildren(...policies.map(p => card(p, view.history[p.name])));
-    if (view.stale) trouble = 'Redis does not answer.';
+    const view = await (await get('page.json')).json();
+    const rank = p => Object.keys(STATES).indexOf(p.state);
+    const policies = (view.policies ?? []).toSorted((a, b) => rank(a) - rank(b));
+    patchChildren(main, policies.map(p => card(p, view.history[p.name])));
+    patchChildren(nav, summary(policies));
+    if (view.stale) {
+      problem = 'Redis does not answer.';
+    } else {
+      shown = new Date().toLocaleTimeString();
+      note.textContent = policies.length ? `The whole fleet, at ${shown}` : 'No worker has published a policy in this Redis.';
+    }
   } catch {
-    trouble = 'The worker does not answer.';
+    problem = 'The worker does not answer.';
   }
-  note.textContent = trouble ? `${trouble} These figures are old.` : `The whole fleet, at ${new Date().toLocaleTimeString()}`;
-  note.classList.toggle('lost', trouble !== '');
+  const text = problem && `${problem} These figures are old: the last update was ${shown}.`;
+  if (trouble.textContent !== text) trouble.textContent = text;
   setTimeout(refresh, 1000);
 }
+
+function words(task) {
+  return [
+    `${task.id} (${task.type}): ${task.state}`,
+    task.waiting_on && `waiting on ${task.waiting_on}`,
+    task.policy && `behind about ${number(task.ahead)} in the line of ${task.policy}`,
+    task.runs_in_seconds !== null && `runs in about ${duration(task.runs_in_seconds)}`,
+    task.last_error && `last error: ${task.last_error}`,
+  ].filter(Boolean).join('; ');
+}
+
+document.querySelector('form').addEventListener('submit', async event => {
+  event.preventDefault();
+  try {
+    const reply = await get(`task.json?id=${encodeURIComponent(event.target.elements.task.value)}`);
+    found.textContent = reply.ok ? words(await reply.json()) : await reply.text();
+  } catch {
+    found.textContent = 'The worker does not answer.';
+  }
+});
 
 refresh();

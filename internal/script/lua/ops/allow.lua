@@ -1,6 +1,6 @@
 -- Admits, now or not at all, up to a number of equal requests.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED now parse_cost paused probe tightest too_large
--- luacheck: read globals TOO_LARGE
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED now parse_cost paused probe tightest TOO_LARGE
+-- luacheck: read globals too_large
 
 return function(request)
   local cost, wanted = parse_cost(request.cost), request.wanted

@@ -1,7 +1,7 @@
 -- A task that has come to a worker, or a caller, asks whether it may go. It is
 -- admitted if that passes nobody who could start, or else takes or keeps a place.
 -- luacheck: read globals ADMITTED buckets_for charge decide DENIED key now OVERFLOW parse_cost paused probe
--- luacheck: read globals tightest too_large TOO_LARGE
+-- luacheck: read globals tightest TOO_LARGE too_large
 
 local places, permit = use('places'), use('permit')
 local NEWCOMER = {order = math.huge, ticket = 0, place = {}}

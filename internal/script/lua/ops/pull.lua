@@ -1,6 +1,6 @@
 -- Admits the waiters whose turn has come, of those that the puller can start.
 -- luacheck: read globals ADMITTED buckets_for charge decide forget key label now own_limits parse_cost paused
--- luacheck: read globals probe put state tightest too_large TOO_LARGE
+-- luacheck: read globals probe put state tightest TOO_LARGE too_large
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
 local STEPS = 200

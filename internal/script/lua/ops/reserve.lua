@@ -1,6 +1,6 @@
 -- Books a call for the earliest time that it fits.
 -- luacheck: read globals ADMITTED buckets_for charge decide DENIED now OVERFLOW parse_cost paused probe tightest
--- luacheck: read globals too_large TOO_LARGE
+-- luacheck: read globals TOO_LARGE too_large
 
 local permit = use('permit')
 

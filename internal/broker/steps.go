@@ -1,0 +1,61 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// MaxSteps is how many steps a task may store.
+const MaxSteps = 1000
+
+const stepField = "sluice-v2-step:"
+
+// Steps keeps the results of a task's steps.
+type Steps interface {
+	// LoadStep returns nil for a step that has not been stored.
+	LoadStep(ctx context.Context, name string) ([]byte, error)
+	StoreStep(ctx context.Context, name string, result []byte) error
+}
+
+type stepsKey struct{}
+
+// WithSteps returns a context whose tasks keep their steps in s.
+func WithSteps(ctx context.Context, s Steps) context.Context {
+	return context.WithValue(ctx, stepsKey{}, s)
+}
+
+// StepsOf returns what WithSteps was given, or nil.
+func StepsOf(ctx context.Context) Steps {
+	s, _ := ctx.Value(stepsKey{}).(Steps)
+	return s
+}
+
+// LoadStep reads a step from the hash of the context's task, with which it vanishes.
+func (c *Conn) LoadStep(ctx context.Context, name string) ([]byte, error) {
+	result, err := c.HGet(ctx, taskKey(RefOf(ctx)), stepField+name).Bytes()
+	if errors.Is(err, redis.Nil) {
+		return nil, nil
+	}
+	return result, err
+}
+
+// StoreStep waits for Redis, since the step has been paid for. It lands only while the attempt is this server's.
+func (c *Conn) StoreStep(ctx context.Context, name string, result []byte) error {
+	a := c.Running(RefOf(ctx))
+	if a == nil {
+		return errors.New("the task's attempt has ended")
+	}
+	cmd := c.persist(func() *redis.Cmd {
+		return c.write(context.WithoutCancel(ctx), a, stepScript, []string{taskKey(a.Ref)}, []any{stepField + name, result, MaxSteps}, false)
+	})
+	if stored, err := cmd.Int(); err == nil && stored == 0 {
+		return ErrTooManySteps
+	}
+	return cmd.Err()
+}
+
+// ErrTooManySteps is StoreStep's error past MaxSteps.
+var ErrTooManySteps = fmt.Errorf("a task may have at most %d steps", MaxSteps)

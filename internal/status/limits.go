@@ -1,0 +1,121 @@
+package status
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Limit is the state of one limit.
+type Limit struct {
+	Name       string `json:"name"`
+	Unit       string `json:"unit"`
+	Per        string `json:"per,omitempty"`
+	Configured string `json:"configured"`
+	// InForce differs from Configured after worker limit set.
+	InForce   string  `json:"in_force"`
+	PerSecond float64 `json:"per_second"`
+	Capacity  int64   `json:"capacity"`
+	// Remaining is null for a limit with a key, of which each value has its own.
+	Remaining *int64 `json:"remaining"`
+	// Used is the units a second that workers' calls have lately used, or the slots in flight.
+	Used float64 `json:"used"`
+	// Values has, for a limit with a key, those that bind and then the busiest.
+	Values []Value `json:"values"`
+	// Overrides has the values whose numbers an operator has set.
+	Overrides []Value `json:"overrides"`
+}
+
+// Value is a limit's state for one tenant, model or other value of its key.
+type Value struct {
+	Value     string  `json:"value"`
+	InForce   string  `json:"in_force"`
+	PerSecond float64 `json:"per_second"`
+	Capacity  int64   `json:"capacity"`
+	Remaining int64   `json:"remaining"`
+	Used      float64 `json:"used"`
+}
+
+// The most values and overrides that are listed for a limit.
+const listedValues, listedOverrides = 5, 20
+
+func useOf(pulse limit.Pulse, name, value string) limit.Use {
+	if i := slices.IndexFunc(pulse.Use, func(u limit.Use) bool { return u.Limit == name && u.Value == value }); i >= 0 {
+		return pulse.Use[i]
+	}
+	return limit.Use{}
+}
+
+// overridden lists by limit the values that have overrides, from one page of them.
+func overridden(ctx context.Context, rdb redis.UniversalClient, policy string) (map[string][]string, error) {
+	fields, _, err := rdb.HScan(ctx, script.LimitsPrefix(policy)+"rules", 0, "*=*", 200).Result()
+	values := map[string][]string{}
+	for ; len(fields) > 0; fields = fields[2:] {
+		name, value, _ := strings.Cut(fields[0], "=")
+		values[name] = append(values[name], limit.Unescape(value))
+	}
+	for list := range maps.Values(values) {
+		slices.Sort(list)
+	}
+	return values, err
+}
+
+func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) {
+	overrides, err := overridden(ctx, limiter.Runner().Redis(), limiter.Spec().Name)
+	all := []Limit{}
+	for i, rule := range limiter.Spec().Limits {
+		read := func(values []string, most int) []Value {
+			list := []Value{}
+			for _, value := range values {
+				if err != nil || len(list) == most || slices.ContainsFunc(list, func(v Value) bool { return v.Value == value }) {
+					continue
+				}
+				var state limit.Status
+				if state, err = limiter.Status(ctx, limit.Request{Keys: map[string]string{rule.Per: value}}); err == nil {
+					level := state.Levels[i]
+					list = append(list, Value{
+						value, Quota(rule, level.Quota), limit.PerSecond(level.Quota), level.Burst, level.Remaining, useOf(f.pulse, rule.Name, value).Units,
+					})
+				}
+			}
+			return list
+		}
+		l, busy := limitOf(rule, f.state.Levels[i]), []string(nil)
+		for _, bind := range f.line.Binds {
+			if bind.Limit == rule.Name && bind.Per != "" {
+				busy = append(busy, bind.Value)
+			}
+		}
+		for _, use := range f.pulse.Use {
+			if use.Limit != rule.Name {
+				continue
+			} else if l.Used += use.Units; rule.Per != "" && rule.Per != limit.PerWorker {
+				busy = append(busy, use.Value)
+			}
+		}
+		l.Values, l.Overrides = read(busy, listedValues), read(overrides[rule.Name], listedOverrides)
+		all = append(all, l)
+	}
+	return all, err
+}
+
+func limitOf(rule limit.Limit, level script.Level) Limit {
+	l := Limit{
+		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
+		Configured: Quota(rule, rule.Quota), InForce: Quota(rule, level.Quota),
+	}
+	if rule.Kind == limit.KindSlots {
+		l.Unit = "slots"
+	}
+	if rule.Per == "" {
+		l.Remaining = &level.Remaining
+	}
+	return l
+}

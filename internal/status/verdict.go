@@ -1,0 +1,153 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/script"
+)
+
+// The states of a policy.
+const (
+	Open    = "open"
+	AtQuota = "at_quota"
+	Cooling = "cooldown"
+	Held    = "held"
+	Down    = "down"
+	Paused  = "paused"
+	// NeedsWorkers means that tasks wait for a worker, and not for the quota.
+	NeedsWorkers = "needs_workers"
+)
+
+// States lists them all.
+var States = []string{Open, AtQuota, Cooling, Held, Down, NeedsWorkers, Paused}
+
+const (
+	// A tenant whose next task is over cappedPast away is capped: it says nothing of how the line moves.
+	cappedPast = time.Minute
+	// overhead is how long a task holds its handler beyond its call, in seconds.
+	overhead = 0.15
+)
+
+// facts is what Redis says of a policy.
+type facts struct {
+	spec  *limit.Spec
+	state limit.Status
+	line  script.SurveyReply
+	pulse limit.Pulse
+}
+
+func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
+	f.spec = limiter.Spec()
+	if f.state, err = limiter.Status(ctx, limit.Request{}); err != nil {
+		return f, err
+	}
+	var failure error
+	f.line, err = limiter.Survey(ctx)
+	f.pulse, failure = registry.FleetPulse(ctx, limiter.Runner().Redis(), f.spec.Name)
+	return f, errors.Join(err, failure)
+}
+
+// isFull reports whether Redis refuses writes for lack of memory.
+func isFull(ctx context.Context, rdb redis.UniversalClient) bool {
+	// With XX, this writes nothing.
+	return redis.HasErrorPrefix(rdb.SetXX(ctx, script.KeyPrefix2+"absent", "", 0).Err(), "OOM")
+}
+
+// slowest returns the limit that the line waits for the longest, and how long that is by the
+// limit alone. It leaves out capped tenants, and returns the first of them and how many of their tasks wait.
+func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bind, aside int64) {
+	isCapped := func(b script.Bind) bool { return b.Per == limit.PerTenant && b.Next > cappedPast }
+	tenants := map[string]bool{}
+	for _, b := range f.line.Binds {
+		if isCapped(b) && !tenants[b.Value] {
+			tenants[b.Value], capped, aside = true, cmp.Or(capped, &b), aside+b.Waiting
+		}
+	}
+	for _, b := range f.line.Binds {
+		if b.Per == limit.PerTenant && tenants[b.Value] || b.Waiting <= aside && b.Per != limit.PerTenant {
+			continue
+		}
+		seconds := b.Drain.Seconds()
+		if b.Per == "" {
+			seconds *= float64(b.Waiting-aside) / float64(b.Waiting)
+		}
+		// Calls may be settled for less than their estimates, or for more.
+		if rule, _ := f.spec.Find(b.Limit); rule != nil && rule.Kind != limit.KindSlots && rule.Unit != limit.UnitRequests {
+			if use := useOf(f.pulse, b.Limit, b.Value); use.Calls > 0 {
+				seconds = max(seconds*use.Units/use.Calls/float64(b.Cost), b.Next.Seconds())
+			}
+		}
+		if seconds > drain {
+			slowest, drain = b, seconds
+		}
+	}
+	return slowest, min(drain, limit.Forever.Seconds()), capped, aside
+}
+
+// handlers is about how many would keep up with the limits, or 0 if no call has ended lately.
+func (f facts) handlers(drain float64, p *Policy) int64 {
+	if f.pulse.Calls == 0 {
+		return 0
+	}
+	took := f.pulse.Busy / f.pulse.Calls
+	needed := float64(p.Waiting) / max(drain, 1e-3) * (took + overhead)
+	for i, rule := range f.spec.Limits {
+		if rule.Kind == limit.KindSlots && rule.Per == "" {
+			needed = min(needed, float64(f.state.Levels[i].Burst))
+		}
+	}
+	return min(int64(math.Ceil(min(needed, 1e9))), p.Waiting+p.Running)
+}
+
+func bindWords(b script.Bind) string {
+	if b.Per == "" || b.Per[0] == '@' {
+		return Cause(b.Limit)
+	}
+	return fmt.Sprintf("%s for %s %s", Cause(b.Limit), b.Per, cmp.Or(Printable(b.Value), "(none)"))
+}
+
+// judge says what a policy's tasks wait for, and for how long.
+func (f facts) judge(p *Policy) {
+	slowest, drain, capped, aside := f.slowest()
+	moving := max(p.Waiting-aside, 0)
+	p.State, p.WaitingOn, p.Drain = Open, Stoppage(f.state), min(max(drain, float64(moving)*f.line.Gap.Seconds()), limit.Forever.Seconds())
+	if p.Waiting > 0 {
+		// Pending tasks will join the line.
+		p.Drain = min(p.Drain*float64(p.Waiting+p.Pending)/float64(p.Waiting), limit.Forever.Seconds())
+		p.Binding, p.BindingValue = cmp.Or(slowest.Limit, f.line.Binding), slowest.Value
+	}
+	needed := f.handlers(drain, p)
+	switch stopped := f.state.Stopped(); {
+	case f.state.Paused:
+		p.State, p.Binding = Paused, f.line.Binding
+	case f.line.Unserved || p.unserved && p.Waiting == 0:
+		p.State, p.WaitingOn, p.Binding = NeedsWorkers, "a worker: no worker serves its tasks", ""
+	case stopped != nil && stopped.Kind == limit.StopDown:
+		p.State = Down
+	case stopped != nil:
+		p.State = Held
+	case slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return g.Cooldown > 0 }):
+		p.State = Cooling
+	case moving == 0 && capped != nil:
+		p.WaitingOn, p.Binding, p.BindingValue = bindWords(*capped)+"; others may go", capped.Limit, capped.Value
+	case f.line.Crowded && p.Running > 0 && slowest.Next < time.Second && (needed == 0 || needed > p.Running):
+		p.State, p.WaitingOn, p.Binding, p.BindingValue = NeedsWorkers, fmt.Sprintf("a free handler: all %d are busy", p.Running), "", ""
+		if p.HandlersNeeded = needed; needed > 0 {
+			p.WaitingOn += fmt.Sprintf(", and about %d would do", needed)
+		}
+	case moving > 0:
+		slowest.Limit = p.Binding
+		p.State, p.WaitingOn = AtQuota, bindWords(slowest)
+	}
+}

@@ -1,0 +1,67 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/feedback"
+)
+
+const (
+	maxStepBytes = 1 << 20
+	maxStepName  = 256
+)
+
+// Step runs a named part of a handler once. When the task runs again, after a
+// deferral, a retry or a crash, it returns the result that was stored. A step
+// that fails is not stored, and its error is returned as it is.
+//
+// The result is stored in Redis as JSON, and vanishes with the task. It may have
+// 1 MiB, and a task may have 1,000 steps; past either, the task fails.
+//
+// Once a task has a step, a call of its own that must wait over 5 s for a
+// limiter returns an error instead. Return that error: the task is deferred, and
+// its handler is free meanwhile.
+//
+// Outside a worker, Step just runs the function.
+func Step[T any](ctx context.Context, name string, run func(context.Context) (T, error)) (result T, err error) {
+	steps := broker.StepsOf(ctx)
+	if name == "" || len(name) > maxStepName {
+		return result, final{fmt.Errorf("sluice: the step %.40q: its name must have from 1 to %d bytes", name, maxStepName)}
+	} else if steps == nil {
+		return run(ctx)
+	}
+	call := feedback.From(ctx)
+	data, err := steps.LoadStep(ctx, name)
+	if err != nil {
+		if call != nil && ctx.Err() == nil {
+			call.Stall(0) // an outage of Redis spends no retry
+		}
+		return result, stepError(name, err)
+	}
+	replayed := data != nil
+	if !replayed {
+		if result, err = run(ctx); err != nil {
+			return result, err
+		} else if data, err = json.Marshal(result); err != nil {
+			return result, final{stepError(name, err)}
+		} else if len(data) > maxStepBytes {
+			return result, final{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
+		} else if err = steps.StoreStep(ctx, name, data); errors.Is(err, broker.ErrTooManySteps) {
+			return result, final{stepError(name, err)}
+		}
+	} else {
+		err = json.Unmarshal(data, &result)
+	}
+	if err != nil {
+		return result, stepError(name, err)
+	} else if call != nil {
+		call.NoteStep(replayed)
+	}
+	return result, nil
+}
+
+func stepError(name string, err error) error { return fmt.Errorf("sluice: the step %q: %w", name, err) }
