@@ -164,3 +164,11 @@ func TestEachTaskIsCountedOnceAndNoBodyIsShown(t *testing.T) {
 		}
 	}
 }
+
+func TestWhatBindsNowIsNamedThoughATenantWillTakeLonger(t *testing.T) {
+	s := serve(t, 0, throttle.Limit{Name: "requests", Rate: throttle.PerSecond(4), Burst: 1},
+		throttle.Limit{Name: "user", Rate: throttle.PerSecond(2), Burst: 100, Per: throttle.PerTenant})
+	s.send(1000, "", throttle.Request{Tenant: "acme"})
+	s.send(100, "", throttle.Request{Tenant: "globex"})
+	s.until(func(got monitor.Status) bool { return got.Limit == "requests" && near(got.Drain, 450) })
+}

@@ -58,9 +58,11 @@ func probeOf(p script.Probe) Probe {
 
 // Limiter enforces a policy. It is safe for concurrent use, and should be
 // shared: it merges concurrent calls into one round trip. It needs no closing.
-type Limiter struct{ handle }
+type Limiter struct {
+	handle //nolint:unused // line.Of reaches it through its promoted method
+}
 
-type handle = line.Handle
+type handle = line.Handle //nolint:unused // it keeps the field unexported
 
 // New returns a limiter that shares its state, through Redis, with every other
 // of the same policy name. It does not contact Redis.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"net/http"
@@ -29,6 +30,7 @@ const (
 // soaking is a fleet that is being mistreated.
 type soaking struct {
 	*rig.Fleet
+	t      *trial
 	redis  *testredis.Server
 	random *rand.Rand
 	// cut counts the faults that can cut calls short.
@@ -36,7 +38,7 @@ type soaking struct {
 }
 
 func runSoak(t *trial) {
-	s := &soaking{redis: testredis.Start(t, "--appendonly", "yes"), random: rand.New(rand.NewPCG(soakSeed, 12))}
+	s := &soaking{t: t, redis: testredis.Start(t, "--appendonly", "yes"), random: rand.New(rand.NewPCG(soakSeed, 12))}
 	// The API forgives a second, since a frozen worker makes the calls that it had booked when it thaws.
 	quota := mockapi.Quota{Rate: soakRate, Burst: soakRate / 10, TenantRate: soakTenantRate, TenantBurst: soakTenantRate / 10, Forgiven: time.Second}
 	s.Fleet = rig.NewFleet(t, s.redis.URL(), quota, fmt.Sprintf(
@@ -93,6 +95,7 @@ func (s *soaking) mistreat() {
 		s.redis.Kill()
 		time.Sleep(lasts)
 		s.redis.Restart()
+		testredis.Eventually(s.t, time.Minute, "Redis has loaded its data", func() bool { return s.Redis.DBSize(context.Background()).Err() == nil })
 	case 4:
 		s.API.Misbehave(func(mockapi.Body) int { return http.StatusInternalServerError })
 		time.Sleep(lasts)

@@ -132,7 +132,7 @@ func TestIdempotencyKeyFollowsTheTask(t *testing.T) {
 func TestFormBody(t *testing.T) {
 	const form = `{"url":"/echo","headers":{"Content-Type":"application/x-www-form-urlencoded"},"body":{"to":"a&b c","items":[{"n":2}]}}`
 	outcome, result := run(t, serve(t), form)
-	if want := "to=a%26b+c"; outcome != "done" || !strings.Contains(fmt.Sprintf("%s", result.Response.Body), want) {
+	if want := "to=a%26b+c"; outcome != "done" || !strings.Contains(string(result.Response.Body), want) {
 		t.Fatalf("%s: got %s, want %s in it", outcome, result.Response.Body, want)
 	}
 }

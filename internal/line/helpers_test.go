@@ -86,9 +86,9 @@ func (f *fleet) note(id string, turn line.Turn) {
 	}
 }
 
-// joins has a producer put a task of a queue in line.
-func (f *fleet) joins(queue, id string, r limit.Request) {
-	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: queue, ID: id}, Type: "call", Request: r}
+// joins has a producer put a task in line.
+func (f *fleet) joins(id string, r limit.Request) {
+	f.tasks[id] = line.Task{Ref: line.TaskRef{Queue: "default", ID: id}, Type: "call", Request: r}
 	_, err := f.Join(f.tasks[id])
 	f.ok(err)
 }

@@ -119,8 +119,8 @@ func TestReturningByDelayKeepsThePlaceAndIsNoPermission(t *testing.T) {
 func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
 	for _, dies := range []bool{false, true} {
 		withLimits(t, append(perSecond(1, 1), throttle.Limit{Name: "slots", Concurrency: 1}), func(f *fleet) {
-			f.joins("default", "lost", of("a"))
-			f.joins("default", "left", of("a"))
+			f.joins("lost", of("a"))
+			f.joins("left", of("a"))
 			pulled, err := f.Pull(f.served, 32, 0)
 			if f.ok(err); len(pulled.Turns) != 1 || pulled.Turns[0].Ref.ID != "lost" {
 				f.Fatalf("pulled %+v", pulled)
@@ -183,7 +183,7 @@ func TestSurveyAndLocate(t *testing.T) {
 		}
 		place, err := f.Locate(f.Context(), f.tasks["c2"].Ref)
 		f.ok(err)
-		if place.Ahead != 3 || place.Probe.Wait != 3500*ms {
+		if place.Ahead != 3 || place.Wait != 3500*ms {
 			f.Errorf("got %+v, want 3 ahead and 3.5s", place)
 		}
 	})
@@ -256,7 +256,7 @@ func TestParkedLaneSeesANewConfigAndACancelledHead(t *testing.T) {
 func TestTenantWithManyLanesGetsEvenTurns(t *testing.T) {
 	withLimits(t, append(perSecond(1, 1), throttle.Limit{Name: "user", Rate: throttle.PerSecond(100), Per: "user"}), func(f *fleet) {
 		for i := range 30 {
-			f.joins("default", fmt.Sprint("a", i), limit.Request{Tenant: "a", Keys: map[string]string{"user": fmt.Sprint(i)}})
+			f.joins(fmt.Sprint("a", i), limit.Request{Tenant: "a", Keys: map[string]string{"user": fmt.Sprint(i)}})
 		}
 		f.flood(30, of("b"))
 		f.servesInOrder(7500*ms, "a0 b1 a1 b2 a2 b3 a3 b4")
@@ -272,11 +272,11 @@ func TestCostlyTaskThatNeedsTwoKeysRunsInItsTurn(t *testing.T) {
 			return limit.Request{Tenant: tenant, Keys: map[string]string{"model": model}, Cost: limit.Cost{"tokens": tokens}}
 		}
 		for i := range 40 {
-			f.joins("default", fmt.Sprint("own", i), of("acme", "mini", 1))
-			f.joins("default", fmt.Sprint("other", i), of(fmt.Sprint(i%4), "large", 100))
+			f.joins(fmt.Sprint("own", i), of("acme", "mini", 1))
+			f.joins(fmt.Sprint("other", i), of(fmt.Sprint(i%4), "large", 100))
 		}
 		f.serves(3 * time.Second)
-		f.joins("default", "costly", of("acme", "large", 900))
+		f.joins("costly", of("acme", "large", 900))
 		if order := f.serves(9 * time.Second); !strings.Contains(order, "costly") {
 			f.Errorf("served only %s", order)
 		}
@@ -286,7 +286,7 @@ func TestCostlyTaskThatNeedsTwoKeysRunsInItsTurn(t *testing.T) {
 func TestFallbackDelayCountsHowFastTheLineMoves(t *testing.T) {
 	withLimits(t, perSecond(1000, 1000), func(f *fleet) {
 		for i := range 105 {
-			f.joins("default", fmt.Sprint(i), plain)
+			f.joins(fmt.Sprint(i), plain)
 		}
 		for range 5 { // one handler, whose calls take two seconds
 			_, err := f.Pull(f.served, 1, 0)

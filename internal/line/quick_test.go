@@ -51,7 +51,7 @@ func TestCallsOnTheBeatKeepToTheQuotaAndLoseNone(t *testing.T) {
 	withLimits(t, perSecond(200, 20), func(f *fleet) {
 		start := f.Now()
 		for i := range 300 {
-			f.joins("default", fmt.Sprint(i), of("a"))
+			f.joins(fmt.Sprint(i), of("a"))
 		}
 		f.serves(time.Minute)
 		moments := map[time.Time]bool{}

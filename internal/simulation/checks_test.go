@@ -107,7 +107,7 @@ func (j judge) ready(a, b *waiter) bool {
 			return false
 		}
 		for _, l := range j.policy.Limits {
-			if l.Per != "" && l.Per != "user" && !(shares(l, a, b) && j.oneKey()) {
+			if l.Per != "" && l.Per != "user" && (!shares(l, a, b) || !j.oneKey()) {
 				return false
 			}
 		}

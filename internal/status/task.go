@@ -75,17 +75,17 @@ func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) 
 		} else if place == nil {
 			continue
 		}
-		t.State, t.Policy, t.WaitingOn = "waiting", limiter.Spec().Name, Cause(place.Probe.Limit)
+		t.State, t.Policy, t.WaitingOn = "waiting", limiter.Spec().Name, Cause(place.Limit)
 		t.Ahead, t.Waited, t.Deferrals = place.Ahead, place.Waited.Seconds(), place.Deferrals
 		state, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {
 			return t, err
 		}
-		if state.Paused || state.Stopped() != nil || place.Probe.Limit == limit.Cooldown && Stoppage(state) != "" {
+		if state.Paused || state.Stopped() != nil || place.Limit == limit.Cooldown && Stoppage(state) != "" {
 			t.WaitingOn = Stoppage(state)
 		}
 		if !state.Paused && state.Stopped() == nil {
-			t.RunsIn = new(place.Probe.Wait.Seconds())
+			t.RunsIn = new(place.Wait.Seconds())
 		}
 		return t, nil
 	}

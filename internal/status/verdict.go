@@ -64,8 +64,9 @@ func isFull(ctx context.Context, rdb redis.UniversalClient) bool {
 	return redis.HasErrorPrefix(rdb.SetXX(ctx, script.KeyPrefix2+"absent", "", 0).Err(), "OOM")
 }
 
-// slowest returns the limit that the line waits for the longest, and how long that is by the
-// limit alone. It leaves out capped tenants, and returns the first of them and how many of their tasks wait.
+// slowest returns how long the line takes by its limits alone, and the slowest of those that
+// bind now, which may not be the one that will in the end. It leaves out capped tenants,
+// and returns the first of them and how many of their tasks wait.
 func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bind, aside int64) {
 	isCapped := func(b script.Bind) bool { return b.Per == limit.PerTenant && b.Next > cappedPast }
 	tenants := map[string]bool{}
@@ -74,6 +75,7 @@ func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bin
 			tenants[b.Value], capped, aside = true, cmp.Or(capped, &b), aside+b.Waiting
 		}
 	}
+	rank := -1.0
 	for _, b := range f.line.Binds {
 		if b.Per == limit.PerTenant && tenants[b.Value] || b.Waiting <= aside && b.Per != limit.PerTenant {
 			continue
@@ -88,8 +90,14 @@ func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bin
 				seconds = max(seconds*use.Units/use.Calls/float64(b.Cost), b.Next.Seconds())
 			}
 		}
-		if seconds > drain {
-			slowest, drain = b, seconds
+		drain = max(drain, seconds)
+		if b.Next > 0 {
+			seconds += 2 * limit.Forever.Seconds()
+		} else if b.Limit == f.line.Binding {
+			seconds += limit.Forever.Seconds()
+		}
+		if seconds > rank {
+			slowest, rank = b, seconds
 		}
 	}
 	return slowest, min(drain, limit.Forever.Seconds()), capped, aside
