@@ -14,16 +14,20 @@ import (
 	"github.com/sluice/sluice/internal/testredis"
 )
 
-// testdata/v1.json is the commands that rebuild a Redis in format version 1. A
+// testdata/vN.json is the commands that rebuild a Redis in format version N. A
 // worker and enqueue wrote it: the policy is paused, one tenant's rate is
 // overridden, 3 calls have been made, and 7 tasks wait. Their delays
 // were then moved to 2100, so only the line can bring them back. Bytes over 127
 // are written as Latin-1.
-func TestFormatVersion1StillDrains(t *testing.T) {
+func TestFormatVersion1StillDrains(t *testing.T) { storedDrains(t, "testdata/v1.json") }
+
+func TestFormatVersion2StillDrains(t *testing.T) { storedDrains(t, "testdata/v2.json") }
+
+func storedDrains(t *testing.T, path string) {
 	t.Parallel()
 	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
       {name: per-user, rate: 100/s, per: tenant}, {name: ever, rate: 1/366day, burst: 1000000}]`)
-	data, err := os.ReadFile("testdata/v1.json")
+	data, err := os.ReadFile(path)
 	rig.Must(t, err)
 	var commands [][]string
 	rig.Must(t, json.Unmarshal(data, &commands))

@@ -19,6 +19,9 @@ func holdEndured(answered bool) time.Duration {
 	return 2 * time.Second
 }
 
+// askEvery is how often the whole status is read, which is no small work for the embedded Redis.
+const askEvery = 2 * time.Second
+
 // allWait reports whether at most one of the run's rows is being tried.
 func (r *run) allWait(ctx context.Context) bool {
 	survey, err := line.Of(r.Limiter).Survey(ctx)
@@ -32,7 +35,7 @@ func (r *run) watch(ctx context.Context) {
 	shown := newProgress(r.Progress, r.Terminal, first)
 	defer shown.end()
 	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
-	open := time.Now()
+	open, reason, asked := time.Now(), "", time.Time{}
 	for limit.Sleep(ctx, 250*time.Millisecond) == nil {
 		now := r.counts()
 		limits, err := limiter.Status(ctx, limit.Request{})
@@ -52,7 +55,10 @@ func (r *run) watch(ctx context.Context) {
 			}
 		}
 		if shown.due() {
-			shown.show(now, r.waitingOn(ctx, limits))
+			if time.Since(asked) > askEvery || status.Stoppage(limits) != "" {
+				reason, asked = r.waitingOn(ctx, limits), time.Now()
+			}
+			shown.show(now, reason)
 		}
 	}
 }
