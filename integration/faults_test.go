@@ -98,6 +98,8 @@ func TestOutageOfTheAPICostsNoTask(t *testing.T) {
 	f.AddWorkers(2)
 	f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}})
 	awaitState(t, f, "down")
+	before := f.API.Record().Faults
+	testredis.Eventually(t, patience, "trials have failed", func() bool { return f.API.Record().Faults >= before+2 })
 	f.API.Misbehave(nil)
 	if record := f.Drain(patience); record.Faults > 60 {
 		t.Errorf("%d calls went into the outage", record.Faults)

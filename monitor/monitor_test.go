@@ -20,8 +20,8 @@ import (
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/monitor"
+	"github.com/sluice/sluice/policies"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/throttle/policies"
 	"github.com/sluice/sluice/worker"
 )
 

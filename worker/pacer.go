@@ -70,7 +70,7 @@ func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
 // Adopt panics if it is called twice, or if the build has selected a version of
 // asynq on which a trial task cannot be deferred and woken.
 func (p *Pacer) Adopt(cfg asynq.Config) (asynq.RedisConnOpt, asynq.Config) {
-	if err := broker.Compatible(); err != nil {
+	if err := broker.Compatible(p.rdb); err != nil {
 		panic(err)
 	}
 	if cfg.Concurrency < 1 {

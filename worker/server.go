@@ -71,11 +71,11 @@ func (s *Server) Use(middleware ...asynq.MiddlewareFunc) {
 // Run serves tasks until the context ends, and then lets the running ones
 // finish. It returns an error only if it cannot start. A server runs once.
 func (s *Server) Run(ctx context.Context) error {
-	if err := broker.Compatible(); err != nil {
-		return err
-	}
 	if err := s.rdb.Ping(ctx).Err(); err != nil {
 		return fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
+	}
+	if err := broker.Compatible(s.rdb); err != nil {
+		return err
 	}
 	server := asynq.NewServer(s.pacer.adopt(asynq.Config{
 		Concurrency:     max(s.config.Concurrency, 0),

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -60,6 +61,9 @@ func runSoak(t *trial) {
 	for before := -1; record.Distinct() < soakTasks && len(record.Calls) > before; record = s.API.Record() {
 		before = len(record.Calls)
 		time.Sleep(20 * time.Second)
+	}
+	if t.failed(s.Fleet) > 0 {
+		fmt.Fprintf(os.Stderr, "%.4000s", s.Run("worker", "failed", "list"))
 	}
 	t.count("tasks", soakTasks)
 	t.count("faults", count)

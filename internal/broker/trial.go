@@ -2,42 +2,47 @@ package broker
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"runtime/debug"
 	"slices"
-	"sync"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
-
-	"github.com/sluice/sluice/internal/embedded"
-	"github.com/sluice/sluice/internal/redisurl"
 )
 
 const (
-	asynqModule  = "github.com/hibiken/asynq"
-	scratchQueue = "sluice-scratch"
-	trialWithin  = 10 * time.Second
+	asynqModule = "github.com/hibiken/asynq"
+	trialWithin = 10 * time.Second
 )
+
+// scratchQueue is this process's own.
+var scratchQueue = "sluice-scratch-" + rand.Text()[:10]
 
 // testedVersions are those of asynq that this package's tests have passed on.
 var testedVersions = []string{"v0.26.0"}
 
+// passed is set once a trial has.
+var passed atomic.Bool
+
 // Compatible reports why this program's asynq cannot be trusted with tasks, or nil.
-// One that is not known is tried once, on a Redis of its own inside this process.
-var Compatible = sync.OnceValue(func() error {
+// One that is not known is tried once, on a scratch queue.
+func Compatible(rdb redis.UniversalClient) error {
 	version := linkedVersion()
-	if slices.Contains(testedVersions, version) {
+	if slices.Contains(testedVersions, version) || passed.Load() {
 		return nil
 	}
-	if err := tryEmbedded(); err != nil {
-		return fmt.Errorf("sluice: this build's asynq (%s) would lose or stall tasks: %w; build with %s %s", version, err, asynqModule, testedVersions[0])
+	if err := try(rdb, func(c *Conn) asynq.RedisConnOpt { return c }); err != nil {
+		return fmt.Errorf("sluice: this build's asynq (%s) is untested, and failed its trial: %w; build with %s %s", version, err, asynqModule, testedVersions[0])
 	}
+	passed.Store(true)
 	return nil
-})
+}
 
 func linkedVersion() string {
 	if build, ok := debug.ReadBuildInfo(); ok {
@@ -48,21 +53,12 @@ func linkedVersion() string {
 				return m.Version
 			}
 		}
+		// A test's binary may list no modules, and holds no real tasks.
+		if len(build.Deps) == 0 && strings.HasSuffix(build.Path, ".test") {
+			return testedVersions[0]
+		}
 	}
 	return "of an unknown version"
-}
-
-func tryEmbedded() error {
-	server, err := embedded.Start()
-	if err != nil {
-		return err
-	}
-	defer server.Close()
-	rdb, _, err := redisurl.Open(server.URL)
-	if err != nil {
-		return err
-	}
-	return errors.Join(try(rdb, func(c *Conn) asynq.RedisConnOpt { return c }), rdb.Close())
 }
 
 // trial takes tasks through each way in which an attempt ends.
@@ -80,6 +76,10 @@ var errTrialDeferred = errors.New("deferred")
 func try(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
 	ctx, cancel := context.WithTimeout(context.Background(), trialWithin)
 	defer cancel()
+	if err := rdb.Ping(ctx).Err(); err != nil {
+		return err
+	}
+	defer func() { _, _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the trial's verdict stands either way
 	started := make(chan struct{})
 	t := trial{ctx, rdb, NewConn(rdb, Options{
 		Concurrency: 1, Queues: []string{scratchQueue},

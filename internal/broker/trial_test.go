@@ -40,18 +40,16 @@ func TestTrialRefusesAnAsynqThatHasChanged(t *testing.T) {
 	for key, want := range map[string]string{"none": "", "archived": "cannot be deferred", "paused": "dequeues", "completed": "cannot end"} {
 		t.Run(key, func(t *testing.T) {
 			t.Parallel()
-			err := try(testredis.Start(t).Client(), func(c *Conn) asynq.RedisConnOpt {
+			rdb := testredis.Start(t).Client()
+			err := try(rdb, func(c *Conn) asynq.RedisConnOpt {
 				return fork{c, func(keys []string) bool { return len(keys) > 3 && slices.Contains(keys, queueKey(scratchQueue, key)) }}
 			})
 			if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 				t.Fatalf("got %v, want %q", err, want)
 			}
+			if left := rdb.Keys(t.Context(), queueKey(scratchQueue, "t:*")).Val(); len(left) > 0 {
+				t.Errorf("it left %v", left)
+			}
 		})
-	}
-}
-
-func TestTrialPassesOnTheEmbeddedRedis(t *testing.T) {
-	if err := tryEmbedded(); err != nil {
-		t.Fatal(err)
 	}
 }

@@ -7,11 +7,11 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/throttle/policies"
+	"github.com/sluice/sluice/policies"
 )
 
 func ExampleLoad() {
-	policy, err := policies.Load("../../examples/configs/openai.yaml", "openai")
+	policy, err := policies.Load("../examples/configs/openai.yaml", "openai")
 	if err != nil {
 		log.Fatal(err)
 	}
