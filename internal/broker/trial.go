@@ -118,6 +118,7 @@ func (t trial) task(retries int, ending error, want asynq.TaskState) error {
 	if err != nil {
 		return err
 	}
+	defer t.rdb.Del(t.ctx, taskKey(Ref{Queue: scratchQueue, ID: info.ID}), queueKey(scratchQueue, "completed"))
 	attempts, _, err := t.conn.Dequeue(t.ctx, &Scan{Queue: scratchQueue}, 1, []string{"trial"})
 	if err != nil || len(attempts) != 1 {
 		return errors.Join(errors.New("a new task cannot be taken"), err)
