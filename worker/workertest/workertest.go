@@ -30,7 +30,7 @@ type Outcome struct {
 	// Err is the task's failure. It is nil for a deferred task.
 	Err error
 	// Result is what the handler gave its task's ResultWriter.
-	Result []byte
+	Result string
 }
 
 // Run offers a task to a handler once, as a worker would. The handler's settled
@@ -55,9 +55,11 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 		Line: func(context.Context, string) *line.Line { return nil },
 	}
 	outcome := Outcome{Ran: true, Probe: permit.Probe()}
-	broker.KeepResult(ctx, task, &outcome.Result)
+	var result []byte
+	broker.KeepResult(ctx, task, &result)
 	if outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task); !outcome.Deferred {
 		outcome.Err = err
 	}
+	outcome.Result = string(result)
 	return outcome
 }
