@@ -2,12 +2,14 @@ package line_test
 
 import (
 	"errors"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -156,5 +158,26 @@ func TestTaskThatIsRefusedWhileOthersPassEnds(t *testing.T) {
 			}
 		}
 		f.Fatalf("the task still loops after %d refusals", refusals)
+	})
+}
+
+// A call may reach the API after one that was booked later, and so be the first to meet an outage.
+func TestOnlyASuccessThatBeganAfterAFailureConvictsIt(t *testing.T) {
+	withLimits(t, perSecond(1000, 1000), func(f *fleet) {
+		guilty := func() bool {
+			f.Advance(300 * ms)
+			return slices.ContainsFunc(f.pulls().Turns, func(turn line.PulledTurn) bool { return turn.Probe.Verdict == script.Guilty })
+		}
+		late := f.arrives("late", plain)
+		f.Advance(400 * ms)
+		overtaker := f.reserves(plain)
+		f.Advance(10 * ms)
+		f.ok(f.refuses("late", late, feedback.Refusal{Kind: feedback.Down, Reason: "HTTP 500"}))
+		if overtaker.Accept(); guilty() {
+			f.Fatal("a call that may have come before the failure has convicted it")
+		}
+		if f.reserves(plain).Accept(); !guilty() {
+			f.Fatal("a success after the failure has not convicted it")
+		}
 	})
 }

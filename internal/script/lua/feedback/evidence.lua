@@ -4,7 +4,7 @@
 -- share is stopped. Until then, and until a trial fails too, a task is only a suspect.
 --
 -- evidence:KIND:SCOPE  "failures first ok heard": how many there are and when the first
---                      began; when the latest success began, and when it was heard of
+--                      began; when the latest success began; when the latest failure was heard of
 -- luacheck: read globals key now ttl
 
 local scopes = use('scopes')
@@ -41,9 +41,9 @@ end
 -- succeed notes that the API took calls, of which the latest began at a time.
 function evidence.succeed(traits, at)
   for _, r in ipairs(read({'down', 'hold', 'pace'}, traits)) do
-    if r.stored and at > r.ok and (r.failures > 0 or now - r.heard < 10 * SECOND or r.ok <= r.first + MARGIN) then
+    if r.stored and at > r.ok and (r.failures > 0 or r.ok <= r.heard + MARGIN) then
       if at > r.first then r.failures = 0 end
-      r.ok, r.heard = at, now
+      r.ok = at
       write(r)
     end
   end
@@ -103,10 +103,11 @@ end
 
 -- since tells what has passed of the calls that began after a failed one: `all` if some
 -- surely have in each of its scopes, `nearly` if some may have, and `any` if some have in the widest.
-function evidence.since(kind, traits, at)
+-- A call may have gone well after its time, so only one that began after it was heard of is sure.
+function evidence.since(kind, traits, at, heard)
   local all, nearly, records = true, true, read({kind}, traits)
   for _, r in ipairs(records) do
-    all, nearly = all and r.ok > at + MARGIN, nearly and r.ok > at
+    all, nearly = all and r.ok > max(at + MARGIN, heard), nearly and r.ok > at
   end
   return all, nearly, records[1].ok > at + MARGIN
 end

@@ -23,7 +23,7 @@ function suspects.verdict(p)
     if b.excuses >= at + 0 then return 'cleared' end
     if b.closed then closed = b end
   end
-  local all, nearly, any = use('evidence').since(kind, traits, at + 0)
+  local all, nearly, any = use('evidence').since(kind, traits, at + 0, failed + 0)
   if all then return 'guilty' end
 
   local others = call('EXISTS', key.line('oldest')) == 1
