@@ -97,7 +97,7 @@ func TestOutageOfTheAPICostsNoTask(t *testing.T) {
 	f.API.Misbehave(func(mockapi.Body) int { return 500 })
 	f.AddWorkers(2)
 	f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}})
-	awaitState(t, f, "down")
+	awaitStatus(t, f, "api: down")
 	before := f.API.Record().Faults
 	testredis.Eventually(t, patience, "trials have failed", func() bool { return f.API.Record().Faults >= before+2 })
 	f.API.Misbehave(nil)
@@ -106,10 +106,8 @@ func TestOutageOfTheAPICostsNoTask(t *testing.T) {
 	}
 }
 
-func awaitState(t *testing.T, f *rig.Fleet, state string) {
-	testredis.Eventually(t, patience, "the state is "+state, func() bool {
-		return strings.Contains(f.Run("worker", "status"), "api: "+state)
-	})
+func awaitStatus(t *testing.T, f *rig.Fleet, text string) {
+	testredis.Eventually(t, patience, "the status has "+text, func() bool { return strings.Contains(f.Run("worker", "status"), text) })
 }
 
 func TestAPIThatIsDownPastMaxDownSpendsRetries(t *testing.T) {
@@ -134,7 +132,7 @@ func TestWorkerLeavesAloneWhatItDoesNotServe(t *testing.T) {
 	}
 	f.Workers[0].Stop()
 	f.Enqueue(rig.Tasks{N: 5})
-	awaitState(t, f, "needs workers")
+	awaitStatus(t, f, "api: needs workers")
 }
 
 func TestCheckRefusesAUserWhoMayOnlyPing(t *testing.T) {

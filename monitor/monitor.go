@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/monitor"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -25,7 +26,7 @@ type Monitor struct{ core *monitor.Monitor }
 // New returns a monitor that reads Redis every few seconds, until ctx ends.
 func New(ctx context.Context, rdb redis.UniversalClient) *Monitor {
 	m := &Monitor{monitor.New(rdb)}
-	go m.core.Run(ctx, nil)
+	go m.core.Run(ctx, func() []*throttle.Limiter { return nil })
 	return m
 }
 

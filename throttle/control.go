@@ -44,8 +44,12 @@ func (l *Limiter) ClearOverride(ctx context.Context, name, value string) error {
 // Add hands out n more units of a limit, up to its capacity. For a limit with
 // a key, they go to one value.
 func (l *Limiter) Add(ctx context.Context, name, value string, n int64) error {
-	if n < 0 || n > limit.MaxUnits {
-		return fmt.Errorf("sluice: cannot add %d units: the amount must be between 0 and %d", n, int64(limit.MaxUnits))
+	most := int64(limit.MaxUnits)
+	if found, _ := l.core().Spec().Find(name); found != nil && found.Unit == Spend {
+		most = limit.MaxMoney
+	}
+	if n < 0 || n > most {
+		return fmt.Errorf("sluice: cannot add %d units: the amount must be between 0 and %d", n, most)
 	}
 	return l.change(ctx, name, value, limit.Add, n)
 }
@@ -85,6 +89,16 @@ func (l *Limiter) Pause(ctx context.Context, reason string) error { return l.cor
 
 // Resume ends a pause and any cooldown, hold or outage of the API, and forgets the learned rate.
 func (l *Limiter) Resume(ctx context.Context) error { return l.core().Resume(ctx) }
+
+// PauseTenant stops the fleet from starting one tenant's calls until ResumeTenant. They keep their places, and hold up nobody.
+func (l *Limiter) PauseTenant(ctx context.Context, tenant, reason string) error {
+	return l.core().PauseTenant(ctx, tenant, true, reason)
+}
+
+// ResumeTenant ends one tenant's pause, which Resume does not.
+func (l *Limiter) ResumeTenant(ctx context.Context, tenant string) error {
+	return l.core().PauseTenant(ctx, tenant, false, "")
+}
 
 // Cooldown tells the fleet that the API has refused a call like r, and asked
 // for this wait. A task's handler returns a [*CooldownError] instead.

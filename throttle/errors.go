@@ -21,8 +21,13 @@ var (
 	// ErrLeaseLost is the cause of a [Permit.Context] whose slot has expired.
 	ErrLeaseLost = limit.ErrLeaseLost
 	// ErrNeedsPermit is Allow's answer for a policy with a concurrency limit,
-	// whose slot could never be freed. Reserve with no wait does the same job.
-	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit needs Reserve or Wait")
+	// whose slot could never be freed, or with a pool, whose member only a permit
+	// names. Reserve with no wait does the same job.
+	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit or a pool needs Reserve or Wait")
+	// ErrNoPrice means that a policy has a budget, and no price for the request's model.
+	ErrNoPrice = limit.ErrNoPrice
+	// ErrNoMember means that a request is pinned to a member that the pool does not have.
+	ErrNoMember = limit.ErrNoMember
 )
 
 // PolicyError says what is wrong with a policy, or with a change to one.
@@ -52,7 +57,26 @@ type CostError struct {
 }
 
 func (e *CostError) Error() string {
+	if e.Unit == Spend {
+		return fmt.Sprintf("a call that may cost %s can never fit the budget %q of %s; a lower cap on its output may", Money(e.Cost), e.Limit, Money(e.Capacity))
+	}
 	return fmt.Sprintf("a cost of %d %s can never fit the limit %q, which holds %d", e.Cost, e.Unit, e.Limit, e.Capacity)
+}
+
+// SpentError means that a limit with [Limit.FailWhenSpent] has no room for a request.
+type SpentError struct {
+	// Value is the tenant or other value whose allowance is spent, for a limit with a key.
+	Limit, Value string
+	// RetryAfter is the time until it has room again.
+	RetryAfter time.Duration
+}
+
+func (e *SpentError) Error() string {
+	whose := ""
+	if e.Value != "" {
+		whose = fmt.Sprintf(" for %.100q", e.Value)
+	}
+	return fmt.Sprintf("the limit %q is spent%s; it has room again in %s", e.Limit, whose, max(e.RetryAfter.Round(time.Second), time.Second))
 }
 
 // DeniedError means that a request cannot go within the wait that was allowed.

@@ -20,7 +20,7 @@ const (
 	PerWorker = "worker"
 )
 
-// Limit is one rule. It has either a Rate or a Concurrency.
+// Limit is one rule. It has a Rate, a Concurrency or a Spend.
 type Limit struct {
 	// Name identifies the limit in probes, metrics and Redis. It is required.
 	Name string
@@ -35,6 +35,14 @@ type Limit struct {
 	// Concurrency caps the calls in flight. A slot is leased: it is renewed
 	// while its call runs, and is free within 10 s of its holder's death.
 	Concurrency int64
+
+	// Spend makes the limit a budget: a fixed window of money, at [Policy.Prices].
+	// Calls in flight cannot pass it together, since each reserves the most that it may cost.
+	Spend Budget
+
+	// FailWhenSpent has a request that finds no room fail at once with a [*SpentError].
+	// It still waits for calls in flight that may give enough back.
+	FailWhenSpent bool
 
 	// Per gives each value of a key its own allowance: [PerTenant], [PerWorker],
 	// or a name in [Request.Keys]. Requests that lack the key share one.
@@ -55,7 +63,7 @@ type Limit struct {
 	// brings it to the full numbers over this much use. Idle time cools it again.
 	WarmUp time.Duration
 
-	// Location is the time zone of a fixed window. The default is UTC.
+	// Location is the time zone of a fixed window or a budget. The default is UTC.
 	Location *time.Location
 
 	// Queue is how many units may wait in a leaky bucket before callers get
@@ -71,6 +79,7 @@ type Quota struct {
 	Rate        Rate
 	Burst       int64
 	Concurrency int64
+	Spend       Budget
 }
 
 const mostValues = 1000
@@ -91,7 +100,7 @@ var algorithms = map[Algorithm]algorithm{
 }
 
 func (l Limit) compile() (limit.Limit, *PolicyError) {
-	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0}
+	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0, Strict: l.FailWhenSpent}
 	for _, name := range [][2]string{{"name", l.Name}, {"unit", out.Unit}, {"per", cmp.Or(l.Per, PerTenant)}} {
 		if !limit.ValidName(name[1]) {
 			return out, invalid(name[0], limit.NameRule)
@@ -105,7 +114,7 @@ func (l Limit) compile() (limit.Limit, *PolicyError) {
 		err = a.compile(l, &out)
 	}
 	if err == nil {
-		out.Quota, err = resolve(&out, Quota{l.Rate, l.Burst, l.Concurrency})
+		out.Quota, err = resolve(&out, Quota{l.Rate, l.Burst, l.Concurrency, l.Spend})
 	}
 	if err != nil {
 		return out, err
@@ -117,7 +126,9 @@ func (l Limit) compile() (limit.Limit, *PolicyError) {
 }
 
 func (l Limit) algorithm() (string, algorithm, *PolicyError) {
-	if l.Concurrency != 0 {
+	if l.Spend != (Budget{}) {
+		return "spend", budget, nil
+	} else if l.Concurrency != 0 {
 		return "concurrency", concurrency, nil
 	}
 	name := cmp.Or(l.Algorithm, TokenBucket)
@@ -126,19 +137,19 @@ func (l Limit) algorithm() (string, algorithm, *PolicyError) {
 	case !known:
 		return "", a, invalid("algorithm", fmt.Sprintf("%.40q is not token-bucket, sliding-window, fixed-window or leaky-bucket", name))
 	case l.Rate == Rate{}:
-		return "", a, invalid("rate", "a limit needs a rate or a concurrency")
+		return "", a, invalid("rate", "a limit needs a rate or a concurrency, or a spend")
 	}
 	return string(name), a, nil
 }
 
 func (l Limit) checkOptions(kind string, a algorithm) *PolicyError {
-	counted := l.Concurrency != 0
+	counted := l.Concurrency != 0 || l.Spend != Budget{}
 	for _, option := range []struct {
 		name string
 		set  bool
 	}{
 		{"burst", l.Burst != 0}, {"initial", l.Initial != nil}, {"stepped", l.Stepped}, {"warm_up", l.WarmUp != 0},
-		{"timezone", l.Location != nil}, {"queue", l.Queue != 0},
+		{"timezone", l.Location != nil}, {"queue", l.Queue != 0}, {"concurrency", l.Concurrency != 0 && l.Spend != Budget{}},
 		{"rate", counted && l.Rate != Rate{}}, {"algorithm", counted && l.Algorithm != ""}, {"unit", counted && l.Unit != ""},
 	} {
 		if option.set && !slices.Contains(a.options, option.name) {
@@ -176,7 +187,12 @@ func (l Limit) compileValues(out *limit.Limit) *PolicyError {
 // resolve checks numbers for a limit and fills in what follows from them. What
 // it leaves at zero is to stay as it is.
 func resolve(l *limit.Limit, q Quota) (limit.Quota, *PolicyError) {
-	if l.Kind == limit.KindSlots {
+	switch {
+	case l.Unit == limit.UnitSpend:
+		return resolveBudget(l, q)
+	case q.Spend != Budget{}:
+		return limit.Quota{}, invalid("spend", "applies only to a budget")
+	case l.Kind == limit.KindSlots:
 		return resolveConcurrency(q)
 	}
 	out := limit.Quota{Amount: q.Rate.N, Period: q.Rate.Period.Truncate(time.Microsecond), Burst: q.Burst}

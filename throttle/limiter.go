@@ -27,6 +27,11 @@ type Request struct {
 	Cost Cost
 	// Priority orders waiters in line, the highest first, within ±1,000,000.
 	Priority int
+	// Affinity sends the requests that share it to one member of the pool while
+	// that is in service, as prompt caching needs. Any string will do.
+	Affinity string
+	// Member pins the request to one member, as for a follow-up that names stored state.
+	Member string
 }
 
 // What a [Probe] names as its limit while no call may start.
@@ -40,7 +45,7 @@ type Probe struct {
 	Allowed bool
 	// Limit is the limit that binds: the one with the longest wait, or when
 	// there is no wait, the one with the fewest such calls left. It may also be
-	// [LimitPaused], [LimitCooldown], "@down", "@pace" for the learned rate, or
+	// [LimitPaused], [LimitCooldown], "@down", "@pool", "@tenant-paused", "@pace" for the learned rate, or
 	// "@reported-UNIT" for the quota in the API's headers.
 	Limit string
 	// Remaining and Capacity are that limit's, in its unit.
@@ -71,6 +76,7 @@ func New(rdb redis.UniversalClient, p Policy) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.warnOfPrices()
 	return line.Into(new(Limiter), line.New(rdb, spec)), nil
 }
 
@@ -82,6 +88,7 @@ func NewLocal(p Policy) (*Limiter, error) {
 	if err != nil {
 		return nil, err
 	}
+	p.warnOfPrices()
 	return line.Into(new(Limiter), line.New(nil, spec)), nil
 }
 
@@ -92,7 +99,7 @@ func (l *Limiter) Name() string { return l.core().Spec().Name }
 
 // Allow admits the request now, or charges nothing. A denial is no error.
 func (l *Limiter) Allow(ctx context.Context, r Request) (Probe, error) {
-	if l.core().Leased() {
+	if l.core().Leased() || len(l.core().Spec().Pool) > 0 {
 		return Probe{}, ErrNeedsPermit
 	}
 	return l.allow(ctx, r, true)
@@ -102,12 +109,13 @@ func (l *Limiter) Allow(ctx context.Context, r Request) (Probe, error) {
 func (l *Limiter) Peek(ctx context.Context, r Request) (Probe, error) { return l.allow(ctx, r, false) }
 
 func (l *Limiter) allow(ctx context.Context, r Request, spend bool) (Probe, error) {
-	if err := limit.Request(r).Validate(); err != nil {
+	request, err := l.core().Spec().Prepare(limit.Request(r))
+	if err != nil {
 		return Probe{}, err
 	}
-	p, err := l.core().Allow(ctx, limit.Request(r), spend)
-	if err == nil && p.Verdict == script.TooLarge {
-		err = l.refusal(r, p)
+	p, err := l.core().Allow(ctx, request, spend)
+	if err == nil && p.Verdict.Final() {
+		err = l.refusal(request, p)
 	}
 	return probeOf(p), err
 }
@@ -121,8 +129,8 @@ func (l *Limiter) allow(ctx context.Context, r Request, spend bool) (Probe, erro
 // Some waits cannot be booked, whatever maxWait is: for a slot, through a pause
 // or cooldown, and for one tenant's limit where that would hold up the others.
 func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration) (*Permit, error) {
-	return l.acquire(ctx, r, maxWait, func(bound time.Duration) (*feedback.Call, script.Probe, error) {
-		permit, p, err := l.core().Reserve(ctx, limit.Request(r), bound, false)
+	return l.acquire(ctx, r, maxWait, func(r limit.Request, bound time.Duration) (*feedback.Call, script.Probe, error) {
+		permit, p, err := l.core().Reserve(ctx, r, bound, false)
 		return feedback.NewCall(permit), p, err
 	})
 }
@@ -138,31 +146,34 @@ func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
 // WaitAtMost is Wait with a bound, which unlike a context's deadline does not
 // also cut short the call that follows.
 func (l *Limiter) WaitAtMost(ctx context.Context, r Request, bound time.Duration) (*Permit, error) {
-	return l.acquire(ctx, r, bound, func(bound time.Duration) (*feedback.Call, script.Probe, error) {
-		return l.core().WaitWithin(ctx, line.Caller{Request: limit.Request(r), Bound: bound})
+	return l.acquire(ctx, r, bound, func(r limit.Request, bound time.Duration) (*feedback.Call, script.Probe, error) {
+		return l.core().WaitWithin(ctx, line.Caller{Request: r, Bound: bound})
 	})
 }
 
-func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get func(time.Duration) (*feedback.Call, script.Probe, error)) (*Permit, error) {
-	if err := limit.Request(r).Validate(); err != nil {
+func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, get func(limit.Request, time.Duration) (*feedback.Call, script.Probe, error)) (*Permit, error) {
+	request, err := l.core().Spec().Prepare(limit.Request(r))
+	if err != nil {
 		return nil, err
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		bound = min(bound, time.Until(deadline))
 	}
-	call, p, err := get(bound)
+	call, p, err := get(request, bound)
 	if err != nil {
 		return nil, err
 	} else if call == nil {
-		return nil, l.refusal(r, p)
+		return nil, l.refusal(request, p)
 	}
 	return &Permit{call}, nil
 }
 
-func (l *Limiter) refusal(r Request, p script.Probe) error {
+func (l *Limiter) refusal(r limit.Request, p script.Probe) error {
 	switch p.Verdict {
 	case script.TooLarge:
 		return new(CostError(l.core().Spec().Excess(r.Cost, p)))
+	case script.Spent:
+		return new(SpentError(l.core().Spec().Shortfall(r, p)))
 	case script.Overflow:
 		return fmt.Errorf("%w: limit %q", ErrQueueFull, p.Limit)
 	default:

@@ -14,6 +14,9 @@ type Permit struct{ call *feedback.Call }
 // Probe returns the answer that admitted the call.
 func (p *Permit) Probe() Probe { return probeOf(p.call.Grant().Probe) }
 
+// Member returns the member of the pool that is to take the call, or "" if there is no pool.
+func (p *Permit) Member() string { return p.call.Grant().Member }
+
 // Delay returns the time until a reserved call may go.
 func (p *Permit) Delay() time.Duration { return p.call.Delay() }
 

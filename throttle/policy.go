@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -18,6 +19,14 @@ type Policy struct {
 
 	// Weights gives tenants more than one turn in each round of the line, up to 1,000.
 	Weights map[string]int
+	// Turns is a unit, such as "tokens" or [Spend], of which waiting tenants get equal
+	// amounts. By default they get equal numbers of calls.
+	Turns string
+
+	// Pool has up to 32 members, any of which can take a call. Limits then spans them all.
+	Pool []Member
+	// Prices has each model's. With a budget, a call to a model that has none fails with [ErrNoPrice].
+	Prices map[string]Price
 
 	// CooldownPer narrows cooldowns, the learned rate and the API's reported
 	// quota to one value of a key, such as "model". By default they are those of
@@ -72,22 +81,50 @@ func (p Policy) compile() (limit.Spec, error) {
 		Name: p.Name, Line: limit.LineVersion, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
 		Ceiling: cmp.Or(p.MaxCooldown, limit.DefaultCeiling), MaxDown: p.MaxDown, Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
 	}
-	if err := p.checkSettings(); err != nil {
-		err.Policy, err.Limit = p.Name, -1
+	if p.Turns != "tasks" {
+		spec.Turns = p.Turns
+	}
+	err, at := p.checkSettings(), -1
+	if err == nil {
+		at, err = compileLimits(&spec, "", p.Limits)
+	}
+	if err == nil {
+		err = p.compilePool(&spec)
+	}
+	if err == nil {
+		spec.Prices, err = p.compilePrices()
+	}
+	if err = cmp.Or(err, checkTurns(spec)); err != nil {
+		err.Policy, err.Limit = p.Name, at
 		return spec, err
 	}
-	for i, l := range p.Limits {
+	return spec, nil
+}
+
+// compileLimits adds the limits of the policy, or of one member. It returns the index of one that is wrong, or -1.
+func compileLimits(spec *limit.Spec, member string, limits []Limit) (int, *PolicyError) {
+	for i, l := range limits {
 		compiled, err := l.compile()
-		if same, _ := spec.Find(l.Name); err == nil && same != nil {
+		if compiled.Member = member; member != "" {
+			compiled.Name = member + "/" + l.Name
+		}
+		if same, _ := spec.Find(compiled.Name); err == nil && same != nil {
 			err = invalid("name", fmt.Sprintf("two limits are called %q", l.Name))
 		}
 		if err != nil {
-			err.Policy, err.Limit = p.Name, i
-			return spec, err
+			return i, err
 		}
 		spec.Limits = append(spec.Limits, compiled)
 	}
-	return spec, nil
+	return -1, nil
+}
+
+func checkTurns(spec limit.Spec) *PolicyError {
+	known := []string{"", limit.UnitRequests, limit.UnitTokens, limit.UnitInput, limit.UnitOutput, Spend}
+	if slices.Contains(known, spec.Turns) || slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == spec.Turns }) {
+		return nil
+	}
+	return invalid("turns", fmt.Sprintf("%.40q is not tasks, tokens, input_tokens, output_tokens, spend or the unit of a limit", spec.Turns))
 }
 
 func (p Policy) checkSettings() *PolicyError {

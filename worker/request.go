@@ -17,6 +17,8 @@ type storedRequest struct {
 	Keys     map[string]string `json:"keys,omitempty"`
 	Cost     throttle.Cost     `json:"cost,omitempty"`
 	Priority int               `json:"priority,omitempty"`
+	Affinity string            `json:"affinity,omitempty"`
+	Member   string            `json:"member,omitempty"`
 }
 
 // RequestOf returns the request that a task was enqueued with, which is the

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/attempt"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
@@ -129,7 +130,7 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Ca
 		t.pacer.rare.Warn("a reply's usage was over a whole period of a limit, so its debt was cut to that",
 			zap.String("policy", t.limiter.Spec().Name), zap.String("limit", cut))
 	}
-	if _, ok := errors.AsType[*throttle.CostError](err); ok && !again {
+	if denial.IsFinal(err) && !again {
 		return false, final{err}
 	}
 	return again, err
@@ -150,8 +151,8 @@ func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Tu
 			return final{fmt.Errorf("%w: %s", ErrRefused, text)}
 		}
 		return &throttle.DownError{Err: errors.New(text)}
-	case probe.Verdict == script.TooLarge:
-		return final{new(throttle.CostError(t.limiter.Spec().Excess(waiter.Request.Cost, probe)))}
+	case probe.Verdict.Final():
+		return final{denial.Of(t.limiter.Spec(), waiter.Request, probe)}
 	}
 	if !waiter.Deadline.IsZero() && time.Until(waiter.Deadline) < lastChance {
 		return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))

@@ -23,7 +23,8 @@ var (
 )
 
 const (
-	soakRate, soakTenantRate, soakSlots = 2500, 400, 200
+	// The rate is under what the producer can send, so that there is a backlog and the limits bind.
+	soakRate, soakTenantRate, soakSlots = 1500, 100, 200
 	// soakAhead is how many tasks are kept waiting, so that Redis restarts in a moment.
 	soakAhead = 20_000
 )
@@ -52,7 +53,8 @@ func runSoak(t *trial) {
 			s.Enqueue(rig.Tasks{N: n, Options: oneAttempt, Vary: func(i int, body *mockapi.Body) { body.Tenant, body.Millis = fmt.Sprint("t", i%20), 5 }})
 			sent += n
 		}
-		if time.Now().After(next) {
+		// An outage that meets fewer than five tasks cannot be told from bad tasks.
+		if time.Now().After(next) && s.Waiting() > soakSlots {
 			s.mistreat()
 			count, next = count+1, time.Now().Add(time.Duration(15+s.random.IntN(15))*time.Second)
 		}

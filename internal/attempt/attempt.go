@@ -54,6 +54,9 @@ func (r Runner) hear(ctx context.Context, call *feedback.Call, err error) {
 	} else if down, ok := errors.AsType[*throttle.DownError](err); ok {
 		refusal, policy = feedback.Refusal{Kind: feedback.Down, Reason: down.Error()}, down.Policy
 	}
+	if refusal.Kind == feedback.TooFast && call.Refused() == nil && (policy == "" || policy == call.Limiter().Spec().Name) {
+		call.Settle(limit.Cost{limit.UnitSpend: 0}) // a call that was turned away is not billed
+	}
 	switch {
 	case refusal.Kind == "" || call.Refused() != nil:
 	case policy == "" || policy == call.Limiter().Spec().Name:

@@ -42,7 +42,7 @@ func jsonRows(in *lines, url string) func() (*row, error) {
 	}
 }
 
-var envelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "cost", "headers", "metadata"}
+var envelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "affinity", "member", "cost", "headers", "metadata"}
 
 func (r *row) parse(line []byte, url string) error {
 	if !utf8.Valid(line) {

@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -39,6 +41,9 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	err = in.unanswered(ctx, func(r *row) error {
 		request := limit.Request(j.API.Describe(limiter, r.payload))
 		if r.fault == nil {
+			request, r.fault = spec.Prepare(request)
+		}
+		if r.fault == nil {
 			r.fault = tooCostly(spec, request)
 		}
 		if r.fault != nil {
@@ -63,12 +68,17 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	return plan, err
 }
 
+// tooCostly finds a limit that a request can never fit: one of the policy's, or one of every member that it may have.
 func tooCostly(spec *limit.Spec, r limit.Request) error {
+	faults := map[string]error{}
 	for _, rule := range spec.Limits {
 		cost, most := limit.CostOf(r.Cost, rule.Unit), rule.QuotaOf(r.Value(rule.Per)).Burst
 		if cost > most && rule.Kind != limit.KindLeaky {
-			return &throttle.CostError{Limit: rule.Name, Unit: rule.Unit, Cost: cost, Capacity: most}
+			faults[rule.Member] = &throttle.CostError{Limit: rule.Name, Unit: rule.Unit, Cost: cost, Capacity: most}
 		}
 	}
-	return nil
+	if len(spec.Pool) > 0 && !slices.ContainsFunc(spec.Pool, func(m limit.Member) bool { return faults[m.Name] == nil }) {
+		return faults[spec.Pool[0].Name]
+	}
+	return cmp.Or(faults[""], faults[r.Member])
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"net/http"
 	"os"
 	"regexp"
 	"strings"
@@ -80,23 +81,25 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 
 	if f.baseURL == "" && usual.baseURL == "" {
 		return nil, usagef("nothing says where the API %q is: give --base-url, or --config FILE", name)
-	} else if api.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL)); err != nil {
+	}
+	e := httptask.Endpoint{Headers: http.Header{}}
+	if e.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL)); err != nil {
 		return nil, usagef("--base-url %w", err)
 	}
-	api.BasePath = api.BaseURL.Path
-	if dialect == "anthropic" {
-		api.Headers.Set("Anthropic-Version", "2023-06-01")
+	if api.BasePath, api.DialectName = e.BaseURL.Path, dialect; dialect == "anthropic" {
+		e.Headers.Set("Anthropic-Version", "2023-06-01")
 	}
 	// A provider's usual key goes only to its usual address, unless it is asked for.
-	if f.baseURL != "" && f.keyEnv == "" {
-		return api, nil
+	if f.baseURL == "" || f.keyEnv != "" {
+		err = setKey(e.Headers, cmp.Or(f.keyEnv, usual.keyEnv), providers[dialect].keyHeader)
 	}
-	return api, setKey(api, cmp.Or(f.keyEnv, usual.keyEnv), providers[dialect].keyHeader)
+	api.Endpoints.Set("", e)
+	return api, err
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]{0,35}$|^[A-Z_][A-Z0-9_]*$`)
 
-func setKey(api *httptask.API, variable, header string) error {
+func setKey(headers http.Header, variable, header string) error {
 	key := strings.TrimSpace(os.Getenv(variable))
 	switch {
 	case key == "" && !variableName.MatchString(variable):
@@ -108,6 +111,6 @@ func setKey(api *httptask.API, variable, header string) error {
 	case header == "":
 		header, key = "Authorization", "Bearer "+key
 	}
-	api.Headers.Set(header, key)
+	headers.Set(header, key)
 	return nil
 }

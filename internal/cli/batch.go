@@ -93,7 +93,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return dryRun(ctx, job)
 	}
 
-	if base := strings.TrimSuffix(api.BaseURL.Path, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
+	if base := strings.TrimSuffix(api.BasePath, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
 		notef("The base URL ends in %[1]s and the rows' url begins with it, so the calls go to %[1]s%[1]s/…", base)
 	}
 	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, zapcore.WarnLevel), 3)}
@@ -103,6 +103,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if job.Limiter, err = b.limiter(ctx, job); err != nil {
 		return err
 	}
+	go c.Watch(ctx, job.Local.Logger)
 	defer context.AfterFunc(ctx, func() { notef("\nLetting the calls in flight finish. Ctrl-C again stops at once.") })()
 	return runJob(ctx, job)
 }

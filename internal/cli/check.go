@@ -38,7 +38,10 @@ func checkCommand(s *settings) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				fmt.Fprintf(&text, "%s: %s://%s, queue %s\n", api.Policy.Name, api.BaseURL.Scheme, api.BaseURL.Host, api.Queue)
+				fmt.Fprintf(&text, "%s: %s, queue %s\n", api.Policy.Name, origin(api, ""), api.Queue)
+				for _, m := range api.Policy.Pool {
+					fmt.Fprintf(&text, "  member %s\t%s%s\n", m.Name, origin(api, m.Name), map[bool]string{true: ", standby"}[m.Standby])
+				}
 				for _, l := range line.Of(limiter).Spec().Limits {
 					fmt.Fprintf(&text, "  %s\t%s%s\n", l.Name, status.Quota(l, l.Quota), strings.TrimSuffix(", per "+l.Per, ", per "))
 				}
@@ -46,6 +49,14 @@ func checkCommand(s *settings) *cobra.Command {
 			return status.Align(os.Stdout, text.String()+s.configPath()+" is valid\n")
 		},
 	}
+}
+
+// origin leaves out the rest of a base URL, which may hold a key.
+func origin(api *httptask.API, member string) string {
+	if u := api.Endpoints.Of(member).BaseURL; u != nil {
+		return u.Scheme + "://" + u.Host
+	}
+	return fmt.Sprintf("a pool of %d", len(api.Policy.Pool))
 }
 
 // tryScript has Redis run each policy's script, which a user who may only ping cannot.

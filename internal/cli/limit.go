@@ -45,16 +45,16 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 	var ifAbsent bool
 	cmd := &cobra.Command{
 		Use:   "set API/LIMIT [RATE]",
-		Short: "Set a limit's rate, burst or concurrency, until it is reset",
+		Short: "Set a limit's rate, burst, concurrency or budget, until it is reset",
 		Example: `  worker limit set openai/requests 1000/min --burst 20
   worker limit set openai/in-flight 16
+  worker limit set openai/east/requests 500/min
+  worker limit set openai/budget 80.00/month --value acme
   worker limit set openai/per-user 10/s --value acme`,
 		Args: cobra.RangeArgs(1, 2),
 		PreRunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 2 {
-				if q.Concurrency, err = strconv.ParseInt(args[1], 10, 64); err != nil {
-					q.Rate, err = throttle.ParseRate(args[1])
-				}
+				err = readNumbers(args[1], &q)
 			}
 			if err != nil {
 				return usageError{err}
@@ -65,8 +65,19 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 		},
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
 			return changeLimit(ctx, f, args[0], *value, func(limiter *throttle.Limiter, name string) error {
-				if found, _ := line.Of(limiter).Spec().Find(name); found != nil && found.Kind != limit.KindSlots && q.Concurrency != 0 {
+				switch found, _ := line.Of(limiter).Spec().Find(name); {
+				case found == nil:
+				case found.Kind != limit.KindSlots && q.Concurrency != 0:
 					return usagef("%s is a rate: give its period too, as in %d/min", args[0], q.Concurrency)
+				case found.Unit == limit.UnitSpend:
+					q.Rate = throttle.Rate{}
+				case q.Rate != throttle.Rate{}:
+					q.Spend = throttle.Budget{}
+				default:
+					if len(args) == 2 && q.Concurrency == 0 {
+						_, err := throttle.ParseRate(args[1])
+						return usageError{err}
+					}
 				}
 				if !ifAbsent {
 					return limiter.Override(ctx, name, *value, q)
@@ -83,6 +94,18 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 	cmd.Flags().Int64Var(&q.Concurrency, "concurrency", 0, "the most calls in flight")
 	cmd.Flags().BoolVar(&ifAbsent, "if-absent", false, "keep what an earlier limit set has set")
 	return cmd
+}
+
+// readNumbers reads a concurrency, or else text as a rate and as a budget: only the limit can tell those apart.
+func readNumbers(text string, q *throttle.Quota) (err error) {
+	if q.Concurrency, err = strconv.ParseInt(text, 10, 64); err == nil {
+		return nil
+	}
+	q.Rate, err = throttle.ParseRate(text)
+	if budget, failure := throttle.ParseBudget(text); failure == nil {
+		q.Spend, err = budget, nil
+	}
+	return err
 }
 
 // changeLimit applies a change to API/LIMIT, and prints what is then in force.

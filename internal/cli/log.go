@@ -13,7 +13,7 @@ func onTerminal() bool { return term.IsTerminal(int(os.Stderr.Fd())) }
 
 // newLogger writes for a person on a terminal, and elsewhere JSON. It keeps to
 // so many copies of one message in 10 s.
-func newLogger(level zapcore.Level, copies int) *zap.Logger {
+func newLogger(level zapcore.LevelEnabler, copies int) *zap.Logger {
 	format := zap.NewProductionEncoderConfig()
 	format.EncodeTime, format.EncodeDuration = zapcore.ISO8601TimeEncoder, zapcore.StringDurationEncoder
 	encoder := zapcore.NewJSONEncoder(format)

@@ -5,33 +5,56 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
 
 func pauseCommand(s *settings) *cobra.Command {
 	var reason string
-	cmd := switchCommand(s, "paused", func(l *throttle.Limiter, ctx context.Context) error { return l.Pause(ctx, reason) })
-	cmd.Use, cmd.Short = "pause API", "Start no more calls to an API; its tasks wait"
-	cmd.Example = `  worker pause openai --reason "rotating the key"`
+	cmd := switchCommand(s, "paused", func(ctx context.Context, l *throttle.Limiter, tenant string) error {
+		if tenant != "" {
+			return l.PauseTenant(ctx, tenant, reason)
+		}
+		return l.Pause(ctx, reason)
+	})
+	cmd.Use, cmd.Short = "pause API", "Start no more calls to an API, or of one tenant; the tasks wait"
+	cmd.Example = "  worker pause openai --reason maintenance\n  worker pause openai --tenant acme"
 	cmd.Flags().StringVar(&reason, "reason", "", "shown in the status")
 	return cmd
 }
 
 func resumeCommand(s *settings) *cobra.Command {
-	cmd := switchCommand(s, "resumed", (*throttle.Limiter).Resume)
-	cmd.Use, cmd.Short, cmd.Example = "resume API", "End a pause and any cooldown, hold or outage, and forget the learned rate", "  worker resume openai"
+	cmd := switchCommand(s, "resumed", func(ctx context.Context, l *throttle.Limiter, tenant string) error {
+		if tenant != "" {
+			return l.ResumeTenant(ctx, tenant)
+		}
+		return l.Resume(ctx)
+	})
+	cmd.Use, cmd.Short = "resume API", "End a pause and any cooldown, hold or outage, and forget the learned rate"
+	cmd.Example = "  worker resume openai\n  worker resume openai --tenant acme"
 	return cmd
 }
 
-func switchCommand(s *settings, done string, apply func(*throttle.Limiter, context.Context) error) *cobra.Command {
-	return &cobra.Command{Args: cobra.ExactArgs(1), RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
+func switchCommand(s *settings, done string, apply func(ctx context.Context, l *throttle.Limiter, tenant string) error) *cobra.Command {
+	var tenant string
+	cmd := &cobra.Command{Args: cobra.ExactArgs(1), RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
 		limiter, err := f.limiter(args[0])
 		if err != nil {
 			return err
 		}
-		if err := apply(limiter, ctx); err != nil {
+		if err := apply(ctx, limiter, tenant); err != nil {
 			return err
+		} else if tenant != "" {
+			return printf("%s: tenant %s %s\n", args[0], status.Printable(tenant), done)
 		}
 		return printf("%s: %s\n", args[0], done)
 	})}
+	cmd.Flags().StringVar(&tenant, "tenant", "", "only the calls of the tenant `NAME`")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if tenant == "" && cmd.Flags().Changed("tenant") {
+			return usagef("--tenant is empty; leave it out for the whole API")
+		}
+		return nil
+	}
+	return cmd
 }

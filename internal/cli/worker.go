@@ -4,17 +4,18 @@ import (
 	"context"
 	"fmt"
 	"net"
+	"os"
+	"os/signal"
 	"strings"
-	"time"
+	"syscall"
 
-	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/monitor"
 	"github.com/sluice/sluice/internal/service"
+	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
 
@@ -27,6 +28,7 @@ func Worker() int {
 		Short: "Make HTTP calls to rate-limited APIs, inside a quota that a fleet shares",
 		Long: `Runs a worker for the tasks "http:<api>" of each API in the config. Workers on
 one Redis share each API's quota. With no Redis named, it starts an embedded one.
+SIGHUP reloads the config.
 
 Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`,
 		Example: `  worker --config sluice.yaml --redis redis://localhost:6379 --listen 8080
@@ -43,6 +45,8 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 }
 
 func serve(ctx context.Context, s *settings, listen string) error {
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
 	c, err := s.load(config.ToCall)
 	if err != nil {
 		return err
@@ -57,24 +61,25 @@ func serve(ctx context.Context, s *settings, listen string) error {
 	if err != nil {
 		return err
 	}
-	log := newLogger(c.LogLevel, 100)
+	level := zap.NewAtomicLevelAt(c.LogLevel)
+	log := newLogger(level, 100)
 	options, metrics := worker.Options{Logger: log}, monitor.New(rdb)
 	if listener != nil {
 		options.Observer = metrics
 	}
-	server, limiters, err := service.New(rdb, c, options)
+	server, err := service.New(rdb, c, options)
 	if err != nil {
 		return err
 	}
 	if listener != nil {
-		defer metrics.Serve(ctx, listener, limiters)()
+		defer metrics.Serve(ctx, listener, func() []*throttle.Limiter { return server.Current().Limiters })()
 		log.Info("serving the status page", zap.String("url", "http://"+listener.Addr().String()))
 	}
 	if isEmbedded {
 		notef("No Redis is named, so this worker runs an embedded one: nothing survives a restart.\nTo send it tasks, give enqueue this URL with --redis:")
 		fmt.Println(s.redis)
 	}
-	go keepSharing(ctx, c, rdb)
+	go s.reloadOn(ctx, hangUps, server, log, level)
 	log.Info("worker started", zap.Int("apis", len(c.APIs)), zap.Int("concurrency", c.Concurrency))
 	defer context.AfterFunc(ctx, func() { log.Info("stopping once the calls in flight have finished") })()
 	if err := server.Run(ctx); ctx.Err() == nil {
@@ -83,14 +88,24 @@ func serve(ctx context.Context, s *settings, listen string) error {
 	return nil
 }
 
-// keepSharing tells producers where each API's tasks go, again and again in case Redis loses it.
-func keepSharing(ctx context.Context, c *config.Config, rdb redis.UniversalClient) {
-	for ctx.Err() == nil {
-		pause := time.Minute
-		if c.Share(ctx, rdb) != nil {
-			pause = time.Second
+// reloadOn reads the config again at each signal. A wrong one is logged, and the old one stays.
+func (s *settings) reloadOn(ctx context.Context, signals <-chan os.Signal, running *service.Service, log *zap.Logger, level zap.AtomicLevel) {
+	for {
+		select {
+		case <-signals:
+		case <-ctx.Done():
+			return
 		}
-		_ = limit.Sleep(ctx, pause)
+		c, err := s.load(config.ToCall)
+		if err == nil {
+			err = running.Reload(ctx, c)
+		}
+		if err != nil {
+			log.Error("the config was not reloaded, and the old one stays", zap.Error(err))
+			continue
+		}
+		log.Info("the config was reloaded", zap.Int("apis", len(c.APIs)))
+		level.SetLevel(c.LogLevel)
 	}
 }
 

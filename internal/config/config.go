@@ -28,6 +28,11 @@ type Config struct {
 	// Queues has every queue that an API uses, with its weight.
 	Queues map[string]int
 	APIs   []*httptask.API
+
+	// name and source are the file's, and files has what was read from others.
+	name   string
+	source []byte
+	files  map[string]string
 }
 
 // Purpose says how much of the config a command needs.
@@ -78,11 +83,12 @@ func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
 	if len(document.Content) == 0 {
 		return nil, &Error{File: name, Field: "apis", Reason: "the config names no API"}
 	}
-	root := node{&reader{file: name, lines: map[string]int{}}, document.Content[0], "", document.Content[0].Line}
+	root := node{&reader{file: name, lines: map[string]int{}, files: map[string]string{}}, document.Content[0], "", document.Content[0].Line}
 	c := read(root, purpose)
 	if root.err != nil {
 		return nil, root.err
 	}
+	c.name, c.source, c.files = name, data, root.files
 	return c, nil
 }
 

@@ -33,7 +33,7 @@ func TestSavedFormsGiveTheSameConfig(t *testing.T) {
 		c, err := config.Parse("sluice.yaml", []byte(text), config.ToCall)
 		rig.Must(t, err)
 		api := c.APIs[0]
-		got := fmt.Sprint(c.Concurrency, api.Headers, len(api.Policy.Limits), api.Policy.Limits[2].Rate, api.Policy.Limits[3].Location, c.Queues)
+		got := fmt.Sprint(c.Concurrency, api.Endpoints.Of("").Headers, len(api.Policy.Limits), api.Policy.Limits[2].Rate, api.Policy.Limits[3].Location, c.Queues)
 		if want := "8 map[Authorization:[Bearer a: #b]] 6 100/10s America/Los_Angeles map[default:1]"; got != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
@@ -95,5 +95,63 @@ func TestAliasesCannotBlowUpAFile(t *testing.T) {
 	}
 	if _, err := config.Load(path, config.ToCall); err == nil || !strings.Contains(err.Error(), "expands to more than") {
 		t.Fatalf("got %.200v", err)
+	}
+}
+
+const pooled = `apis:
+  openai:
+    base_url: https://api.example.com
+    headers: {Accept: text/plain, api-key: common}
+    turns: tokens
+    prices:
+      my-model: {input: 2.50, cached_input: 1.25, output: 10}
+    limits:
+      - {name: budget, spend: 50.00/month, per: tenant, when_spent: fail}
+    pool:
+      - name: east
+        base_url: https://east.example.com
+        headers: {api-key: "${file:east}"}
+        limits:
+          - {name: tokens, rate: 200000/min, unit: tokens, per: model}
+      - {name: spare, standby: true}
+`
+
+func loadPooled(t *testing.T, key, text string) (*config.Config, error) {
+	path := rig.WriteFile(t, "sluice.yaml", text)
+	rig.Must(t, os.WriteFile(filepath.Join(filepath.Dir(path), "east"), []byte(key), 0o600))
+	return config.Load(path, config.ToCall)
+}
+
+func TestMembersAddToWhatIsCommon(t *testing.T) {
+	for _, key := range []string{"key", "key\n", "\uFEFFkey\r\n", "\xff\xfek\x00e\x00y\x00"} {
+		c, err := loadPooled(t, key, pooled)
+		rig.Must(t, err)
+		api := c.APIs[0]
+		got := fmt.Sprint(api.Endpoints.Of("east"), api.Endpoints.Of("spare"), api.Policy.Limits[0].Spend, api.Policy.Prices["my-model"].Input)
+		want := "{https://east.example.com map[Accept:[text/plain] Api-Key:[key]]} {https://api.example.com map[Accept:[text/plain] Api-Key:[common]]} 50.00/month 2.50"
+		if got != want {
+			t.Errorf("%q: got %s", key, got)
+		}
+	}
+}
+
+func TestFaultsInPoolsAndPrices(t *testing.T) {
+	for _, c := range [][3]string{
+		{"file:east", "file:west", ":13: apis.openai.pool[0].headers.api-key: open "},
+		{"per: model}", "per: model, queue: 5}", ":15: apis.openai.pool[0].limits[0].queue: does not apply"},
+		{"name: spare", "name: east", ":16: apis.openai.pool[1].name: two members"},
+		{"name: east", "name: east\n        standby: true", ":10: apis.openai.pool: needs a member that is no standby"},
+		{"    base_url: https://api.example.com\n", "", ":15: apis.openai.pool[1]: base_url is missing"},
+		{"50.00/month", "$50/month", `:9: apis.openai.limits[0].spend: "$50" is not an amount`},
+		{"50.00/month", "50", ":9: apis.openai.limits[0].spend: \"50\" is not a budget"},
+		{"50.00/month", "5/day, rate: 1/s", ":9: apis.openai.limits[0].rate: does not apply"},
+		{"when_spent: fail", "when_spent: stop", ":9: apis.openai.limits[0].when_spent: must be wait or fail"},
+		{"input: 2.50,", "input: '2,50',", ":7: apis.openai.prices.my-model.input: "},
+		{"input: 2.50,", "", ":7: apis.openai.prices.my-model: input is missing"},
+		{"turns: tokens", "turns: token", ":5: apis.openai.turns: "},
+	} {
+		if _, err := loadPooled(t, "key", strings.Replace(pooled, c[0], c[1], 1)); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("%q: got %v, want %s", c[1], err, c[2])
+		}
 	}
 }

@@ -47,6 +47,8 @@ type reader struct {
 	bytes   int
 	// lines has the line of every field that was read.
 	lines map[string]int
+	// files has the content of each file that a value was read from.
+	files map[string]string
 }
 
 // node is a value in the file, and the path to it.
@@ -75,6 +77,12 @@ func (n node) child(value *yaml.Node, path string, line int) node {
 	}
 	n.lines[path] = line
 	return node{n.reader, value, path, line}
+}
+
+// has reports whether a mapping that has been read had a key.
+func (n node) has(key string) bool {
+	_, given := n.lines[n.path+"."+key]
+	return given
 }
 
 func (n node) empty() bool { return n.yaml.Tag == "!!null" }
@@ -136,8 +144,8 @@ func (n node) items(visit func(node)) {
 
 var variable = regexp.MustCompile(`\$\$?\{[^}]*\}?`)
 
-// text is a value with ${VAR} expanded. That is done after parsing, so a
-// variable can hold anything. $${ stands for ${.
+// text is a value with ${VAR} and ${file:PATH} expanded. That is done after parsing,
+// so a variable can hold anything. $${ stands for ${.
 func (n node) text() string {
 	if n.yaml.Kind != yaml.ScalarNode || n.empty() {
 		n.fail("must be a single value")
@@ -150,6 +158,9 @@ func (n node) text() string {
 			return found[1:]
 		}
 		name, closed := strings.CutSuffix(found[2:], "}")
+		if path, ok := strings.CutPrefix(name, "file:"); ok && closed {
+			return n.fromFile(strings.TrimSpace(path))
+		}
 		value, set := os.LookupEnv(name)
 		switch value = strings.TrimSpace(value); {
 		case !closed:

@@ -32,7 +32,7 @@ const apisKey = script.KeyPrefix + "apis"
 func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, api := range c.APIs {
-			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.BaseURL.Path)}) // strings and integers cannot fail
+			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.BasePath)}) // strings and integers cannot fail
 			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
 		}
 		pipe.Expire(ctx, apisKey, registry.PublishedFor)

@@ -71,6 +71,10 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
 
+	// A fault in the request is for its worker to report.
+	if priced, err := joiner.line.Spec().Prepare(r); err == nil {
+		waiter.Request = priced
+	}
 	// The task is stored first. If its place never follows, its delay brings it in.
 	delay := fallback(backoff.Jitter{}, probe.Wait, 1, waiter.Deadline)
 	headers := map[string]string{broker.LineHeader: ""}

@@ -87,10 +87,10 @@ func (d *Dispatcher) sortable() (types []string) {
 // request works out what a task asks of the limiter.
 func (r *Route) request(task *asynq.Task) (limit.Request, error) {
 	request, err := r.describe(task)
-	if err == nil {
-		err = request.Validate()
+	if err != nil {
+		return request, err
 	}
-	return request, err
+	return r.puller.line.Spec().Prepare(request)
 }
 
 // requestEarly is request outside a handler. After a panic, the task meets it again there.

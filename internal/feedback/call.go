@@ -46,6 +46,9 @@ type callKey struct{}
 
 // Context returns a guarded context that carries the call.
 func (c *Call) Context(parent context.Context) context.Context {
+	if member := c.Grant().Member; member != "" {
+		parent = WithMember(parent, member)
+	}
 	return c.Guard(context.WithValue(parent, callKey{}, c))
 }
 
@@ -105,4 +108,17 @@ func (c *Call) Stepped() (stepped, resumed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.stepped, c.resumed
+}
+
+type memberKey struct{}
+
+// WithMember returns a context that names the member of one call, which may not be its task's.
+func WithMember(ctx context.Context, member string) context.Context {
+	return context.WithValue(ctx, memberKey{}, member)
+}
+
+// MemberOf returns what the nearest WithMember or Context has named.
+func MemberOf(ctx context.Context) string {
+	member, _ := ctx.Value(memberKey{}).(string)
+	return member
 }

@@ -61,12 +61,12 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 
 // Tell reports a bad reply to a call like r that had no permit.
 func Tell(ctx context.Context, l *limit.Limiter, r limit.Request, refusal Refusal) (script.RefuseReply, error) {
-	return script.Refuse.Run(ctx, l.Runner(), request(l, l.Demand(r).Keys, l.Credential(), refusal))
+	return script.Refuse.Run(ctx, l.Runner(), request(l, l.Demand(r).Keys, l.Credential(""), refusal))
 }
 
 func (c *Call) credential() string {
 	if c.Credential == "" {
-		return c.Limiter().Credential()
+		return c.Limiter().Credential(c.Grant().Member)
 	}
 	return c.Credential
 }

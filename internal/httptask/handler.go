@@ -9,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -18,41 +17,25 @@ import (
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
-
-const maxRedirects = 5
 
 // Handler makes the calls of one API. It is a worker.Describer.
 type Handler struct {
 	api     *API
 	limiter *throttle.Limiter
 	client  *http.Client
-	secrets secret.Set
 }
 
 // NewHandler returns a handler that keeps connections for this many calls at once, or with 0 for as many as its policy may make.
 func NewHandler(api *API, limiter *throttle.Limiter, concurrency int) *Handler {
-	h := &Handler{api: api, limiter: limiter, secrets: secret.SetOf(api.Headers, api.BaseURL)}
-	line.Of(limiter).UseCredential(secret.Of(api.Headers, api.BaseURL))
-	base := http.DefaultTransport.(*http.Transport).Clone()
-	concurrency = cmp.Or(concurrency, dispatch.HandlersFor(line.Of(limiter).Spec()))
-	base.MaxIdleConns, base.MaxIdleConnsPerHost = concurrency, concurrency
-	h.client = &http.Client{
-		Transport: &upstream.Transport{Limiter: limiter, Dialect: api.Dialect, Base: base},
-		CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			if len(via) > maxRedirects || !api.contains(next.URL) {
-				return http.ErrUseLastResponse
-			}
-			return nil
-		},
-	}
-	return h
+	transport := api.NewTransport(limiter, cmp.Or(concurrency, dispatch.HandlersFor(line.Of(limiter).Spec())))
+	return &Handler{api: api, limiter: limiter, client: &http.Client{Transport: transport, CheckRedirect: api.follow}}
 }
 
 // Describe implements worker.Describer.
@@ -83,13 +66,15 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	resp, body, err := h.call(ctx, p)
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
 		return cooldown
+	} else if refused, ok := errors.AsType[*url.Error](err); ok && denial.IsFinal(err) {
+		return refused.Err
 	}
 	result := Result{}
 	if err != nil {
 		err = h.noReply(err)
 		result = Failed("request_failed", err.Error())
 	} else if body, err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
-		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header))}
+		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
 		result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 		if err != nil && result.OK() {
 			result.Error = &Failure{Code: "error_in_reply", Message: err.Error()}
@@ -140,21 +125,26 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	for name, value := range p.Headers {
 		header.Set(name, value)
 	}
-	maps.Copy(header, h.api.Headers)
+	// The body is written before its member is chosen, so they must all take the same type.
+	if kind := h.api.Endpoints.Of(throttle.MemberOf(ctx)).Headers.Get("Content-Type"); kind != "" {
+		header.Set("Content-Type", kind)
+	}
 	var body io.Reader
 	if p.hasBody() && isForm(header) {
 		body = strings.NewReader(encodeForm(p.Body))
 	} else if p.hasBody() {
 		body = bytes.NewReader(p.Body)
 	}
-	req, err := http.NewRequestWithContext(ctx, p.method(), h.api.resolve(path).String(), body)
+	req, err := http.NewRequestWithContext(ctx, p.method(), h.api.Address(path).String(), body)
 	if err == nil {
-		req.Header, req.Host = header, cmp.Or(header.Get("Host"), req.Host)
+		req.Header = header
 	}
 	return req, err
 }
 
-func (h *Handler) redact(text string) string { return string(h.secrets.Redact([]byte(text))) }
+func (h *Handler) redact(text string) string {
+	return string(h.api.Endpoints.Secrets().Redact([]byte(text)))
+}
 
 // noReply words an error without the URL, whose query may hold a key.
 func (h *Handler) noReply(err error) error {
@@ -172,9 +162,9 @@ func (h *Handler) noReply(err error) error {
 func (h *Handler) judge(resp *http.Response, body []byte) ([]byte, error) {
 	reply := h.api.Dialect.Read(resp.StatusCode, resp.Header, body)
 	if reply.Class == upstream.Accepted {
-		return h.secrets.RedactAnswer(body), nil
+		return h.api.Endpoints.Secrets().RedactAnswer(body), nil
 	}
-	body = h.secrets.Redact(body)
+	body = h.api.Endpoints.Secrets().Redact(body)
 	if resp.StatusCode/100 == 3 {
 		return body, failure{reply.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
 	}

@@ -54,8 +54,9 @@ func serve(t *testing.T) *httptask.API {
 	t.Cleanup(server.Close)
 
 	api := config.NewAPI("api")
-	api.BaseURL, _ = config.BaseURL(server.URL + "/base?v=1")
-	api.Headers.Set("Authorization", "Bearer "+key)
+	base, _ := config.BaseURL(server.URL + "/base?v=1")
+	api.BasePath = base.Path
+	api.Endpoints.Set("", httptask.Endpoint{BaseURL: base, Headers: http.Header{"Authorization": {"Bearer " + key}}})
 	api.MaxReplyBytes, api.IdempotencyHeader = 1000, "Idempotency-Key"
 	return api
 }

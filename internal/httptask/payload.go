@@ -30,6 +30,8 @@ type Payload struct {
 	URL      string            `json:"url"`
 	Tenant   string            `json:"tenant,omitempty"`
 	Priority int               `json:"priority,omitempty"`
+	Affinity string            `json:"affinity,omitempty"`
+	Member   string            `json:"member,omitempty"`
 	Cost     throttle.Cost     `json:"cost,omitempty"`
 	Headers  map[string]string `json:"headers,omitempty"`
 	Body     json.RawMessage   `json:"body,omitempty"`
@@ -102,6 +104,9 @@ func (p Payload) Check() error {
 		case slices.Contains(reserved, http.CanonicalHeaderKey(name)):
 			return fmt.Errorf("headers: a task cannot set %s", name)
 		}
+	}
+	if _, given := p.Cost[limit.UnitSpend]; given {
+		return errors.New("cost: what a call costs in money comes from the prices in the worker's config")
 	}
 	return limit.Request{Cost: p.Cost, Priority: p.Priority}.Validate()
 }

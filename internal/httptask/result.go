@@ -26,6 +26,8 @@ type Response struct {
 	Body         json.RawMessage `json:"body"`
 	ContentType  string          `json:"content_type,omitempty"`
 	BodyEncoding string          `json:"body_encoding,omitempty"`
+	// Member is that of the pool which answered.
+	Member string `json:"member,omitempty"`
 }
 
 // Failure says why a row has no reply.

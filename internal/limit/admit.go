@@ -60,8 +60,8 @@ func (l *Limiter) ReserveWithoutRedis(ctx context.Context, cause error, r Reques
 	if permit != nil {
 		l.noteUnseen(r.Cost)
 	}
-	if p.Verdict == script.TooLarge {
-		// It is too large only for this worker's share, and waits for Redis.
+	if p.Verdict.Final() {
+		// It does not fit only this worker's share, and waits for Redis.
 		return nil, script.Probe{}, cause
 	}
 	return permit, p, err

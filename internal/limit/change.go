@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"errors"
 
 	"github.com/sluice/sluice/internal/script"
 )
@@ -36,5 +37,19 @@ func (l *Limiter) Pause(ctx context.Context, reason string) error {
 func (l *Limiter) Resume(ctx context.Context) error {
 	defer l.Freed()
 	_, err := script.Pause.Run(ctx, l.runner, script.PauseRequest{})
+	return err
+}
+
+// PauseTenant stops one tenant's admissions or, with paused false, lets them go on.
+func (l *Limiter) PauseTenant(ctx context.Context, tenant string, paused bool, reason string) error {
+	if tenant == "" {
+		return errors.New("sluice: the tenant has no name")
+	}
+	defer l.Freed()
+	request := script.PauseRequest{Tenant: EscapeValue(tenant)}
+	if paused {
+		request.Reason = EscapeReason(reason)
+	}
+	_, err := script.Pause.Run(ctx, l.runner, request)
 	return err
 }

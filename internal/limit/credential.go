@@ -1,8 +1,11 @@
 package limit
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/base64"
+	"maps"
+	"strings"
 	"time"
 )
 
@@ -12,27 +15,41 @@ const noCredential = "-"
 // mixedFor is how long a second change of credential shows that a process has many.
 const mixedFor = 10 * time.Minute
 
-// credentials is what a limiter knows of the keys with which its calls are made. Limiter.mu guards it.
+// credentials is what a limiter knows of the keys with which the calls to one member are made. Limiter.mu guards it.
 type credentials struct {
 	last       string
 	changed    time.Time
 	mixedUntil time.Time
 }
 
-// Credential returns the mark of the key with which this process calls the API.
-// A hold is that key's alone, so another worker with a new one goes on.
-func (l *Limiter) Credential() string { return *l.credential.Load() }
+// Credential returns the mark of the key with which this process calls the API, or one
+// member of its pool. A hold is that key's alone, so another worker with a new one goes on.
+func (l *Limiter) Credential(member string) string {
+	mark := cmp.Or((*l.marks.Load())[member], noCredential)
+	if member == "" {
+		return mark
+	}
+	return member + ":" + mark
+}
+
+func (l *Limiter) allCredentials() string {
+	var all []string
+	for _, m := range l.spec.Pool {
+		all = append(all, l.Credential(m.Name))
+	}
+	return cmp.Or(strings.Join(all, "/"), l.Credential(""))
+}
 
 // UseCredential notes the key of a call, and returns the mark that it counts under.
-func (l *Limiter) UseCredential(secret string) string {
+func (l *Limiter) UseCredential(member, secret string) string {
 	if secret == "" {
-		return l.Credential()
+		return l.Credential(member)
 	}
 	// Three bytes of a hash tell keys apart, and say nothing of them.
 	sum := sha256.Sum256([]byte(secret))
 	mark := base64.RawURLEncoding.EncodeToString(sum[:3])
 	l.mu.Lock()
-	c, now := &l.credentials, time.Now()
+	c, now := l.credentials[member], time.Now()
 	if c.last != "" && mark != c.last {
 		if now.Sub(c.changed) < time.Minute {
 			c.mixedUntil = now.Add(mixedFor)
@@ -42,14 +59,35 @@ func (l *Limiter) UseCredential(secret string) string {
 	if c.last = mark; now.Before(c.mixedUntil) {
 		mark = noCredential
 	}
-	changed := mark != l.Credential()
-	if changed {
-		l.credential.Store(&mark)
-		l.runner.Refresh()
-	}
+	l.credentials[member] = c
+	changed := l.setMark(member, mark)
+	used := l.Credential(member)
 	l.mu.Unlock()
 	if changed {
 		l.Freed()
 	}
-	return mark
+	return used
+}
+
+// Rotate is UseCredential for a key that is known to replace the last, however soon.
+func (l *Limiter) Rotate(member, secret string) {
+	l.mu.Lock()
+	delete(l.credentials, member)
+	l.mu.Unlock()
+	l.UseCredential(member, secret)
+}
+
+// setMark reports whether the mark is new. The lock is held.
+func (l *Limiter) setMark(member, mark string) bool {
+	old := (*l.marks.Load())[member]
+	if old == mark {
+		return false
+	} else if old != "" && old != noCredential {
+		l.disowned.Store(new(l.Credential(member)))
+	}
+	marks := maps.Clone(*l.marks.Load())
+	marks[member] = mark
+	l.marks.Store(&marks)
+	l.runner.Refresh()
+	return true
 }

@@ -39,7 +39,8 @@ func EscapeReason(s string) string {
 	return url.QueryEscape(strings.ToValidUTF8(s[:min(len(s), 300)], ""))
 }
 
-func unescapeReason(s string) string {
+// UnescapeReason undoes EscapeReason.
+func UnescapeReason(s string) string {
 	if s == "-" {
 		return ""
 	}

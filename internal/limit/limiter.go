@@ -22,9 +22,15 @@ type Limiter struct {
 	worker   string
 	keyNames []string
 	leased   bool
+	// settles is set if Redis waits to hear of the end of every call that has a cost.
+	settles bool
+	// sizes weighs the members for affinities.
+	sizes map[string]float64
 
-	serial     atomic.Int64
-	credential atomic.Pointer[string]
+	serial atomic.Int64
+	// marks has the mark of each member's credential, or with no pool that of "".
+	marks    atomic.Pointer[map[string]string]
+	disowned atomic.Pointer[string]
 	// reported has the units that replies have told of, beyond those that are always counted.
 	reported  sync.Map
 	successes successes
@@ -33,7 +39,7 @@ type Limiter struct {
 
 	mu          sync.Mutex
 	outage      outage
-	credentials credentials
+	credentials map[string]credentials
 	// owed has the calls whose slots could not be freed, the last of them at owedSince.
 	owed      []script.FinishRequest
 	owedSince time.Time
@@ -44,12 +50,14 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	l := &Limiter{spec: spec, worker: rand.Text()[:12], keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute)}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
+		l.settles = l.settles || limit.Unit == UnitSpend || limit.Strict && limit.Unit != UnitRequests
 	}
+	l.sizes, l.credentials = spec.sizes(), map[string]credentials{}
 	l.onFreed.Store(new([]func(){}))
-	l.credential.Store(new(noCredential))
+	l.marks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{
 		Policy: spec.Name, Quick: spec.quick(), StandIn: spec.Outage != OutageHold, Riders: l.riders,
-		Header: func(around time.Time) []string { return l.spec.header(l.worker, l.Credential(), around) },
+		Header: func(around time.Time) []string { return l.spec.header(l.worker, l.allCredentials(), around) },
 	})
 	return l
 }
@@ -84,6 +92,9 @@ func (l *Limiter) NewID() string { return l.worker + strconv.FormatInt(l.serial.
 func (l *Limiter) riders() (calls []*script.Call, failed func()) {
 	for _, passed := range l.successes.take() {
 		calls = append(calls, script.Passed.Rider(passed))
+	}
+	if old := l.disowned.Swap(nil); old != nil {
+		calls = append(calls, script.Disown.Rider(script.DisownRequest{Credential: *old}))
 	}
 	if unseen := l.takeUnseen(); unseen != nil {
 		calls = append(calls, script.Drain.Rider(script.DrainRequest{Cost: EncodeCost(unseen), MaxWindow: Forever}))

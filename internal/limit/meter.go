@@ -47,7 +47,7 @@ type meter struct {
 	before, recent window
 }
 
-func (m *meter) add(limits []Limit, r Request, used Cost, took time.Duration) {
+func (m *meter) add(limits []Limit, member string, r Request, used Cost, took time.Duration) {
 	if !m.on.Load() {
 		return
 	}
@@ -64,6 +64,9 @@ func (m *meter) add(limits []Limit, r Request, used Cost, took time.Duration) {
 	}
 	w.calls, w.busy = w.calls+1, w.busy+took.Seconds()
 	for _, l := range limits {
+		if l.Member != "" && l.Member != member {
+			continue
+		}
 		n, settled := used[l.Unit]
 		if !settled {
 			n = CostOf(r.Cost, l.Unit)

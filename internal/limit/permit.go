@@ -3,6 +3,7 @@ package limit
 import (
 	"context"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -43,7 +44,7 @@ func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, 
 	}
 	l.Watch(g.Watched)
 	r.Cost = maps.Clone(r.Cost)
-	p := &Permit{limiter: l, id: id, request: r, demand: d, grant: g, paced: paced, due: time.Now().Add(g.Wait)}
+	p := &Permit{limiter: l, id: id, request: r, demand: at(g.Member, d), grant: g, paced: paced, due: time.Now().Add(g.Wait)}
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
 		p.startLease()
 	}
@@ -110,7 +111,10 @@ func (p *Permit) AllowLateness(d time.Duration) { p.leeway = d }
 // Exchange makes this the permit of another request at the same time, if that fits.
 // Nothing else may use the permit meanwhile.
 func (p *Permit) Exchange(ctx context.Context, r Request) (bool, error) {
-	demand := p.limiter.Demand(r)
+	if !p.suits(r) {
+		return false, nil
+	}
+	demand := at(p.grant.Member, p.limiter.Demand(r))
 	var granted script.Grant
 	// What replies are charged to draws on nothing while none has been bad.
 	if demand != p.demand && (p.grant.Watched || withoutTags(demand) != withoutTags(p.demand)) {
@@ -145,7 +149,7 @@ func (p *Permit) Settle(used Cost) {
 		p.used = Cost{}
 	}
 	for unit, n := range used {
-		if ValidName(unit) {
+		if validUnit(unit) {
 			p.used[unit] = min(max(n, 0), MaxUnits)
 		}
 	}
@@ -203,35 +207,49 @@ func (p *Permit) Done(ctx context.Context) error {
 	if !p.end() {
 		return nil
 	}
-	p.mu.Lock()
-	p.limiter.meter.add(p.limiter.spec.Limits, p.request, p.used, max(time.Since(p.due), 0))
-	difference := Cost{}
-	for _, limit := range p.limiter.spec.Limits {
-		if n, ok := p.used[limit.Unit]; ok && n != CostOf(p.request.Cost, limit.Unit) {
-			difference[limit.Unit] = n - CostOf(p.request.Cost, limit.Unit)
-		}
-	}
-	p.mu.Unlock()
-	if len(difference) == 0 && !p.limiter.leased {
+	request, settles := p.finish()
+	if !settles && !p.limiter.leased && !p.limiter.settles {
 		return nil
 	}
 	op := script.Finish
-	if len(difference) > 0 {
+	if settles {
 		op = script.Settle
 	}
 	defer p.limiter.Freed()
 	// It runs even if the caller's context has ended, or a slot would leak.
-	reply, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, script.FinishRequest{
-		Demand: script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}, ID: p.id, At: p.grant.At,
-	})
+	reply, err := op.Run(context.WithoutCancel(ctx), p.limiter.runner, request)
 	p.mu.Lock()
 	p.cut = reply.Cut
 	p.mu.Unlock()
 	return p.ifFailed(err)
 }
 
+// finish counts the call as used. It reports whether there is a cost to correct or to record.
+func (p *Permit) finish() (request script.FinishRequest, settles bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	spec, r, used := &p.limiter.spec, p.request, p.used
+	request = script.FinishRequest{ID: p.id, At: p.grant.At, Priority: r.Priority, Weight: max(spec.Weights[r.Tenant], 1)}
+	if _, priced := r.Cost[UnitSpend]; priced || len(spec.Prices) > 0 || p.limiter.settles {
+		request.Spent, request.Month = spec.spent(r, used), MonthOf(time.Now())
+		used = Cost{}
+		maps.Copy(used, p.used)
+		used[UnitSpend] = request.Spent
+	}
+	p.limiter.meter.add(spec.Limits, p.grant.Member, r, used, max(time.Since(p.due), 0))
+	difference := Cost{}
+	for unit, n := range used {
+		counted := unit == spec.Turns || slices.ContainsFunc(spec.Limits, func(l Limit) bool { return l.Unit == unit })
+		if counted && n != CostOf(r.Cost, unit) {
+			difference[unit] = n - CostOf(r.Cost, unit)
+		}
+	}
+	request.Demand = script.Demand{Keys: p.demand.Keys, Cost: EncodeCost(difference)}
+	return request, len(difference) > 0 || request.Spent > 0
+}
+
 func (p *Permit) ifFailed(err error) error {
-	if err != nil && p.limiter.leased {
+	if err != nil && (p.limiter.leased || p.limiter.settles) {
 		p.limiter.Release(p.demand.Keys, p.id)
 	}
 	return err

@@ -1,10 +1,12 @@
 package limit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/sluice/sluice/internal/script"
 )
@@ -19,10 +21,12 @@ const (
 
 // What can bind other than a limit.
 const (
-	Paused   = "@paused"
-	Cooldown = "@cooldown"
-	Down     = "@down"
-	Handlers = "@handlers"
+	Paused       = "@paused"
+	Cooldown     = "@cooldown"
+	Down         = "@down"
+	Handlers     = "@handlers"
+	Pool         = "@pool"
+	TenantPaused = "@tenant-paused"
 )
 
 // Cost maps a unit to an amount.
@@ -34,6 +38,8 @@ type Request struct {
 	Keys     map[string]string
 	Cost     Cost
 	Priority int
+	Affinity string
+	Member   string
 }
 
 // ValidName reports whether s can name a policy, a limit, a unit or a key.
@@ -59,7 +65,9 @@ func (r Request) Validate() error {
 		return fmt.Errorf("cost has %d units; the most is %d", len(r.Cost), maxCosts)
 	}
 	for unit, n := range r.Cost {
-		if !ValidName(unit) {
+		if unit == UnitSpend && (n < 0 || n > MaxUnits) {
+			return fmt.Errorf("the call may cost %s, which is not between 0 and %s", FormatMoney(n), FormatMoney(MaxUnits))
+		} else if !validUnit(unit) {
 			return fmt.Errorf("cost: the unit %.70q %s", unit, NameRule)
 		}
 		if n < 0 || n > MaxUnits {
@@ -67,6 +75,17 @@ func (r Request) Validate() error {
 		}
 	}
 	return nil
+}
+
+func validUnit(unit string) bool { return unit == UnitSpend || ValidName(unit) }
+
+// Prepare checks a request against the policy, and adds the most that it may cost.
+func (s *Spec) Prepare(r Request) (Request, error) {
+	if len(s.Prices) == 0 && r.Member == "" && !s.HasBudget() {
+		return r, r.Validate()
+	}
+	r, err := s.priced(r)
+	return r, cmp.Or(err, s.checkMember(r.Member), r.Validate())
 }
 
 // Value returns the request's value for a limit's key.
@@ -80,6 +99,7 @@ func (r Request) Value(key string) string {
 // Demand encodes a request, with only the keys and units that the policy uses.
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder
+	keys.WriteString(l.route(r))
 	for _, name := range l.keyNames {
 		value := r.Value(name)
 		// A model is a scope that can be down, whether or not a limit is kept for each.
@@ -105,7 +125,7 @@ func (l *Limiter) Demand(r Request) script.Demand {
 // other stays out of Redis, where each would cost every script a little for long.
 func (l *Limiter) counts(unit string) bool {
 	switch unit {
-	case UnitRequests, UnitSlots, "tokens", "input_tokens", "output_tokens":
+	case UnitRequests, UnitSlots, UnitTokens, UnitInput, UnitOutput, l.spec.Turns:
 		return true
 	}
 	_, reported := l.reported.Load(unit)
@@ -144,4 +164,16 @@ type Excess struct {
 func (s *Spec) Excess(cost Cost, p script.Probe) Excess {
 	limit, _ := s.Find(p.Limit)
 	return Excess{limit.Name, limit.Unit, CostOf(cost, limit.Unit), p.Capacity}
+}
+
+// Shortfall has the fields of throttle.SpentError, which it converts to.
+type Shortfall struct {
+	Limit, Value string
+	RetryAfter   time.Duration
+}
+
+// Shortfall explains a verdict of Spent.
+func (s *Spec) Shortfall(r Request, p script.Probe) Shortfall {
+	limit, _ := s.Find(p.Limit)
+	return Shortfall{limit.Name, r.Value(limit.Per), p.Wait}
 }

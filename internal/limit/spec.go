@@ -26,7 +26,9 @@ const (
 const (
 	UnitRequests = "requests"
 	UnitSlots    = "~"
-	PerTenant    = "tenant"
+	// UnitSpend is money, in billionths.
+	UnitSpend = "$"
+	PerTenant = "tenant"
 	// PerPolicy is the scope of a cooldown that is always the whole policy's.
 	PerPolicy = "@policy"
 	PerWorker = "worker"
@@ -58,6 +60,10 @@ type Limit struct {
 	Param  int64            `json:"param"`
 	Zone   *Zone            `json:"zone,omitempty"`
 	Values map[string]Quota `json:"values,omitempty"`
+	// Member is set for a limit of one member of the pool. Its name is then "MEMBER/NAME".
+	Member string `json:"member,omitempty"`
+	// Strict is set if a request that finds no room fails, and does not wait.
+	Strict bool `json:"strict,omitempty"`
 }
 
 // Spec is a validated policy. Workers publish it in Redis as JSON.
@@ -73,7 +79,11 @@ type Spec struct {
 	Outage    string        `json:"outage"`
 	FleetSize int64         `json:"fleet_size,omitempty"`
 	// Line is the format version of the line that its workers serve, where 0 stands for 1.
-	Line int `json:"line,omitempty"`
+	Line   int              `json:"line,omitempty"`
+	Pool   []Member         `json:"pool,omitempty"`
+	Prices map[string]Price `json:"prices,omitempty"`
+	// Turns is the unit by which tenants share the line, or "" for a turn a call.
+	Turns string `json:"turns,omitempty"`
 }
 
 // KeyNames lists the keys of a request that the policy tells apart.
@@ -95,7 +105,7 @@ func (s *Spec) KeyNames() []string {
 // would hold the other limits for that key, unless there are none.
 func (s *Spec) slack() time.Duration {
 	for _, l := range s.Limits {
-		if l.Per != s.Limits[0].Per || s.Scope != "" && s.Scope != PerPolicy && l.Per != s.Scope {
+		if len(s.Pool) > 0 && l.Member == "" || l.Per != s.Limits[0].Per || s.Scope != "" && s.Scope != PerPolicy && l.Per != s.Scope {
 			return 15 * time.Millisecond
 		}
 	}
@@ -126,7 +136,11 @@ const Forever = script.Forever
 func (s *Spec) header(worker, credential string, around time.Time) []string {
 	args := []string{"", itoa(int64(len(s.Limits)))}
 	var from, to int64
+	strict := ""
 	for _, l := range s.Limits {
+		if l.Strict {
+			strict = cmp.Or(strict, ",") + l.Name + ","
+		}
 		extra := itoa(l.Param)
 		if l.Kind == KindFixed {
 			var lo, hi int64
@@ -150,7 +164,8 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 	if to > 0 {
 		valid = itoa(from) + "," + itoa(to)
 	}
-	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid, credential)
+	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid, credential,
+		orDash(s.encodePool()), orDash(strict), orDash(s.Turns))
 	return args
 }
 
@@ -165,7 +180,7 @@ func micros(d time.Duration) string { return itoa(min(max(d, 0), Forever).Micros
 
 // quick returns nil for a policy that is more than one plain token bucket.
 func (s *Spec) quick() *script.Quick {
-	if len(s.Limits) != 1 {
+	if len(s.Limits) != 1 || len(s.Pool) > 0 || s.Limits[0].Strict {
 		return nil
 	}
 	l := &s.Limits[0]

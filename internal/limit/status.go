@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -10,6 +11,8 @@ import (
 
 // Gate is what the API has said, of the whole policy or of one value of its scope.
 type Gate struct {
+	// Member is set in a pool.
+	Member   string
 	Value    string
 	Cooldown time.Duration
 	// Learned is the calls a second that the fleet keeps to, or 0.
@@ -29,27 +32,31 @@ type Status struct {
 	Stops             []Stop
 	// Lanes is how many the line has.
 	Lanes int64
+	pool  []Member
 }
 
 // Status reads the limits that a request would draw on.
 func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	reply, err := script.Status.Run(ctx, l.runner, script.StatusRequest{Keys: l.Demand(r).Keys})
 	s := Status{
-		Paused: reply.PauseReason != "", PauseReason: unescapeReason(reply.PauseReason),
-		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes,
+		Paused: reply.PauseReason != "", PauseReason: UnescapeReason(reply.PauseReason),
+		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, pool: l.spec.Pool,
 	}
 	for _, gate := range reply.Gates {
 		g := Gate{Value: Unescape(gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}
+		if member, value, pooled := strings.Cut(gate.Value, "/"); pooled {
+			g.Member, g.Value = member, Unescape(value)
+		}
 		if gate.Gap > 0 {
 			g.Learned = 1 / gate.Gap.Seconds()
 		}
 		if g.Cooldown > 0 {
-			g.Reason = unescapeReason(gate.Reason)
+			g.Reason = UnescapeReason(gate.Reason)
 		}
 		s.Gates = append(s.Gates, g)
 	}
 	for _, b := range reply.Breakers {
-		b.Reason = unescapeReason(b.Reason)
+		b.Reason = UnescapeReason(b.Reason)
 		stop := Stop{Breaker: b, Shared: map[string]string{}}
 		parts := strings.Split(b.Scope, "&")
 		for i, kind := range parts[0] {
@@ -57,13 +64,13 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 				stop.Shared[name] = Unescape(parts[i+1])
 			}
 		}
-		stop.Whole = parts[0] == "" || parts[0] == "c"
+		stop.Whole = strings.Trim(parts[0], "pc") == ""
 		s.Stops = append(s.Stops, stop)
 	}
 	return s, err
 }
 
-var scopeKinds = map[rune]string{'m': "model", 'r': "route", 't': "tenant"}
+var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't': "tenant"}
 
 // The kinds of stop.
 const (
@@ -74,22 +81,37 @@ const (
 // Stop is a scope whose calls wait, but for a trial now and then.
 type Stop struct {
 	script.Breaker
-	// Shared has what its calls have in common, of model, route and tenant.
+	// Shared has what its calls have in common, of member, model, route and tenant.
 	Shared map[string]string
-	// Whole is set if it is all calls, or all with one credential.
+	// Whole is set if it is all calls, or all to one member or with one credential.
 	Whole bool
 }
 
 // Stopped returns the stop for which the whole line waits, if there is one.
 func (s Status) Stopped() *Stop {
+	if len(s.pool) > 0 && !slices.ContainsFunc(s.pool, func(m Member) bool { return s.StopOf(m.Name) == nil }) {
+		return s.StopOf(s.pool[0].Name)
+	}
 	behind := int64(0)
 	for _, stop := range s.Stops {
 		behind += stop.Lanes
 	}
 	for i, stop := range s.Stops {
-		if (stop.Kind == StopDown || stop.Kind == StopHold) && (stop.Alone && stop.Whole || behind >= s.Lanes && (behind > 0 || stop.Alone)) {
+		if stop.stops("") && (stop.Alone && stop.Whole || behind >= s.Lanes && (behind > 0 || stop.Alone)) {
 			return &s.Stops[i]
 		}
+	}
+	return nil
+}
+
+func (s Stop) stops(member string) bool {
+	return (s.Kind == StopDown || s.Kind == StopHold) && s.Shared["member"] == member
+}
+
+// StopOf returns the stop of a member that has taken no call since, or nil.
+func (s Status) StopOf(member string) *Stop {
+	if i := slices.IndexFunc(s.Stops, func(stop Stop) bool { return stop.stops(member) && stop.Alone }); i >= 0 {
+		return &s.Stops[i]
 	}
 	return nil
 }

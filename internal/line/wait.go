@@ -90,8 +90,8 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 		c.Bound, c.Since, c.HasTurn, byTimeout = min(c.Bound, maxSteppedWait), task.Since, c.HasTurn || resumed, true
 	}
 	call, probe, err := l.Wait(ctx, c)
-	if byTimeout && call == nil && ctx.Err() == nil && probe.Verdict != script.TooLarge {
-		if probe.Limit == limit.Paused {
+	if byTimeout && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
+		if probe.Limit == limit.Paused || probe.Limit == limit.TenantPaused {
 			probe.Wait = 0 // nobody knows when a pause ends
 		}
 		task.Stall(probe.Wait)

@@ -23,6 +23,8 @@ var (
 	used     = gauge("sluice_limit_used_rate", "The limit's units a second that workers' calls use, or its slots in flight.", "policy", "limit")
 	binding  = gauge("sluice_limit_binding", "1 for the limit that binds, else 0.", "policy", "limit")
 	rate     = gauge("sluice_limit_rate", "The limit in force, in its units a second.", "policy", "limit")
+	members  = gauge("sluice_member_state", "1 for the state that a member of the pool is in, else 0.", "policy", "member", "state")
+	spend    = gauge("sluice_spend_total", "What the policy's calls have cost, fleet-wide, in the currency of its prices.", "policy")
 	quotaUse = gauge("sluice_quota_use_ratio", "The share of the limit's capacity that is spent.", "policy", "limit")
 )
 
@@ -30,7 +32,7 @@ var (
 type gauges struct{ sampler *sampler }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding} {
+	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding, members, spend} {
 		out <- desc
 	}
 }
@@ -56,6 +58,14 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		emit(learned, p.Learned, p.Name)
 		for _, name := range status.States {
 			emit(state, one[p.State == name], p.Name, name)
+		}
+		for _, m := range p.Members {
+			for _, name := range status.MemberStates {
+				emit(members, one[m.State == name], p.Name, m.Name, name)
+			}
+		}
+		if p.Spend != nil {
+			out <- prometheus.MustNewConstMetric(spend, prometheus.CounterValue, p.Spend.Total.Float(), p.Name)
 		}
 		for _, l := range p.Limits {
 			emit(used, l.Used, p.Name, l.Name)

@@ -12,8 +12,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/redis/go-redis/v9"
 
-	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/throttle"
 )
 
 //go:embed page
@@ -36,8 +36,8 @@ func New(rdb redis.UniversalClient) *Monitor {
 	return m
 }
 
-// Run reads the fleet's state until ctx ends.
-func (m *Monitor) Run(ctx context.Context, own []*line.Line) { m.sampler.run(ctx, own) }
+// Run reads the fleet's state until ctx ends. own returns this process's limiters, which count before they are published.
+func (m *Monitor) Run(ctx context.Context, own func() []*throttle.Limiter) { m.sampler.run(ctx, own) }
 
 func writeJSON[T view | status.Task](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")

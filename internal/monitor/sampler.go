@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/throttle"
 )
 
 const (
@@ -55,12 +56,12 @@ type sampler struct {
 }
 
 // run samples this worker's own policies, and any other that is published.
-func (s *sampler) run(ctx context.Context, own []*line.Line) {
+func (s *sampler) run(ctx context.Context, own func() []*throttle.Limiter) {
 	var last time.Time
 	for done := make(chan struct{}); ; {
 		if time.Since(last) >= freshFor {
 			last = time.Now()
-			s.sample(ctx, own)
+			s.sample(ctx, own())
 		}
 		close(done)
 		select {
@@ -73,9 +74,13 @@ func (s *sampler) run(ctx context.Context, own []*line.Line) {
 	}
 }
 
-func (s *sampler) sample(ctx context.Context, own []*line.Line) {
+func (s *sampler) sample(ctx context.Context, own []*throttle.Limiter) {
 	next := s.latest()
-	limiters, err := status.WithPublished(ctx, s.rdb, own)
+	var limiters []*line.Line
+	for _, limiter := range own {
+		limiters = append(limiters, line.Of(limiter))
+	}
+	limiters, err := status.WithPublished(ctx, s.rdb, limiters)
 	if err == nil && time.Since(s.archivesRead) > archivesEvery {
 		if s.archives, err = status.ReadArchives(ctx, s.rdb); err == nil {
 			s.archivesRead = time.Now()
@@ -110,17 +115,26 @@ func uses(p status.Policy) map[string][2]float64 {
 	return all
 }
 
-// allowed is the lowest of the learned rate and the shared limits on requests.
+// allowed is the lowest of the learned rate and the shared limits on requests, and of the pool's sum of them.
 // One of over an hour says little about any second, and counts only while it binds.
 func allowed(p status.Policy) float64 {
-	least := p.Learned
+	least := map[string]float64{"": p.Learned}
 	for _, l := range p.Limits {
 		pace := l.Name == p.Binding || float64(l.Capacity) < 3600*l.PerSecond
-		if pace && l.Per == "" && l.Unit == limit.UnitRequests && (least == 0 || l.PerSecond < least) {
-			least = l.PerSecond
+		if pace && l.Per == "" && l.Unit == limit.UnitRequests {
+			least[l.Member] = min(cmp.Or(least[l.Member], l.PerSecond), l.PerSecond)
 		}
 	}
-	return least
+	var pool float64
+	for _, m := range p.Members {
+		if m.State != status.Open && m.State != status.Cooling {
+			continue
+		} else if least[m.Name] == 0 {
+			return least[""]
+		}
+		pool += least[m.Name]
+	}
+	return min(cmp.Or(least[""], pool), cmp.Or(pool, least[""]))
 }
 
 func (s *sampler) latest() view {

@@ -11,16 +11,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
 
 // Serve serves the page, the metrics and health checks until stop is called. The end of the context makes the worker
 // not ready, and leaves the rest up while its calls finish.
-func (m *Monitor) Serve(ctx context.Context, listener net.Listener, limiters []*throttle.Limiter) (stop func()) {
-	var own []*line.Line
-	for _, limiter := range limiters {
-		own = append(own, line.Of(limiter))
+func (m *Monitor) Serve(ctx context.Context, listener net.Listener, own func() []*throttle.Limiter) (stop func()) {
+	for _, limiter := range own() {
 		m.start(limiter.Name())
 	}
 	registry := prometheus.NewRegistry()

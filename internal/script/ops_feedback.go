@@ -62,9 +62,13 @@ type PassedRequest struct {
 	Calls, At int64
 }
 
+// DisownRequest names a credential that its process no longer uses.
+type DisownRequest struct{ Credential string }
+
 // The operations on what the API has said.
 var (
 	Refuse = define[RefuseRequest, RefuseReply]("refuse", once|vital|voids)
 	Report = define[ReportRequest, None]("report", 0)
 	Passed = define[PassedRequest, None]("passed", 0)
+	Disown = define[DisownRequest, None]("disown", 0)
 )

@@ -19,7 +19,12 @@ const (
 	Overflow
 	// Guilty is for a task that was set aside after a failure, which now counts against it.
 	Guilty
+	// Spent is for a request that finds no room in a limit which has none wait.
+	Spent
 )
+
+// Final reports whether the request is not to wait, nor to ask again.
+func (v Verdict) Final() bool { return v == TooLarge || v == Spent }
 
 // Probe is the script's answer to a request.
 type Probe struct {
@@ -41,7 +46,9 @@ type Grant struct {
 	Trial, Watched bool
 	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
 	Marks string
-	Sent  time.Time
+	// Member is that of the pool which takes the call, if there is a pool.
+	Member string
+	Sent   time.Time
 }
 
 // ReserveRequest books a call for the earliest time that it fits.
@@ -84,6 +91,11 @@ type FinishRequest struct {
 	Demand
 	ID string
 	At int64
+	// Priority and Weight are its turn's.
+	Priority, Weight int
+	// Spent is the money that it cost, in a Month like "2026-12".
+	Spent int64
+	Month string
 }
 
 // FinishReply names a limit whose debt was cut, if any was.
@@ -117,8 +129,8 @@ type ChangeRequest struct {
 // ChangeReply says whether anything changed.
 type ChangeReply struct{ Changed bool }
 
-// PauseRequest pauses the policy or, with no reason, resumes it.
-type PauseRequest struct{ Reason string }
+// PauseRequest pauses the policy or one tenant or, with no reason, resumes it.
+type PauseRequest struct{ Tenant, Reason string }
 
 // DrainRequest charges the shared limits for calls that the store has not seen.
 type DrainRequest struct {
@@ -137,6 +149,8 @@ type Level struct {
 	Quota
 	Remaining  int64
 	ResetAfter time.Duration
+	// Used may be over the burst. Reserved is the part of it that waits to be settled, where that is kept.
+	Used, Reserved int64
 }
 
 // Gate is what the API has said, of the whole policy or of one value of a key.
@@ -153,7 +167,7 @@ type Gate struct {
 type Breaker struct {
 	Scope, Kind, Reason string
 	Age, NextTrial      time.Duration
-	// Alone is set if nothing at all has succeeded since. Lanes is how many wait behind it.
+	// Alone is set if nothing has succeeded since, at its member if it has one. Lanes is how many wait behind it.
 	Alone bool
 	Lanes int64
 }

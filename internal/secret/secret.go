@@ -43,17 +43,25 @@ const (
 // Set is the secrets to strike out of what an API sends back.
 type Set struct{ keys, words []string }
 
-// SetOf takes in the credentials of a call. A scheme such as "Bearer" is not part of one.
-func SetOf(header http.Header, u *url.URL) (s Set) {
+// maxKept is how many secrets of each kind a set remembers, the newest.
+const maxKept = 256
+
+func add(secrets []string, value string) []string {
+	others := slices.DeleteFunc(slices.Clone(secrets), func(other string) bool { return other == value })
+	return append(others[max(len(others)+1-maxKept, 0):], value)
+}
+
+// With returns a set that also has the credentials of a call. A scheme such as "Bearer" is not part of one.
+func (s Set) With(header http.Header, u *url.URL) Set {
 	for _, value := range values(header, u) {
 		value = value[strings.LastIndexByte(value, ' ')+1:]
 		mixed := strings.ContainsFunc(value, unicode.IsDigit) && strings.ContainsFunc(value, unicode.IsLetter)
 		switch {
 		case len(value) < shortest:
 		case mixed || len(value) > longestWord:
-			s.keys = append(s.keys, value)
+			s.keys = add(s.keys, value)
 		default:
-			s.words = append(s.words, value)
+			s.words = add(s.words, value)
 		}
 	}
 	return s

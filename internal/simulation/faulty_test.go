@@ -14,7 +14,6 @@ import (
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/memstore"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
@@ -97,30 +96,6 @@ func (a *faultyAPI) answer(row int) feedback.Kind {
 	return ""
 }
 
-// serve plays a worker until ctx ends. It calls ended for each task that does.
-func (a *faultyAPI) serve(ctx context.Context, t *testing.T, l *line.Line, ended func()) {
-	var calls sync.WaitGroup
-	defer calls.Wait()
-	for puller := l.NewPuller(); ctx.Err() == nil; {
-		pulled, err := puller.Pull(line.Served{Queues: map[string]int{"a": 0}}, 32, 0)
-		if err != nil {
-			t.Error(err)
-			return
-		}
-		for _, turn := range pulled.Turns {
-			row, _ := strconv.Atoi(turn.Ref.ID)
-			calls.Go(func() {
-				if a.attempt(ctx, puller, row, turn.Turn) {
-					ended()
-				}
-			})
-		}
-		puller.Confirm()
-		puller.Rest(ctx, min(max(pulled.Next, 20*ms), 200*ms))
-	}
-}
-
-// attempt does with a turn what a worker does, and reports whether the task has ended.
 func (a *faultyAPI) attempt(ctx context.Context, puller *line.Puller, row int, turn line.Turn) bool {
 	for turn.Permit != nil {
 		call, cause := turn.Permit, error(nil)
@@ -149,39 +124,6 @@ func (a *faultyAPI) attempt(ctx context.Context, puller *line.Puller, row int, t
 	return true
 }
 
-func (a *faultyAPI) run(t *testing.T) {
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	defer cancel()
-	shared := &store{machine: memstore.New(), announced: func() {}}
-	var workers sync.WaitGroup
-	ended := make(chan struct{}, 2*faultyTasks)
-	var l *line.Line
-	for range 2 {
-		limiter, err := throttle.New(shared, throttle.Policy{Name: "api", Limits: []throttle.Limit{
-			{Name: "requests", Rate: throttle.PerSecond(faultyRate), Burst: 2},
-		}})
-		if err != nil {
-			t.Fatal(err)
-		}
-		own := line.Of(limiter)
-		l = own
-		workers.Go(func() { a.serve(ctx, t, own, func() { ended <- struct{}{} }) })
-	}
-	for row := range faultyTasks {
-		if _, err := l.Join(rowTask(row)); err != nil {
-			t.Error(err)
-		}
-	}
-	for range faultyTasks {
-		select {
-		case <-ended:
-		case <-ctx.Done():
-		}
-	}
-	cancel()
-	workers.Wait()
-}
-
 func (a *faultyAPI) check() error {
 	for row := range faultyTasks {
 		if a.done[row]+a.failed[row] != 1 || a.isBad(row) != (a.failed[row] == 1) {
@@ -207,7 +149,8 @@ func TestAPIThatMisbehaves(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
 				a := newFaultyAPI(seed)
-				a.run(t)
+				policy := throttle.Policy{Name: "api", Limits: []throttle.Limit{{Name: "requests", Rate: throttle.PerSecond(faultyRate), Burst: 2}}}
+				runRows(t, policy, faultyTasks, rowTask, a.attempt)
 				if err := a.check(); err != nil {
 					t.Errorf("%v: %v", a, err)
 				}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -18,6 +19,7 @@ type Limit struct {
 	Name       string `json:"name"`
 	Unit       string `json:"unit"`
 	Per        string `json:"per,omitempty"`
+	Member     string `json:"member,omitempty"`
 	Configured string `json:"configured"`
 	// InForce differs from Configured after worker limit set.
 	InForce   string  `json:"in_force"`
@@ -31,6 +33,7 @@ type Limit struct {
 	Values []Value `json:"values"`
 	// Overrides has the values whose numbers an operator has set.
 	Overrides []Value `json:"overrides"`
+	Use
 }
 
 // Value is a limit's state for one tenant, model or other value of its key.
@@ -41,6 +44,7 @@ type Value struct {
 	Capacity  int64   `json:"capacity"`
 	Remaining int64   `json:"remaining"`
 	Used      float64 `json:"used"`
+	Use
 }
 
 // The most values and overrides that are listed for a limit.
@@ -53,22 +57,31 @@ func useOf(pulse limit.Pulse, name, value string) limit.Use {
 	return limit.Use{}
 }
 
-// overridden lists by limit the values that have overrides, from one page of them.
-func overridden(ctx context.Context, rdb redis.UniversalClient, policy string) (map[string][]string, error) {
+// PausedTenant is a tenant that an operator has paused.
+type PausedTenant struct {
+	Tenant string `json:"tenant"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// readRules lists by limit the values that have overrides, and the paused tenants, from one page of them.
+func readRules(ctx context.Context, rdb redis.UniversalClient, policy string) (map[string][]string, []PausedTenant, error) {
 	fields, _, err := rdb.HScan(ctx, script.LimitsPrefix(policy)+"rules", 0, "*=*", 200).Result()
-	values := map[string][]string{}
+	values, paused := map[string][]string{}, []PausedTenant{}
 	for ; len(fields) > 0; fields = fields[2:] {
 		name, value, _ := strings.Cut(fields[0], "=")
-		values[name] = append(values[name], limit.Unescape(value))
+		if values[name] = append(values[name], limit.Unescape(value)); name == limit.Paused {
+			paused = append(paused, PausedTenant{limit.Unescape(value), limit.UnescapeReason(fields[1])})
+		}
 	}
 	for list := range maps.Values(values) {
 		slices.Sort(list)
 	}
-	return values, err
+	slices.SortFunc(paused, func(a, b PausedTenant) int { return cmp.Compare(a.Tenant, b.Tenant) })
+	return values, paused, err
 }
 
 func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) {
-	overrides, err := overridden(ctx, limiter.Runner().Redis(), limiter.Spec().Name)
+	var err error
 	all := []Limit{}
 	for i, rule := range limiter.Spec().Limits {
 		read := func(values []string, most int) []Value {
@@ -82,6 +95,7 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 					level := state.Levels[i]
 					list = append(list, Value{
 						value, Quota(rule, level.Quota), limit.PerSecond(level.Quota), level.Burst, level.Remaining, useOf(f.pulse, rule.Name, value).Units,
+						budgetUse(rule, level),
 					})
 				}
 			}
@@ -93,6 +107,11 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 				busy = append(busy, bind.Value)
 			}
 		}
+		if rule.Unit == limit.UnitSpend && rule.Per == limit.PerTenant {
+			for _, spender := range f.spend.Tenants {
+				busy = append(busy, spender.Tenant)
+			}
+		}
 		for _, use := range f.pulse.Use {
 			if use.Limit != rule.Name {
 				continue
@@ -100,7 +119,7 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 				busy = append(busy, use.Value)
 			}
 		}
-		l.Values, l.Overrides = read(busy, listedValues), read(overrides[rule.Name], listedOverrides)
+		l.Values, l.Overrides = read(busy, listedValues), read(f.overrides[rule.Name], listedOverrides)
 		all = append(all, l)
 	}
 	return all, err
@@ -108,14 +127,16 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 
 func limitOf(rule limit.Limit, level script.Level) Limit {
 	l := Limit{
-		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
+		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, Member: rule.Member, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
 		Configured: Quota(rule, rule.Quota), InForce: Quota(rule, level.Quota),
 	}
 	if rule.Kind == limit.KindSlots {
 		l.Unit = "slots"
+	} else if rule.Unit == limit.UnitSpend {
+		l.Unit = "spend"
 	}
 	if rule.Per == "" {
-		l.Remaining = &level.Remaining
+		l.Remaining, l.Use = &level.Remaining, budgetUse(rule, level)
 	}
 	return l
 }

@@ -35,9 +35,13 @@ type Policy struct {
 	HandlersNeeded int64   `json:"handlers_needed,omitempty"`
 	Limits         []Limit `json:"limits"`
 	// Learned is the calls a second that refusals have taught, or 0.
-	Learned   float64    `json:"learned_rate"`
-	Cooldowns []Cooldown `json:"cooldowns"`
-	Stops     []Stop     `json:"stopped"`
+	Learned       float64        `json:"learned_rate"`
+	Cooldowns     []Cooldown     `json:"cooldowns"`
+	Stops         []Stop         `json:"stopped"`
+	Members       []Member       `json:"members"`
+	PausedTenants []PausedTenant `json:"paused_tenants"`
+	// Spend is null for a policy with no prices.
+	Spend *Spend `json:"spend"`
 
 	Waiting int64                `json:"waiting"`
 	Oldest  float64              `json:"oldest_wait_seconds"`
@@ -62,6 +66,7 @@ type Policy struct {
 
 // Cooldown is what the API's refusals have done to the policy, or to one value of its key.
 type Cooldown struct {
+	Member  string  `json:"member,omitempty"`
 	Value   string  `json:"value,omitempty"`
 	Left    float64 `json:"seconds_left"`
 	Reason  string  `json:"reason,omitempty"`
@@ -70,7 +75,8 @@ type Cooldown struct {
 
 // Stop is a scope whose calls wait, but for a trial now and then.
 type Stop struct {
-	Scope string `json:"scope"`
+	Member string `json:"member,omitempty"`
+	Scope  string `json:"scope"`
 	// Kind is down, hold or pace.
 	Kind      string  `json:"kind"`
 	Reason    string  `json:"reason"`
@@ -137,16 +143,17 @@ func (f facts) policy() Policy {
 		Name: f.spec.Name, Learned: f.state.Gates[0].Learned, Cooldowns: []Cooldown{}, Stops: []Stop{}, Failures: []Failure{},
 		Waiting: f.line.Waiting, Oldest: f.line.Oldest.Seconds(), Admitted: f.state.Admitted, Refused: f.state.Refused,
 		Tenants: append([]script.TenantCount{}, f.line.Busiest...), TenantCount: f.line.Tenants,
+		Members: f.members(), PausedTenants: f.paused, Spend: f.spend,
 	}
 	for _, gate := range f.state.Gates {
-		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Value != "" {
-			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
+		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Member+gate.Value != "" {
+			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Member, gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
 		}
 	}
 	for _, stop := range f.state.Stops {
-		p.Stops = append(p.Stops, Stop{scopeWords(stop), stop.Kind, stop.Reason, stop.Age.Seconds(), stop.NextTrial.Seconds()})
+		p.Stops = append(p.Stops, Stop{stop.Shared["member"], scopeWords(stop), stop.Kind, stop.Reason, stop.Age.Seconds(), stop.NextTrial.Seconds()})
 	}
-	if len(f.state.Gates) == 2 && p.Learned == 0 {
+	if len(f.state.Gates) == 2 && p.Learned == 0 && len(f.spec.Pool) == 0 {
 		p.Learned = f.state.Gates[1].Learned // that of its only model
 	}
 	return p

@@ -69,22 +69,34 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, "  learned rate: %.3g calls a second\n", p.Learned)
 	}
 	for _, c := range p.Cooldowns {
-		if c.Value != "" {
-			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", Printable(c.Value), Duration(c.Left), c.Learned, Printable(c.Reason))
+		if whose := strings.TrimSpace(c.Member + " " + Printable(c.Value)); whose != "" {
+			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", whose, Duration(c.Left), c.Learned, Printable(c.Reason))
 		}
 	}
 	for _, s := range p.Stops {
 		fmt.Fprintf(text, "  %s: stopped for %s, next trial in %s: %s\n", s.Scope, Duration(s.Age), Duration(s.NextTrial), Printable(s.Reason))
 	}
+	for _, m := range p.Members {
+		fmt.Fprintf(text, "  member %s: %s\n", m.Name, strings.TrimSuffix(m.State+": "+Printable(m.Reason), ": "))
+	}
+	for _, t := range p.PausedTenants {
+		fmt.Fprintf(text, "  tenant %s: %s\n", Printable(t.Tenant), strings.TrimSuffix("paused: "+Printable(t.Reason), ": "))
+	}
+	p.writeLimits(text)
+	p.writeTenants(text)
+	text.WriteString("\n")
+}
+
+func (p Policy) writeLimits(text *strings.Builder) {
 	if len(p.Limits) > 0 {
 		text.WriteString("  LIMIT\tLEFT\tIN USE\tIN FORCE\tCONFIGURED\n")
 	}
 	for _, l := range p.Limits {
 		left := "per " + l.Per
 		if l.Remaining != nil {
-			left = fmt.Sprintf("%d of %d", *l.Remaining, l.Capacity)
+			left = l.left(*l.Remaining, l.Capacity)
 		}
-		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\t%s\n", l.Name, left, l.use(l.Used), l.InForce, l.Configured)
+		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\t%s\n", l.Name, left, l.use(l.Used, l.Use), l.InForce, l.Configured)
 		for i, v := range slices.Concat(l.Overrides, l.Values) {
 			note := "(overridden)"
 			if i >= len(l.Overrides) {
@@ -92,9 +104,12 @@ func (p Policy) write(text *strings.Builder) {
 					continue
 				}
 			}
-			fmt.Fprintf(text, "    %s\t%d of %d\t%s\t%s\t%s\n", cmp.Or(Printable(v.Value), "(none)"), v.Remaining, v.Capacity, l.use(v.Used), v.InForce, note)
+			fmt.Fprintf(text, "    %s\t%s\t%s\t%s\t%s\n", cmp.Or(Printable(v.Value), "(none)"), l.left(v.Remaining, v.Capacity), l.use(v.Used, v.Use), v.InForce, note)
 		}
 	}
+}
+
+func (p Policy) writeTenants(text *strings.Builder) {
 	if len(p.Tenants) > 0 {
 		text.WriteString("\n  TENANT\tWAITING\n")
 	}
@@ -104,7 +119,12 @@ func (p Policy) write(text *strings.Builder) {
 	if more := p.TenantCount - int64(len(p.Tenants)); more > 0 {
 		fmt.Fprintf(text, "  and %d more\n", more)
 	}
-	text.WriteString("\n")
+	if p.Spend != nil {
+		fmt.Fprintf(text, "\n  SPENT IN %s\t%s\n", p.Spend.Month, p.Spend.Amount)
+		for _, t := range p.Spend.Tenants {
+			fmt.Fprintf(text, "  %s\t%s\n", cmp.Or(Printable(t.Tenant), "(none)"), t.Amount)
+		}
+	}
 }
 
 // Moving reports whether the line moves, so that its time to drain means something.
@@ -112,9 +132,20 @@ func (p Policy) Moving() bool {
 	return p.Drain > 0 && (p.State == AtQuota || p.State == Cooling || p.State == NeedsWorkers && p.Running > 0)
 }
 
-// use words units a second.
-func (l Limit) use(units float64) string {
+func (l Limit) left(remaining, capacity int64) string {
+	if l.Unit == "spend" {
+		return fmt.Sprintf("%s of %s", Money(remaining), Money(capacity))
+	}
+	return fmt.Sprintf("%d of %d", remaining, capacity)
+}
+
+// use words units a second, or what is spent of a budget.
+func (l Limit) use(units float64, budget Use) string {
 	switch {
+	case budget.Spent != nil:
+		return budget.Spent.String() + " spent"
+	case l.Unit == "spend":
+		return "-"
 	case l.Unit == "slots":
 		return fmt.Sprintf("%.1f", units)
 	case l.PerSecond < 1:

@@ -3,10 +3,8 @@ package status
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -45,6 +43,10 @@ type facts struct {
 	state limit.Status
 	line  script.SurveyReply
 	pulse limit.Pulse
+	spend *Spend
+	// overrides has, by limit, the values that have one.
+	overrides map[string][]string
+	paused    []PausedTenant
 }
 
 func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
@@ -52,10 +54,13 @@ func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 	if f.state, err = limiter.Status(ctx, limit.Request{}); err != nil {
 		return f, err
 	}
-	var failure error
-	f.line, err = limiter.Survey(ctx)
-	f.pulse, failure = registry.FleetPulse(ctx, limiter.Runner().Redis(), f.spec.Name)
-	return f, errors.Join(err, failure)
+	var errs [4]error
+	rdb := limiter.Runner().Redis()
+	f.line, errs[0] = limiter.Survey(ctx)
+	f.pulse, errs[1] = registry.FleetPulse(ctx, rdb, f.spec.Name)
+	f.spend, errs[2] = readSpend(ctx, rdb, f.spec)
+	f.overrides, f.paused, errs[3] = readRules(ctx, rdb, f.spec.Name)
+	return f, cmp.Or(errs[:]...)
 }
 
 // isFull reports whether Redis refuses writes for lack of memory.
@@ -119,7 +124,11 @@ func (f facts) handlers(drain float64, p *Policy) int64 {
 }
 
 func bindWords(b script.Bind) string {
-	if b.Per == "" || b.Per[0] == '@' {
+	if b.Limit == limit.TenantPaused {
+		return "the pause of the tenant " + Printable(b.Value)
+	} else if b.Per == limit.Pool && b.Value != "*" {
+		return Cause(b.Limit) + ", for calls that need the member " + b.Value
+	} else if b.Per == "" || b.Per[0] == '@' {
 		return Cause(b.Limit)
 	}
 	return fmt.Sprintf("%s for %s %s", Cause(b.Limit), b.Per, cmp.Or(Printable(b.Value), "(none)"))
@@ -134,6 +143,12 @@ func (f facts) judge(p *Policy) {
 		// Pending tasks will join the line.
 		p.Drain = min(p.Drain*float64(p.Waiting+p.Pending)/float64(p.Waiting), limit.Forever.Seconds())
 		p.Binding, p.BindingValue = cmp.Or(slowest.Limit, f.line.Binding), slowest.Value
+		if slowest.Per == limit.Pool && slowest.Value == "*" {
+			p.BindingValue = ""
+		}
+	}
+	if len(p.Members) > 0 && !f.state.Paused && f.state.Stopped() == nil && !f.cooling(p) {
+		p.WaitingOn = ""
 	}
 	needed := f.handlers(drain, p)
 	switch stopped := f.state.Stopped(); {
@@ -145,7 +160,7 @@ func (f facts) judge(p *Policy) {
 		p.State = Down
 	case stopped != nil:
 		p.State = Held
-	case slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return g.Cooldown > 0 }):
+	case f.cooling(p):
 		p.State = Cooling
 	case moving == 0 && capped != nil:
 		p.WaitingOn, p.Binding, p.BindingValue = bindWords(*capped)+"; others may go", capped.Limit, capped.Value

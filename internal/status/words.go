@@ -28,6 +28,10 @@ func Cause(binding string) string {
 		return "the API, which is down"
 	case limit.Handlers:
 		return "a free handler"
+	case limit.Pool:
+		return "the quota of the pool's members"
+	case limit.TenantPaused:
+		return "the pause of its tenant"
 	case "@pace":
 		return "the pace that the API accepts"
 	case "@line", "":
@@ -44,6 +48,9 @@ func Stoppage(s limit.Status) string {
 		return strings.TrimSuffix("a pause: "+Printable(s.PauseReason), ": ")
 	}
 	if stop := s.Stopped(); stop != nil {
+		if member := stop.Shared["member"]; member != "" {
+			return fmt.Sprintf("a member, since all are out; %s waits on %s", member, StopWords(*stop))
+		}
 		return StopWords(*stop)
 	}
 	for _, gate := range s.Gates {
@@ -96,7 +103,9 @@ func Printable(text string) string {
 // Quota words a limit's numbers as a config would.
 func Quota(l limit.Limit, q limit.Quota) string {
 	rate := throttle.Rate{N: q.Amount, Period: q.Period}.String()
-	if l.Unit != limit.UnitRequests {
+	if l.Unit == limit.UnitSpend {
+		return throttle.Budget{Amount: throttle.Money(q.Amount), Period: q.Period}.String()
+	} else if l.Unit != limit.UnitRequests {
 		rate = strings.Replace(rate, "/", " "+l.Unit+"/", 1)
 	}
 	switch l.Kind {

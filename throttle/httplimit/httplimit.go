@@ -56,6 +56,9 @@ func refuse(w http.ResponseWriter, err error) {
 		denied.Probe.ResetAfter = denied.Probe.RetryAfter
 		writeQuota(w.Header(), denied.Probe)
 		w.Header().Set("Retry-After", seconds(denied.Probe.RetryAfter))
+	} else if spent, ok := errors.AsType[*throttle.SpentError](err); ok {
+		status = http.StatusTooManyRequests
+		w.Header().Set("Retry-After", seconds(spent.RetryAfter))
 	} else if _, ok := errors.AsType[*throttle.CostError](err); ok {
 		status = http.StatusRequestEntityTooLarge
 	} else if errors.Is(err, throttle.ErrUnavailable) {

@@ -1,14 +1,15 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"time"
 
+	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/script"
 )
 
 // maxFirstWait is how long a task's first call waits in its worker. Past that,
@@ -19,13 +20,23 @@ const maxFirstWait = time.Second
 func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, error) {
 	limiter := line.Of(t.Limiter)
 	c := &call{ctx: ctx, dialect: t.Dialect, task: feedback.From(ctx)}
+	c.inTask = c.task != nil && c.task.Limiter().Spec().Name == limiter.Spec().Name
+	first := c.inTask && c.task.Claim()
+	if c.inTask {
+		wanted = forTask(c.task.Request(), wanted, first)
+	}
+	wanted, err := limiter.Spec().Prepare(wanted)
+	if err != nil {
+		if first {
+			_ = c.task.Surrender(ctx) // what is not given back is only lost quota
+		}
+		return nil, err
+	}
 	caller := line.Caller{Request: wanted, Bound: limit.Forever, Paced: true}
 	if deadline, ok := ctx.Deadline(); ok {
 		caller.Bound = time.Until(deadline)
 	}
-	if c.task != nil && c.task.Limiter().Spec().Name == limiter.Spec().Name {
-		first := c.task.Claim()
-		wanted, c.inTask = forTask(c.task.Request(), wanted, first), true
+	if c.inTask {
 		if first {
 			if fits, _ := c.task.Exchange(ctx, wanted); fits {
 				c.payer = c.task
@@ -33,7 +44,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, err
 			}
 			_ = c.task.Surrender(ctx) // what is not given back is only lost quota
 		}
-		if caller.Request = wanted; !c.task.Ended() {
+		if !c.task.Ended() {
 			// The task holds a slot already, and could wait for itself.
 			caller.Request.Cost = maps.Clone(wanted.Cost)
 			caller.Request.Cost[limit.UnitSlots] = 0
@@ -49,18 +60,19 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, err
 		}
 		return c, nil
 	}
-	if caller.HasTurn && probe.Verdict != script.TooLarge && ctx.Err() == nil {
+	if caller.HasTurn && !probe.Verdict.Final() && ctx.Err() == nil {
 		c.task.Postpone(wanted)
 	}
 	if err != nil {
 		return nil, err
 	}
-	return nil, denied(limiter, wanted, probe)
+	return nil, denial.Of(limiter.Spec(), wanted, probe)
 }
 
 // forTask is a task's request, with what its call has shown. The task's own cost is for its first call.
 func forTask(admitted, seen limit.Request, first bool) limit.Request {
 	r := limit.Request{Tenant: admitted.Tenant, Priority: admitted.Priority, Keys: map[string]string{}, Cost: limit.Cost{}}
+	r.Affinity, r.Member = cmp.Or(seen.Affinity, admitted.Affinity), cmp.Or(seen.Member, admitted.Member)
 	maps.Copy(r.Keys, admitted.Keys)
 	for key, value := range seen.Keys {
 		if value != "" {
@@ -69,6 +81,9 @@ func forTask(admitted, seen limit.Request, first bool) limit.Request {
 	}
 	if maps.Copy(r.Cost, seen.Cost); first {
 		maps.Copy(r.Cost, admitted.Cost)
+	}
+	if most := seen.Cost[limit.UnitSpend]; most > r.Cost[limit.UnitSpend] {
+		r.Cost[limit.UnitSpend] = most
 	}
 	return r
 }

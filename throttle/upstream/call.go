@@ -10,9 +10,6 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/feedback"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -33,22 +30,10 @@ type call struct {
 	unjudged *http.Response
 	seen     excerpt
 	ended    bool
+	// unbilled is set if the API surely has not carried the call out.
+	unbilled bool
 	// hidden is the error that the body has turned out to hold.
 	hidden error
-}
-
-// denied is the error for a call that cannot go in time.
-func denied(limiter *line.Line, r limit.Request, p script.Probe) error {
-	switch p.Verdict {
-	case script.TooLarge:
-		return new(throttle.CostError(limiter.Spec().Excess(r.Cost, p)))
-	case script.Overflow:
-		return throttle.ErrQueueFull
-	default:
-		return &throttle.DeniedError{Probe: throttle.Probe{
-			Limit: p.Limit, Remaining: p.Remaining, Capacity: p.Capacity, RetryAfter: p.Wait, ResetAfter: p.ResetAfter,
-		}}
-	}
 }
 
 // kindOf says what a reply asks of the fleet, or is empty if it asks nothing.
@@ -122,7 +107,7 @@ func (c *call) end(err error) error {
 		}
 		c.payer.Settle(used)
 	}
-	if c.payer != c.task {
+	if c.settleSpend(err != nil); c.payer != c.task {
 		_ = c.payer.Done(c.ctx)
 	}
 	return c.hidden

@@ -63,11 +63,16 @@ func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) t
 		r.Cost = d.Estimate(body)
 		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
 	}
+	if len(body) > 0 {
+		r = withSpend(spec, r, body)
+	} else if len(spec.Prices) > 0 || spec.HasBudget() {
+		r = withCost(r, throttle.Spend, 0)
+	}
 	return r
 }
 
 // counts reports whether a limit or the API's headers keep track of a unit.
 func (d Dialect) counts(spec *limit.Spec, unit string) bool {
-	return slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == unit }) ||
+	return unit == spec.Turns || slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == unit }) ||
 		slices.ContainsFunc(d.Quotas, func(q QuotaHeaders) bool { return q.Unit == unit })
 }

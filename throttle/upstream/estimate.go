@@ -24,16 +24,13 @@ func tokenCost(total, input, output int64) throttle.Cost {
 // names that the providers use, and has charge turn them into a cost.
 func estimator(charge func(input, output int64) throttle.Cost) func([]byte) throttle.Cost {
 	return func(body []byte) throttle.Cost {
-		var size, output int64
-		choices := int64(1)
-		gjson.ParseBytes(body).ForEach(func(key, value gjson.Result) bool {
+		var size int64
+		root := gjson.ParseBytes(body)
+		output, choices := outputOf(root)
+		root.ForEach(func(key, value gjson.Result) bool {
 			switch key.Str {
 			case "messages", "input", "prompt", "system", "instructions", "tools", "contents", "content", "systemInstruction", "requests":
 				size += promptBytes(value, 0)
-			case "max_tokens", "max_completion_tokens", "max_output_tokens":
-				output = max(output, int64(min(value.Num, 1e9)))
-			case "n", "best_of":
-				choices = max(choices, int64(min(value.Num, 1000)))
 			}
 			return true
 		})

@@ -81,6 +81,7 @@ func OpenAI() Dialect {
 		Usage: Usage{
 			Object: "usage", Total: "total_tokens",
 			Input: []string{"prompt_tokens", "input_tokens"}, Output: []string{"completion_tokens", "output_tokens"},
+			Cached: []string{"prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"},
 		},
 	}
 }
@@ -129,7 +130,10 @@ func Anthropic() Dialect {
 		},
 		// One output token stands for the rest, so that a call waits while none is left.
 		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 1) }),
-		Usage:    Usage{Object: "usage", Input: []string{"input_tokens", "cache_creation_input_tokens"}, Output: []string{"output_tokens"}},
+		Usage: Usage{
+			Object: "usage", Input: []string{"input_tokens", "cache_creation_input_tokens"}, Output: []string{"output_tokens"},
+			Cached: []string{"cache_read_input_tokens"}, CacheWrite: []string{"cache_creation_input_tokens"}, CachedApart: true,
+		},
 	}
 }
 
@@ -156,6 +160,7 @@ func Gemini() Dialect {
 		Usage: Usage{
 			Object: "usageMetadata", Total: "promptTokenCount",
 			Input: []string{"promptTokenCount"}, Output: []string{"candidatesTokenCount", "thoughtsTokenCount"},
+			Cached: []string{"cachedContentTokenCount"},
 		},
 	}
 }

@@ -39,7 +39,7 @@ function plot(svg, policy, history, calls) {
   const key = limit?.per ? `${limit.name} ${policy.binding_value ?? ''}` : limit?.name;
   const known = history.filter(p => p.uses[key]);
   const scaled = (points, seconds) => points.map(([at, value]) => [at, value * seconds]);
-  if (known.length === 0 || limit.unit === 'requests' && !limit.per) {
+  if (known.length === 0 || limit.unit === 'spend' || limit.unit === 'requests' && !limit.per) {
     const [seconds, span] = spanOf(history.at(-1).limit);
     draw(svg, [['', scaled(calls, seconds)], ['limit', scaled(history.filter(p => p.limit).map(p => [p.at, p.limit]), seconds)]]);
     return `Calls ${span}`;
@@ -49,12 +49,15 @@ function plot(svg, policy, history, calls) {
   return `${limit.unit} ${span}` + (limit.per ? `, for ${policy.binding_value || '(none)'}` : '');
 }
 
+const money = amount => amount.toLocaleString('en', { minimumFractionDigits: 2, maximumFractionDigits: amount < 1 ? 4 : 2 });
+
 function use(limit, level) {
+  if (level.spent !== undefined) return `${money(level.spent)} spent`;
   const [seconds, span] = spanOf(level.per_second);
   return limit.unit === 'slots' ? number(level.used) : `${number(level.used * seconds)} ${span}`;
 }
 
-const separated = text => text.replace(/\d{4,}/g, digits => number(+digits));
+const separated = text => text.replace(/(?<![.\d])\d{4,}/g, digits => number(+digits));
 
 function addLimit(table, policy, l) {
   const binds = l.name === policy.binding_limit && policy.state !== 'needs_workers';
@@ -101,5 +104,12 @@ export function card(policy, history) {
   if (more > 0) addRow(part('.tenants'), `and ${number(more)} more`, '', '');
   for (const f of policy.latest_failures.slice(0, 10)) addRow(part('.failures'), f.reason, number(f.count));
   for (const s of policy.stopped) addRow(part('.stops'), s.scope, `${s.reason}, for ${duration(s.seconds)}`);
+  for (const t of policy.paused_tenants) addRow(part('.stops'), `tenant ${t.tenant}`, t.reason ? `paused: ${t.reason}` : 'paused');
+  for (const m of policy.members) addRow(part('.members'), m.name, m.reason ? `${m.state}: ${m.reason}` : m.state);
+  if (policy.spend) {
+    const { amount, tenants } = policy.spend;
+    addRow(part('.spend'), 'all', money(amount), '');
+    for (const t of tenants) addRow(part('.spend'), t.tenant || '(no tenant)', money(t.amount), bar(t.amount / amount));
+  }
   return section;
 }

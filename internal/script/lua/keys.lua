@@ -9,8 +9,8 @@ local key = {state = KEYS[1], rules = prefix .. 'rules'}
 function key.limits(name) return prefix .. name end
 
 -- line names one of: places, due, out, tenants, totals, classes, turns, oldest,
--- flows, where, parked, drawn, claims, voided, breakers; or with a part, one of:
--- lane, ready, more, held, journal, evidence. The module that keeps each says what it holds.
+-- flows, where, parked, drawn, claims, voided, breakers, spend; or with a part, one of: lane,
+-- ready, more, held, journal, evidence, unsettled, reserved, spenders. The module that keeps each says what it holds.
 local line_prefix
 function key.line(name, part)
   line_prefix = line_prefix or 'sluice:v2' .. string.sub(prefix, 10)

@@ -11,18 +11,21 @@
 --   save(b)                  the string to store, and when it may be forgotten
 --   pays_after               optional: set if a call's cost delays the next call, not itself
 --   exact                    optional: set if undo leaves nothing of a call, however far ahead
+--   recheck                  optional: the longest that a lane stays parked behind it unseen
 --   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
 -- What fits at one time must fit at any later one.
 -- luacheck: read globals key now put state ttl
 -- luacheck: globals head keep_until
 
-local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, GUILTY = 1, 2, 3, 4, 5
+local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, GUILTY, SPENT = 1, 2, 3, 4, 5, 6
 
 -- slack is how far a limit on one key may push a reservation into the future.
 -- Any further, and the shared limits would be held for that key's sake.
-local worker, slack, scope, learning, ceiling, valid, credential =
-  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+)')
-slack = tonumber(slack)
+-- pool is like ",east,!spare", where "!" marks a standby. strict is like ",daily,":
+-- the limits that fail a request rather than have it wait. Each is "-" for none.
+local worker, slack, scope, learning, ceiling, valid, credential, pool, strict, turn_unit =
+  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+slack, pool, strict = tonumber(slack), pool ~= '-' and pool, strict ~= '-' and strict
 
 -- Lua knows no time zones, so the caller sends the calendar around what it
 -- takes to be now. If that is off, it is told Redis's time and sends another.
@@ -41,6 +44,11 @@ for i = 1, tonumber(ARGV[3]) do
     amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
   }
   own_limits = own_limits or per == 'worker'
+  if pool or strict or unit == '$' then
+    local l = limits[i]
+    l.member, l.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
+    l.settles = unit == '$' or l.strict and unit ~= 'requests' and unit ~= '~'
+  end
 end
 
 local paused = head.ruled and call('HGET', key.rules, '@paused')
@@ -77,6 +85,7 @@ local function bucket(l, value)
   if b then return b end
   local id = l.name .. ':' .. l.kind
   b = {limit = l, value = value, algorithm = use(l.kind), keyed = l.per ~= '-' and l.per ~= 'worker'}
+  if l.settles then b.algorithm = use('unsettled').around(b.algorithm) end
   b.amount, b.period, b.burst = quota(l, value)
   local raw
   if l.per == '-' then
@@ -100,7 +109,7 @@ local function value_of(keys, per)
   return last and match(keys, '^[^&]*', last + 1) or ''
 end
 
--- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight.
+-- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight, and "$" is money.
 local costs = {['-'] = {requests = 1, ['~'] = 1}}
 local function parse_cost(text)
   if costs[text] then return costs[text] end
@@ -110,35 +119,63 @@ local function parse_cost(text)
   return cost
 end
 
+-- draws_on lists the buckets of the policy, and of one member of its pool if the
+-- keys name one. The first `own` of them are those of configured limits.
+local function draws_on(keys, cost, paced)
+  local list, member = {}, pool and value_of(keys, '@member')
+  for i = 1, #limits do
+    local l = limits[i]
+    if not l.member or l.member == member then list[#list + 1] = bucket(l, value_of(keys, l.per)) end
+  end
+  list.own = #list
+  if member and member ~= '' then list.member, list.keys = member, keys end
+  if paced or state.heard then use('feedback').add_buckets(list, keys, cost, paced) end
+  if head.ruled then use('paused').add_bucket(list, keys) end
+  return list
+end
+
 -- buckets_for lists what a request draws on. A paced request is one whose
 -- replies are reported; others heed the API's word only once there is one.
 -- The last paced list is kept, since a batch is mostly of like requests.
 local last = {}
 local function buckets_for(keys, cost, paced)
   if paced and keys == last.keys and cost == last.cost then return last.list end
-  local list = {}
-  if paced then last.keys, last.cost, last.list = keys, cost, list end
-  for i = 1, #limits do
-    list[i] = bucket(limits[i], value_of(keys, limits[i].per))
+  local list = draws_on(keys, cost, paced)
+  if pool and not list.member then
+    use('pool').add_buckets(list, keys, cost, paced)
+  elseif paced then
+    last.keys, last.cost, last.list = keys, cost, list
   end
-  if paced or state.heard then use('feedback').add_buckets(list, keys, cost, paced) end
   return list
 end
 
+-- with_member turns the list of a request that fits at a time into that of the member which takes it.
+local function with_member(list, at)
+  return list.options and use('pool').choose(list, at) or list
+end
+
 local function too_large(list, cost)
-  for i = 1, #limits do
+  for i = 1, list.own do
     local b = list[i]
     if (cost[b.limit.unit] or 0) > b.burst and not b.algorithm.unbounded then return b end
   end
 end
 
+-- hopeless returns the verdict on a request that is not to wait, with its time and its bucket.
+local function hopeless(list, cost)
+  local large = too_large(list, cost)
+  if large then return TOO_LARGE, now, large end
+  if list.refusal then return unpack(list.refusal) end
+  if strict and not paused and not list.paused then return use('unsettled').spent(list, cost) end
+end
+
 -- decide returns when the request fits, the bucket that binds, and whether
--- that time can be reserved. ahead maps a bucket to the cost that goes first.
+-- that time can be reserved. ahead maps a bucket's ID to the cost that goes first.
 local function decide(list, cost, ahead)
   local at, shared_at, binding, firm = now, now, nil, true
   for i = 1, #list do
     local b = list[i]
-    local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead and ahead[b] or 0)
+    local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead and ahead[b.id] or 0)
     if guess then firm = false end
     if t > at then at, binding = t, b end
     if t > shared_at and not b.keyed then shared_at = t end
@@ -167,9 +204,9 @@ end
 
 -- tightest is the limit with the fewest such calls left.
 local function tightest(list, cost)
-  if #limits == 1 then return list[1] end
+  if list.own == 1 then return list[1] end
   local best, fewest
-  for i = 1, #limits do
+  for i = 1, list.own do
     local b = list[i]
     local left = b.algorithm.level(b) / max(cost[b.limit.unit] or 0, 1)
     if not best or left < fewest then best, fewest = b, left end

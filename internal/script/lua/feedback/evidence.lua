@@ -16,12 +16,14 @@ local SCOPES = {'', 'm', 'r', 't'}
 
 local evidence = {}
 
--- read returns the records of some kinds of failure for a call's scopes. Being blocked is a credential's own.
+-- read returns the records of some kinds of failure for a call's scopes. Being blocked is a
+-- credential's own, and any other failure a member's.
 local function read(kinds, traits)
   local records, names = {}, {}
   for _, kind in ipairs(kinds) do
     for _, part in ipairs(SCOPES) do
-      local name = key.line('evidence', format('%s:%s:%s&%s', kind, kind == 'hold' and traits.c or '', part, traits[part] or ''))
+      local whose = kind == 'hold' and traits.c or traits.p
+      local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, part, traits[part] or ''))
       records[#records + 1] = {name = name, part = part}
       names[#records] = name
     end
@@ -93,7 +95,7 @@ function evidence.fail(kind, traits, request)
   end
   local mask = not stopped and (not request.again or kind == 'hold') and culprit(kind, records)
   if not mask then return nil end
-  local b = scopes.breaker(mask, traits)
+  local b = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
   b.algorithm.close(b, kind, request.reason)
   b.next = now + request.wait
   scopes.remember(b)

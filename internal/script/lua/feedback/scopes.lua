@@ -1,15 +1,16 @@
 -- A scope is the calls that share some of: a credential, a model, a route and a
 -- tenant. Its mask names which, as in "mr"; with none it is the whole API. A scope
 -- that keeps failing gets a breaker, whose value is like "mr&MODEL&ROUTE".
+-- In a pool every scope is one member's, and its mask begins with "p". A credential
+-- is then "MEMBER:MARK", and a process's are joined by "/".
 --
 -- breakers  sorted set of their values, by when they may be forgotten
 -- The state's "masks" is "until mask,mask", those that are in use. Its "credentials"
 -- is "credential=until ", for each with which a puller has lately come.
--- luacheck: read globals bucket credential implied key now put state ttl value_of
+-- luacheck: read globals bucket credential implied key now pool put state ttl value_of
 -- luacheck: globals keep_until
 
-local KINDS = {'c', 'm', 'r', 't'}
-local scopes = {KINDS = KINDS}
+local scopes = {}
 
 -- A breaker of some calls parks their lanes. One of all that a puller can make stops that puller.
 local of_some, of_puller = implied('@scope', 'breaker', 'requests', '@scope'), implied('@scope', 'breaker', 'requests', 'worker')
@@ -19,11 +20,27 @@ local function masks()
   return until_time + 0 > now and list or ''
 end
 
+-- credential_of picks a member's from the credentials of a process.
+local function credential_of(all, member)
+  if not pool then return all end
+  local first = string.find('/' .. all, '/' .. member .. ':', 1, true)
+  return first and match(all, '^[^/]*', first) or member .. ':-'
+end
+
+-- is_own reports whether this process still calls with a credential.
+function scopes.is_own(with)
+  return with == credential_of(credential, match(with, '^(.*):') or '')
+end
+
 -- traits returns what a call shares with others, by kind.
 function scopes.traits(keys, with)
   local model = value_of(keys, 'model')
   if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
-  return {c = with or credential, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant')}
+  local member = pool and (with and match(with, '^(.*):') or value_of(keys, '@member')) or ''
+  return {
+    p = member, c = with or credential_of(credential, member), m = model,
+    r = value_of(keys, '@route'), t = value_of(keys, 'tenant'),
+  }
 end
 
 local function value_of_scope(mask, traits)
@@ -34,9 +51,10 @@ end
 
 -- another_can reports whether a puller with another credential can make the calls of a scope.
 local function another_can(mask, traits)
-  for other, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
+  for all, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
+    local other = credential_of(all, traits.p)
     if other ~= traits.c and until_time + 0 > now then
-      local value = value_of_scope(mask, {c = other, m = traits.m, r = traits.r, t = traits.t})
+      local value = value_of_scope(mask, {p = traits.p, c = other, m = traits.m, r = traits.r, t = traits.t})
       local raw = call('GET', key.limits('@scope:breaker:' .. value))
       if not raw or match(raw, '^open') then return true end
     end
@@ -47,7 +65,7 @@ function scopes.breaker(mask, traits)
   local value = value_of_scope(mask, traits)
   local known = of_some.buckets[value] or of_puller.buckets[value]
   if known then return known end
-  local all = mask == '' or mask == 'c' or match(mask, '^c') and another_can(mask, traits)
+  local all = match(mask, '^p?c?$') or match(mask, '^p?c') and another_can(mask, traits)
   return bucket(all and of_puller or of_some, value)
 end
 

@@ -1,6 +1,6 @@
 -- A task whose call failed is set aside until it is known whose fault that was.
 -- Its history then ends in ";kind,began,failed,credential,error", and afterwards in ";".
--- luacheck: read globals credential GUILTY key now
+-- luacheck: read globals GUILTY key now
 
 local places, scopes = use('places'), use('scopes')
 local SHORT, LONG = SECOND, 3 * SECOND -- how long calls in flight get to speak: with nobody else in line, and with others
@@ -17,7 +17,7 @@ end
 -- goes again at no cost, and nil if that is not known yet.
 function suspects.verdict(p)
   local kind, at, failed, with = match(p.history, ';(%a+),(%d+),(%d+),([^,]*)')
-  if kind == 'hold' and with ~= credential then return 'cleared' end
+  if kind == 'hold' and not scopes.is_own(with) then return 'cleared' end
   local traits, age, closed = scopes.traits(p.lane.keys, with), now - failed, nil
   for _, b in ipairs(scopes.over(traits)) do
     if b.excuses >= at + 0 then return 'cleared' end

@@ -38,7 +38,7 @@ end
 function pace.wait_for(list, cost, before, in_lane)
   local ahead = {}
   for _, b in ipairs(list) do
-    ahead[b] = min((b.keyed and in_lane or before) * (cost[b.limit.unit] or 0), 1e15)
+    ahead[b.id] = min((b.keyed and in_lane or before) * (cost[b.limit.unit] or 0), 1e15)
   end
   local at, binding = decide(list, cost, ahead)
   if paused then return at + 60 * SECOND, binding, '@paused' end

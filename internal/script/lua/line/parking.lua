@@ -63,7 +63,8 @@ function parking.park(entry, b, time)
   ready.remove(entry)
   hold(lane, ticket, b.id, entry.order)
   if not time then return end
-  if time > now + RECHECK then time = min(time, now + RECHECK + call('ZCARD', PARKED) * SECOND / PAGE) end
+  local recheck = b.algorithm.recheck or RECHECK
+  if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / PAGE) end
   call('ZADD', PARKED, format('%d', time), b.id)
 end
 

@@ -2,7 +2,7 @@
 --
 -- out  hash of puller -> the number of its last pull, then a line "waiter call place"
 --      for each waiter that it was given. Its next pull confirms them.
--- luacheck: read globals buckets_for DENIED forget key now on_save parse_cost
+-- luacheck: read globals DENIED forget key now on_save
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
@@ -28,7 +28,7 @@ function tidy.confirm(puller, handled)
   if match(record, '^%d+') + 0 == handled then return end
   for name, id, raw in string.gmatch(record, '\n(%S+) (%S+) ([^\n]+)') do
     local p = places.decode(name, raw)
-    use('permit').release(buckets_for(p.lane.keys, parse_cost('-'), false), id)
+    use('permit').release(p.lane.keys, id)
     if not places.read(name) and p.aside then
       places.add(p, now)
     elseif not places.read(name) then

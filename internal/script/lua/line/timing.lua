@@ -38,8 +38,8 @@ function timing.obstacle(list, cost, ahead, skip)
   for _, b in ipairs(list) do
     if b.limit.per ~= skip then
       local n = cost[b.limit.unit] or 0
-      local t, guess = b.algorithm.earliest(b, n, n > 0 and ahead[b] or 0)
-      if b.algorithm.pays_after and n > 0 and ahead[b] and b.algorithm.earliest(b, 1, n) > now + timing.HORIZON then
+      local t, guess = b.algorithm.earliest(b, n, n > 0 and ahead[b.id] or 0)
+      if b.algorithm.pays_after and n > 0 and ahead[b.id] and b.algorithm.earliest(b, 1, n) > now + timing.HORIZON then
         -- To go out of turn here would make those ahead wait for all of this one's cost.
         t, guess = max(t, now + timing.LEAD), true
       end

@@ -51,7 +51,7 @@ end
 -- overflowing returns a leaky bucket whose queue has no room for a waiter.
 function waiters.overflowing(p, cost)
   for _, l in ipairs(limits) do
-    if l.kind == 'leaky' then
+    if l.kind == 'leaky' and not l.member then
       local b = bucket(l, value_of(p.lane.keys, l.per))
       local queued = b.keyed and lanes.length(p.lane) or places.size
       if queued * (cost[l.unit] or 0) >= b.algorithm.queue(b) or b.algorithm.overflows(b) then return b end

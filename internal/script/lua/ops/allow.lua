@@ -1,14 +1,13 @@
 -- Admits, now or not at all, up to a number of equal requests.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED now parse_cost paused probe tightest TOO_LARGE
--- luacheck: read globals too_large
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED hopeless now parse_cost paused probe tightest
 
 return function(request)
   local cost, wanted = parse_cost(request.cost), request.wanted
   local list = buckets_for(request.keys, cost, false)
   local reply, granted = nil, 0
-  local large = too_large(list, cost)
-  if large then
-    reply = probe(TOO_LARGE, now, large)
+  local verdict, time, b = hopeless(list, cost)
+  if verdict then
+    reply = probe(verdict, time, b)
   elseif paused then
     reply = probe(DENIED, now + SECOND, nil, '@paused')
   else

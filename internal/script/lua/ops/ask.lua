@@ -1,7 +1,7 @@
 -- A task that has come to a worker, or a caller, asks whether it may go. It is
 -- admitted if that passes nobody who could start, or else takes or keeps a place.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED key now OVERFLOW parse_cost paused probe
--- luacheck: read globals tightest TOO_LARGE too_large
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED hopeless key now OVERFLOW parse_cost paused
+-- luacheck: read globals probe tightest with_member
 
 local places, permit = use('places'), use('permit')
 local NEWCOMER = {order = math.huge, ticket = 0, place = {}}
@@ -12,6 +12,7 @@ local function open_to(class, list, cost)
   for _, c in ipairs(use('classes').all) do
     if (c.live > now or c.name == class) and call('EXISTS', key.line('ready', c.name)) == 1 then return false end
   end
+  if list.options and use('pool').leave_to_earlier(NEWCOMER, list) then return false end
   return not use('parking').rivals(NEWCOMER, list, cost) and not use('claims').against(NEWCOMER, list, cost)
 end
 
@@ -20,7 +21,8 @@ local function soonest(p, list, cost)
   local at, binding, before = now, nil, p.since == 0 and use('lanes').length(p.lane) or 0
   for _, b in ipairs(list) do
     local n = cost[b.limit.unit] or 0
-    local t = b.algorithm.release and now or b.algorithm.earliest(b, n, b.limit.unit == 'requests' and before * n or 0)
+    local open_ended = b.algorithm.release or b.paused
+    local t = open_ended and now or b.algorithm.earliest(b, n, b.limit.unit == 'requests' and before * n or 0)
     if t > at then at, binding = min(t, now + NEVER), b end
   end
   return at, binding
@@ -76,23 +78,24 @@ end
 
 return function(request)
   local cost = parse_cost(request.cost)
+  permit.release(request.keys, request.id) -- a resent script must not wait for its own lease
   local list = buckets_for(request.keys, cost, request.paced)
-  permit.release(list, request.id) -- a resent script must not wait for its own lease
   local p, old = places.of(request, request.class), places.read(request.name)
   if old and (request.since == 0 or not request.has_turn) then
     p.since, p.deferrals, p.history = old.since, old.deferrals, old.history
   end
 
-  local large = too_large(list, cost)
-  if large then
+  local verdict, time, cause = hopeless(list, cost)
+  if verdict then
     if old then use('waiters').remove(old) end
-    return answer(probe(TOO_LARGE, now, large), p, now)
+    return answer(probe(verdict, time, cause), p, now)
   end
   if request.caller and places.size > 0 then use('tidy').abandoned() end
   if request.room and not paused and (request.has_turn or not old and open_to(request.class, list, cost)) then
     local at, binding, firm = decide(list, cost)
     if firm and at - now <= request.max_wait and (p.deadline == 0 or at < p.deadline) then
       if old then use('waiters').remove(old) end
+      list = with_member(list, at)
       charge(list, cost, at, request.id)
       return answer(permit.extend(probe(ADMITTED, at, binding or tightest(list, cost)), list, at), p, at)
     end

@@ -1,5 +1,5 @@
 -- Gives back a reservation that was not used.
--- luacheck: read globals buckets_for journaling limits parse_cost
+-- luacheck: read globals buckets_for journaling parse_cost
 -- luacheck: globals head
 
 local permit = use('permit')
@@ -12,7 +12,7 @@ return function(request)
     local n = cost[b.limit.unit] or 0
     if not (journaling and use('journal').cancel(b, request.id)) then
       use('journal').drop(b)
-      if request.whole and i <= #limits and not b.algorithm.release then
+      if request.whole and i <= list.own and not b.algorithm.release then
         b.algorithm.adjust(b, -n, request.at)
       else
         b.algorithm.undo(b, n, request.at, request.id)
@@ -20,6 +20,7 @@ return function(request)
     end
     b.dirty = true
   end
+  permit.release(request.keys, request.id)
   head.admitted, head.dirty = max(head.admitted - 1, 0), true
   permit.freed(list)
 end

@@ -6,7 +6,8 @@ return function(request)
   if (state.watch or 0) + 0 <= now then return end
   local gate = use('feedback').gate(request.keys)
   gate.passed, gate.ok, gate.dirty = gate.passed + request.calls, max(gate.ok, request.at), true
-  if request.at > (state.ok or 0) + 0 then put('ok', format('%d', request.at)) end
-  use('evidence').succeed(use('scopes').traits(request.keys, request.credential), request.at)
+  local traits = use('scopes').traits(request.keys, request.credential)
+  if request.at > (state['ok' .. traits.p] or 0) + 0 then put('ok' .. traits.p, format('%d', request.at)) end
+  use('evidence').succeed(traits, request.at)
   last.keys = nil
 end

@@ -1,4 +1,4 @@
--- Pauses the policy, or resumes it, which also ends what the API's replies have taught.
+-- Pauses the policy or one tenant, or resumes it. Resuming the policy also ends what the API's replies have taught.
 -- luacheck: read globals key
 -- luacheck: globals head last paused
 
@@ -22,14 +22,28 @@ local function resume()
   end
 end
 
+local function switch_tenant(tenant, reason)
+  local b = use('paused').of(tenant)
+  b.paused = reason ~= ''
+  if b.paused then
+    call('HSET', key.rules, '@paused=' .. tenant, reason)
+    permit.lapse(b)
+  else
+    call('HDEL', key.rules, '@paused=' .. tenant)
+    permit.freed({b})
+  end
+end
+
 return function(request)
-  if request.reason ~= '' then
+  if request.tenant ~= '' then
+    switch_tenant(request.tenant, request.reason)
+  elseif request.reason ~= '' then
     call('HSET', key.rules, '@paused', request.reason)
     permit.lapse()
   else
     resume()
   end
-  paused = request.reason ~= '' and request.reason
+  paused = call('HGET', key.rules, '@paused')
   head.ruled, head.dirty = call('EXISTS', key.rules) == 1, true
   last.keys = nil
 end

@@ -1,6 +1,6 @@
 -- Admits the waiters whose turn has come, of those that the puller can start.
--- luacheck: read globals ADMITTED buckets_for charge decide forget key label now own_limits parse_cost paused
--- luacheck: read globals probe put state tightest TOO_LARGE too_large
+-- luacheck: read globals ADMITTED buckets_for charge decide forget hopeless key label now own_limits parse_cost
+-- luacheck: read globals paused pool probe put state tightest with_member
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
 local STEPS = 200
@@ -34,7 +34,7 @@ local function give(pull, p, answer, id)
     verdict = answer.verdict, wait = answer.wait, remaining = answer.remaining, reset_after = answer.reset_after,
     capacity = answer.capacity, limit = answer.limit, at = answer.at, epoch = answer.epoch, keyed_epoch = answer.keyed_epoch,
     trial = answer.trial, watched = answer.watched,
-    marks = answer.marks, id = id, waited = max((answer.at or now) - p.since, 0),
+    marks = answer.marks, member = answer.member, id = id, waited = max((answer.at or now) - p.since, 0),
     name = p.name, class = lane.class, keys = lane.keys, priority = lane.priority + 0, cost = p.cost, weight = p.weight,
     left = p.deadline > 0 and max(p.deadline - now, 1), since = p.since, deferrals = p.deferrals, history = p.history,
   }
@@ -42,13 +42,14 @@ local function give(pull, p, answer, id)
   pull.room = pull.room - 1
 end
 
-local function admit(pull, s, list, cost, at, large)
+local function admit(pull, s, list, cost, at, refusal)
   local entry, p = s.front, s.front.place
-  if large then
-    give(pull, p, probe(TOO_LARGE, now, large))
+  if refusal then
+    give(pull, p, refusal)
   else
     -- What is left to other pullers only decides whether it goes, or their quota would idle.
     if pull.yielded then at = decide(list, cost) end
+    list = with_member(list, at)
     if p.deadline == 0 and not s.of_callers then at = use('timing').on_the_beat(list, cost, at) end
     local id = pull.id .. #pull.given
     charge(list, cost, at, id)
@@ -60,13 +61,13 @@ local function admit(pull, s, list, cost, at, large)
   if not entry.out_of_turn then use('lanes').pop(p.lane) end
   entry.out_of_turn = nil
   places.remove(p)
-  use('turns').spend(p, entry.ticket, not pull.yielded)
+  if not refusal then use('turns').spend(p, entry.ticket, not pull.yielded) end
   s.front = use('ready').advance(entry)
 end
 
 local function yield(pull, s, list, cost)
   for _, b in ipairs(list) do
-    if b.limit.per ~= 'worker' then pull.ahead[b] = (pull.ahead[b] or 0) + (cost[b.limit.unit] or 0) end
+    if b.limit.per ~= 'worker' then pull.ahead[b.id] = (pull.ahead[b.id] or 0) + (cost[b.limit.unit] or 0) end
   end
   pull.yielded = true
   use('sources').count(s)
@@ -76,9 +77,9 @@ end
 local function obstacle(pull, s, list, cost)
   local timing = use('timing')
   local b, look, at, steady = timing.obstacle(list, cost, pull.ahead, not s.own and 'worker')
-  if b and b.keyed then return b, pull.ahead[b] and min(look, now + timing.LEAD) or look, at end
+  if b and b.keyed then return b, pull.ahead[b.id] and min(look, now + timing.LEAD) or look, at end
   for _, other in ipairs(list) do
-    local closed = pull.closed[other]
+    local closed = pull.closed[other.id]
     if closed and (cost[other.limit.unit] or 0) > 0 then
       return other, min(closed, now + (other.keyed and 2 * timing.LEAD or timing.POLL))
     end
@@ -94,39 +95,42 @@ local function wait(pull, s, b, look, steady)
   if b.keyed and s.own then
     use('parking').park(s.front, b, look)
   elseif b.keyed then
-    pull.closed[b], pull.yielded = look, true
+    pull.closed[b.id], pull.yielded = look, true
     use('sources').pass_lane(s.front)
   else
-    pull.closed[b], s.done, s.blocked = look, true, b
+    pull.closed[b.id], s.done, s.blocked = look, true, b
     if s.own then pull.look, pull.steady = min(pull.look or look, look), steady end
   end
   s.front = nil
 end
 
--- choose_trial has another than the first of a lane go, if its call would be a trial.
-local function choose_trial(entry)
+local function trial_is_due(entry)
   local scopes = use('scopes')
   for _, b in ipairs(scopes.over(scopes.traits(entry.lane.keys))) do
-    local p = b.closed and b.next <= now and use('suspects').trial_from(entry.lane)
-    if p then
-      entry.place, entry.out_of_turn = p, true
-      return
-    end
+    if b.closed and b.next <= now then return true end
   end
+  local list = pool and buckets_for(entry.lane.keys, parse_cost(entry.place.cost), true)
+  return list and list.options and not use('pool').leave_to_earlier(entry, list) and use('pool').trial_is_due(list)
 end
 
 -- step serves, counts or parks the waiter that is next in line.
 local function step(pull, s)
   local parking, entry = use('parking'), s.front
-  if state.masks and s.own and not s.of_callers then choose_trial(entry) end
+  -- Another than the first of a lane goes, if its call would be a trial.
+  local trial = state.masks and s.own and not s.of_callers and trial_is_due(entry) and use('suspects').trial_from(entry.lane)
+  if trial then entry.place, entry.out_of_turn = trial, true end
   local cost = parse_cost(entry.place.cost)
   local list = buckets_for(entry.lane.keys, cost, true)
-  local large = too_large(list, cost)
-  -- A waiter that can never fit goes at once, to be told so.
-  if large and s.own then return admit(pull, s, list, cost, now, large) end
-  if large then return use('sources').count(s) end
+  local verdict, time, cause = hopeless(list, cost)
+  -- A waiter that is not to wait goes at once, to be told so.
+  if verdict and s.own then return admit(pull, s, list, cost, now, probe(verdict, time, cause)) end
+  if verdict then return use('sources').count(s) end
 
   local rival, promote, due = parking.rivals(entry, list, cost)
+  if list.options and not rival then
+    rival = use('pool').leave_to_earlier(entry, list)
+    promote = rival
+  end
   if promote then
     parking.promote(rival.id)
     return use('sources').refresh(pull.sources, true)

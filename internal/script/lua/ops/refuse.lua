@@ -1,5 +1,5 @@
 -- Records that the API turned a call away or failed it, and has the scope wait that explains that.
--- luacheck: read globals head key now put state ttl
+-- luacheck: read globals head key now pool put state ttl
 -- luacheck: globals keep_until last
 
 local feedback, permit = use('feedback'), use('permit')
@@ -52,6 +52,8 @@ local function hear(gate, request, reply)
     request.wait = wait
   end
   local overdue = breaker and breaker.closed and breaker.kind == 'down' and request.at - breaker.since >= request.max_down
+  -- A task does not pay for one member's outage while another would take it.
+  if overdue and pool and use('members').any_in(request.keys) then overdue = false end
   reply.excused = breaker and not overdue
   reply.charged = overdue or kind == 'down' and request.max_down == 0
   if kind == 'pace' or kind == 'busy' then slow_down(gate, request, reply, kind == 'pace' and breaker or reply.excused) end

@@ -20,6 +20,7 @@ return function(request)
     levels[i] = {
       amount = b.amount, period = b.period, burst = b.burst,
       remaining = max(remaining, 0), reset_after = min(max(full_at - now, 0), NEVER),
+      used = max(b.burst - remaining, 0), reserved = l.settles and use('unsettled').reserved(b),
     }
   end
   for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -20, -1)) do
@@ -27,10 +28,10 @@ return function(request)
   end
   local breakers = {}
   for _, value in ipairs(call('ZRANGE', key.line('breakers'), -20, -1)) do
-    local b = use('scopes').by_value(value)
+    local b, member = use('scopes').by_value(value), match(value, '^p%a*&([^&]*)') or ''
     breakers[#breakers + 1] = b.closed and {
       scope = value, kind = b.kind, reason = b.reason, age = now - b.since, next_trial = max(b.next - now, 0),
-      alone = (state.ok or 0) + 0 < b.since, lanes = call('ZCARD', key.line('held', b.id)),
+      alone = (state['ok' .. member] or 0) + 0 < b.since, lanes = call('ZCARD', key.line('held', b.id)),
     } or nil
   end
   return {

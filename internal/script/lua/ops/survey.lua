@@ -17,9 +17,9 @@ end
 local function demands(busiest)
   local lanes, list, of, sampled = use('lanes'), {}, {}, 0
   local function add(b, length, n)
-    if n == 0 or b.limit.per == 'worker' and not b.closed then return end
-    local d = of[b] or {bucket = b, waiting = 0, units = 0, lanes = 0}
-    if not of[b] then of[b], list[#list + 1] = d, d end
+    if n == 0 or b.limit.per == 'worker' and not b.closed or b.limit.kind == 'pool' and not b.options then return end
+    local d = of[b.id] or {bucket = b, waiting = 0, units = 0, lanes = 0}
+    if not of[b.id] then of[b.id], list[#list + 1] = d, d end
     d.waiting, d.units, d.lanes = d.waiting + length, d.units + length * n, d.lanes + 1
   end
   local names = call('ZRANGE', key.line('oldest'), 0, SAMPLE - 1)
@@ -31,8 +31,8 @@ local function demands(busiest)
     for _, b in ipairs(buckets_for(lane.keys, cost, true)) do add(b, max(length, 1), cost[b.limit.unit] or 0) end
   end
   for _, l in ipairs(limits) do
-    local b = l.per == 'tenant' and busiest and bucket(l, busiest)
-    if b and not of[b] then add(b, 1, average_cost()[l.unit] or 0) end
+    local b = l.per == 'tenant' and not l.member and busiest and bucket(l, busiest)
+    if b and not of[b.id] then add(b, 1, average_cost()[l.unit] or 0) end
   end
   return list, #names == SAMPLE and min(sampled / places.size, 1) or 1
 end

@@ -1,29 +1,34 @@
 -- What the operations on a granted call share.
--- luacheck: read globals journaling key limits now put state ttl
+-- luacheck: read globals bucket journaling key limits now put state ttl value_of
 
 local permit = {}
 
 -- extend adds to a probe what the caller needs to sleep on the grant and to
--- report on it: its time, the epoch, whether it is a trial, and its marks.
+-- report on it: its time, the epoch, whether it is a trial, its marks and its member.
 function permit.extend(reply, list, at)
   local trial, marks = false, ''
   for _, b in ipairs(list) do
     if b.spent then marks = format('%s%s=%d,', marks, b.limit.unit, b.spent) end
     if b.closed then trial = true end
   end
-  reply.at, reply.trial, reply.marks = at, trial, marks
+  reply.at, reply.trial, reply.marks, reply.member = at, trial, marks, list.member
   reply.watched = state.watch and state.watch + 0 > now
   reply.epoch, reply.keyed_epoch = tonumber(state.epoch or 0), tonumber(state.keyed_epoch or 0)
   return reply
 end
 
--- release frees a call's slots, and reports whether the policy has any.
-function permit.release(list, id)
+-- release frees a call's slots and ends its wait for settlement, whichever member
+-- took it. It reports whether the policy has slots.
+function permit.release(keys, id)
   local leased = false
   for i = 1, #limits do
-    if list[i].algorithm.release then
-      list[i].algorithm.release(list[i], id)
+    local l = limits[i]
+    if l.kind == 'slots' then
+      local b = bucket(l, value_of(keys, l.per))
+      b.algorithm.release(b, id)
       leased = true
+    elseif l.settles then
+      use('unsettled').close(bucket(l, value_of(keys, l.per)), id)
     end
   end
   return leased
@@ -46,6 +51,7 @@ function permit.freed(list)
   for _, b in ipairs(list) do
     if b.keyed then call('ZADD', key.line('parked'), 'XX', 0, b.id) end
   end
+  if list.member and call('EXISTS', key.line('parked')) == 1 then permit.freed(use('pool').waited_for(list)) end
 end
 
 return permit

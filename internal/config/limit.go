@@ -1,0 +1,96 @@
+package config
+
+import (
+	"maps"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/throttle"
+)
+
+func readLimit(n node) throttle.Limit {
+	var l throttle.Limit
+	var q throttle.Quota
+	fields := quotaFields(&q)
+	maps.Copy(fields, map[string]func(node){
+		"name":      func(n node) { l.Name = n.text() },
+		"unit":      func(n node) { l.Unit = n.text() },
+		"per":       func(n node) { l.Per = n.text() },
+		"algorithm": func(n node) { l.Algorithm = throttle.Algorithm(n.text()) },
+		"initial":   func(n node) { l.Initial = new(n.integer(0, limit.MaxUnits)) },
+		"stepped":   func(n node) { l.Stepped = n.boolean() },
+		"warm_up":   func(n node) { l.WarmUp = n.duration() },
+		"queue":     func(n node) { l.Queue = n.integer(1, limit.MaxUnits) },
+		"when_spent": func(n node) {
+			if l.FailWhenSpent = n.text() == "fail"; !l.FailWhenSpent && n.text() != "wait" {
+				n.fail("must be wait or fail, not %.40q", n.yaml.Value)
+			}
+		},
+		"timezone": func(n node) {
+			var err error
+			if l.Location, err = time.LoadLocation(n.text()); err != nil || l.Location == time.Local {
+				n.fail("%.60q is not a time zone such as America/Los_Angeles", n.yaml.Value)
+			}
+		},
+		"values": func(n node) {
+			l.Values = map[string]throttle.Quota{}
+			n.each(func(value string, numbers node) {
+				var own throttle.Quota
+				numbers.fields(quotaFields(&own))
+				l.Values[value] = own
+			})
+		},
+	})
+	n.fields(fields)
+	l.Rate, l.Burst, l.Concurrency, l.Spend = q.Rate, q.Burst, q.Concurrency, q.Spend
+	if l.Name == "" {
+		n.fail("name is missing")
+	}
+	return l
+}
+
+func quotaFields(q *throttle.Quota) map[string]func(node) {
+	return map[string]func(node){
+		"burst":       func(n node) { q.Burst = n.integer(1, limit.MaxUnits) },
+		"concurrency": func(n node) { q.Concurrency = n.integer(1, 1_000_000) },
+		"spend": func(n node) {
+			var err error
+			if q.Spend, err = throttle.ParseBudget(n.text()); err != nil {
+				n.fail("%v", err)
+			}
+		},
+		"rate": func(n node) {
+			var err error
+			if q.Rate, err = throttle.ParseRate(n.text()); err != nil {
+				n.fail("%v", err)
+			}
+		},
+	}
+}
+
+func readPrices(n node) map[string]throttle.Price {
+	prices := map[string]throttle.Price{}
+	n.each(func(model string, n node) {
+		var p throttle.Price
+		n.fields(map[string]func(node){
+			"input":        func(n node) { p.Input = n.money() },
+			"output":       func(n node) { p.Output = n.money() },
+			"cached_input": func(n node) { p.CachedInput = new(n.money()) },
+			"cache_write":  func(n node) { p.CacheWrite = new(n.money()) },
+			"max_output":   func(n node) { p.MaxOutput = n.integer(1, 1_000_000_000) },
+		})
+		if !n.has("input") {
+			n.fail("input is missing: give the price of a million input tokens")
+		}
+		prices[model] = p
+	})
+	return prices
+}
+
+func (n node) money() throttle.Money {
+	amount, err := throttle.ParseMoney(n.text())
+	if err != nil {
+		n.fail("%v", err)
+	}
+	return amount
+}

@@ -1,0 +1,114 @@
+package limit
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Member is one of a pool. Its limits are among the policy's.
+type Member struct {
+	Name    string `json:"name"`
+	Standby bool   `json:"standby,omitempty"`
+}
+
+// The keys by which the script knows a call's member; see lua/pool.
+const (
+	keyMember = "&@member="
+	keyPin    = "&@pin="
+	keyPrefer = "&@prefer="
+)
+
+// ErrNoMember is for a request that is pinned to a member which the pool lacks.
+var ErrNoMember = errors.New("sluice: no such member")
+
+func (s *Spec) encodePool() (text string) {
+	for _, m := range s.Pool {
+		text += map[bool]string{false: ",", true: ",!"}[m.Standby] + m.Name
+	}
+	return text
+}
+
+func (s *Spec) checkMember(name string) error {
+	if name == "" || slices.ContainsFunc(s.Pool, func(m Member) bool { return m.Name == name }) {
+		return nil
+	} else if len(s.Pool) == 0 {
+		return fmt.Errorf("%w as %.70q: the policy %s has no pool", ErrNoMember, name, s.Name)
+	}
+	return fmt.Errorf("%w as %.70q: the pool of %s has %s", ErrNoMember, name, s.Name, strings.NewReplacer(",!", ", ", ",", ", ").Replace(s.encodePool())[2:])
+}
+
+// route is the key that says which members a request may have, or "" for any.
+func (l *Limiter) route(r Request) string {
+	switch {
+	case len(l.spec.Pool) == 0:
+		return ""
+	case r.Member != "":
+		return keyPin + EscapeValue(r.Member)
+	case r.Affinity != "":
+		return keyPrefer + l.preferred(r.Affinity)
+	}
+	return ""
+}
+
+// preferred names the first and second choice of an affinity. Each member draws a
+// lot for it, weighted by its quota, so a change to the pool moves few affinities.
+// Naming only two keeps the lanes few, however many affinities there are.
+func (l *Limiter) preferred(affinity string) string {
+	lots := map[string]float64{}
+	for name, size := range l.sizes {
+		sum := sha256.Sum256([]byte(name + " " + affinity))
+		uniform := (float64(binary.BigEndian.Uint32(sum[:])) + 0.5) / (1 << 32)
+		lots[name] = -math.Log(uniform) / size
+	}
+	names := slices.SortedFunc(maps.Keys(lots), func(a, b string) int { return cmp.Or(cmp.Compare(lots[a], lots[b]), cmp.Compare(a, b)) })
+	return strings.Join(names[:min(len(names), 2)], ",")
+}
+
+// sizes weighs the members that are no standby, by the first unit of which all have a rate. With none, they are equal.
+func (s *Spec) sizes() map[string]float64 {
+	for _, unit := range []string{UnitRequests, UnitTokens, UnitInput, ""} {
+		sizes, complete := map[string]float64{}, true
+		for _, m := range s.Pool {
+			if m.Standby {
+				continue
+			}
+			for _, l := range s.Limits {
+				if rate := PerSecond(l.Quota); l.Member == m.Name && l.Unit == unit {
+					sizes[m.Name] = min(cmp.Or(sizes[m.Name], rate), rate)
+				}
+			}
+			if unit == "" {
+				sizes[m.Name] = 1
+			}
+			complete = complete && sizes[m.Name] > 0
+		}
+		if complete {
+			return sizes
+		}
+	}
+	return nil
+}
+
+// at is a demand for the member that has taken it.
+func at(member string, d script.Demand) script.Demand {
+	if member != "" {
+		d.Keys = keyMember + member + d.Keys
+	}
+	return d
+}
+
+// suits reports whether a call's member will do for another request.
+func (p *Permit) suits(r Request) bool {
+	member, route := p.grant.Member, p.limiter.route(r)
+	return route == "" || route == keyPin+member || strings.HasPrefix(route+",", keyPrefer+member+",") ||
+		strings.HasPrefix(p.demand.Keys+"&", keyMember+member+route+"&")
+}

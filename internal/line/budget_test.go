@@ -1,0 +1,136 @@
+package line_test
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/throttle"
+)
+
+const cent = limit.Currency / 100
+
+// Each call reserves 10 cents.
+func budgetOf(cents int64, fail bool) throttle.Policy {
+	return throttle.Policy{
+		Prices: map[string]throttle.Price{"m": {Input: 100 * cent, CachedInput: new(throttle.Money(10 * cent)), Output: 1000 * cent}},
+		Limits: []throttle.Limit{{Name: "budget", Spend: throttle.Budget{Amount: throttle.Money(cents * cent), Period: throttle.Month}, Per: "tenant", FailWhenSpent: fail}},
+	}
+}
+
+func (f *fleet) priced(tenant string) limit.Request {
+	r, err := f.Spec().Prepare(limit.Request{Tenant: tenant, Keys: map[string]string{"model": "m"}, Cost: limit.Cost{"input_tokens": 50_000, "output_tokens": 5000}})
+	f.ok(err)
+	return r
+}
+
+// settles ends every call that has not ended, at so much usage.
+func (f *fleet) settles(used limit.Cost) {
+	for _, a := range f.ran {
+		if !a.Permit.Ended() {
+			_, err := a.Permit.Exchange(f.Context(), f.tasks[a.id].Request)
+			a.Permit.Settle(used)
+			f.ok(errors.Join(err, a.Permit.Done(f.Context())))
+		}
+	}
+}
+
+func TestCallsInFlightCannotPassABudgetAndRefundsAreUsed(t *testing.T) {
+	for _, fail := range []bool{false, true} {
+		withPolicy(t, budgetOf(100, fail), func(f *fleet) {
+			f.flood(60, f.priced("a"))
+			f.serves(time.Second)
+			f.about("calls in flight", len(f.ran), 10, 0)
+			failed := 0
+			for range 30 {
+				// 10,000 fresh tokens, 40,000 cached and 600 out make 2 cents.
+				f.settles(limit.Cost{"input_tokens": 50_000, "cached_tokens": 40_000, "output_tokens": 600})
+				f.Advance(50 * ms)
+				for _, turn := range f.pulls().Turns {
+					if turn.Probe.Verdict == script.Spent {
+						failed++
+					}
+				}
+			}
+			f.about("calls", len(f.ran), 46, 0)
+			f.about("failed tasks", failed, map[bool]int{true: 14}[fail], 0)
+			status, err := f.Status(f.Context(), of("a"))
+			if f.ok(err); status.Levels[0].Used != 92*cent || status.Levels[0].Reserved != 0 {
+				f.Errorf("got %+v, want 92 cents used", status.Levels[0])
+			}
+			if f.arrives("other", f.priced("b")).Permit == nil {
+				f.Error("another tenant waits")
+			}
+		})
+	}
+}
+
+func TestCallThatIsNeverSettledKeepsItsEstimate(t *testing.T) {
+	withPolicy(t, budgetOf(25, true), func(f *fleet) {
+		f.flood(2, f.priced("a"))
+		if turn := f.arrives("third", f.priced("a")); !turn.Placed {
+			f.Fatalf("got %+v, want a wait for the calls in flight", turn.Probe)
+		}
+		f.Advance(11 * time.Minute)
+		if turns := f.pulls().Turns; len(turns) != 1 || turns[0].Probe.Verdict != script.Spent {
+			f.Fatalf("got %+v, want it failed", turns)
+		}
+	})
+}
+
+func TestAnyLimitCanFailATask(t *testing.T) {
+	daily := []throttle.Limit{{Name: "daily", Rate: throttle.Rate{N: 2, Period: throttle.Day}, Algorithm: throttle.SlidingWindow, FailWhenSpent: true}}
+	withPool(t, []throttle.Member{{Name: "a", Limits: daily}, {Name: "b", Limits: daily}}, func(f *fleet) {
+		f.flood(4, plain)
+		f.about("calls", len(f.ran), 4, 0)
+		if probe := f.arrives("fifth", plain).Probe; probe.Verdict != script.Spent || probe.Wait != throttle.Day {
+			f.Fatalf("got %+v, want it spent for a day", probe)
+		}
+	})
+}
+
+func TestTurnsByTokens(t *testing.T) {
+	costing := func(tenant string, n int64) limit.Request {
+		return limit.Request{Tenant: tenant, Cost: limit.Cost{"tokens": n}}
+	}
+	for name, c := range map[string]struct{ estimate, uses int64 }{"true estimates": {1000, 1000}, "estimates that are twice too high": {1000, 500}} {
+		t.Run(name, func(t *testing.T) {
+			withPolicy(t, throttle.Policy{Limits: perSecond(200, 1), Turns: "tokens", NoLearning: true}, func(f *fleet) {
+				for i := range 1200 {
+					if f.joins(fmt.Sprint("small", i), costing("small", 10)); i < 200 {
+						f.joins(fmt.Sprint("large", i), costing("large", c.estimate))
+					}
+				}
+				used := map[string]int{}
+				for seen := 0; len(f.ran) < 1000; f.serves(100 * ms) {
+					for ; seen < len(f.ran); seen++ {
+						a := f.ran[seen]
+						r := f.tasks[a.id].Request
+						n := min(r.Cost["tokens"], c.uses)
+						_, err := a.Permit.Exchange(f.Context(), r)
+						a.Permit.Settle(limit.Cost{"tokens": n})
+						f.ok(errors.Join(err, a.Permit.Done(f.Context())))
+						used[r.Tenant] += int(n)
+					}
+				}
+				f.about("the large tenant's tokens", used["large"], used["small"], 2*int(c.estimate))
+			})
+		})
+	}
+}
+
+func TestPausedTenantKeepsItsPlacesAndHoldsUpNobody(t *testing.T) {
+	withLimits(t, perSecond(10, 1), func(f *fleet) {
+		f.ok(f.PauseTenant(f.Context(), "a", true, "unpaid"))
+		f.flood(2, of("a"))
+		f.flood(2, of("b"))
+		f.ok(f.Resume(f.Context()))
+		f.serves(10 * time.Second)
+		f.about("calls", len(f.ran), 2, 0)
+		f.ok(f.PauseTenant(f.Context(), "a", false, ""))
+		f.servesInOrder(200*ms, "a1 a2")
+	})
+}

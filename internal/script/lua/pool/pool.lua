@@ -1,0 +1,142 @@
+-- A waiter is tied to no member. To the line, the pool is a few more buckets, which
+-- have room when some member has. Only an admitted call draws on a member's own.
+--
+-- @pool:*            any member, by what holds for all its calls. It stops the line
+-- @pool:*:KEYS       any member, by all that holds for this model or tenant. It parks a lane
+-- @pool:NAME[:KEYS]  the same two for a waiter that cannot have just any member, and
+--                    waits for this one. Both park, and later waiters leave it the member
+-- luacheck: read globals draws_on head implied label now parse_cost value_of
+
+local members, timing = use('members'), use('timing')
+local LIMIT = implied('@pool', 'pool', 'requests', '@pool')
+local SHARES = 24 -- in how many parts the calls ahead are dealt to the members
+
+-- look sets an option's `at` and `guess`, and its `rank`: a time that can be booked comes before any guess.
+local function look(o, cost, only_wide)
+  o.at, o.guess, o.binding = members.time_at(o, cost, o.calls, only_wide)
+  if o.kept then o.at, o.guess = max(o.at, now + timing.LEAD), true end
+  o.rank = o.guess and max(o.at, now + timing.HORIZON + 1) or o.at
+end
+
+-- soonest returns the option that takes a call first, after so many like it.
+local function soonest(options, cost, ahead, only_wide)
+  local function first(skip_out)
+    local best
+    for _, o in ipairs(options) do
+      if not (skip_out and o.out) and (not best or o.rank < best.rank) then best = o end
+    end
+    return best or first(false)
+  end
+  for _, o in ipairs(options) do
+    o.calls = 0
+    look(o, cost, only_wide)
+  end
+  local best, share = first(ahead > 0), math.ceil(ahead / SHARES)
+  while ahead > 0 do
+    best.calls, ahead = best.calls + min(share, ahead), ahead - share
+    look(best, cost, only_wide)
+    best = first(true)
+  end
+  return best
+end
+
+local function nothing() end
+
+local ALGORITHM = {
+  exact = true,
+  recheck = SECOND, -- a member that comes back tells nobody
+  take = nothing, undo = nothing, adjust = nothing,
+  saves = function() return true end,
+
+  earliest = function(b, n, ahead)
+    if not b.options then return now end
+    ahead = floor(ahead / max(n, 1))
+    local o = soonest(b.options, b.cost, ahead, true)
+    local at, guess = o.at, o.guess
+    if b.narrow then
+      o = soonest(b.options, b.cost, ahead, false)
+      if o.at <= at and (guess or not o.guess) then return now end
+    end
+    b.label = b.value ~= '*' and o.binding and label(o.binding) or nil
+    return o.at, o.guess
+  end,
+}
+
+local pool = {}
+
+-- keys_of joins what tells a call's buckets from other calls' at the same members.
+local function keys_of(options)
+  local text, seen = '', {}
+  for _, o in ipairs(options) do
+    for _, b in ipairs(o.own) do
+      local value = not members.is_wide(b) and ':' .. match(b.value, '[^/]*$')
+      if value and not seen[value] then text, seen[value] = text .. value, true end
+    end
+  end
+  return text
+end
+
+-- add appends the buckets of one member, or of any. With no options, they only keep the waiters' order.
+local function add(list, name, keys, options, cost)
+  local function append(id, keyed, narrow)
+    list[#list + 1] = {
+      id = id, keyed = keyed, narrow = narrow, value = name, limit = LIMIT, algorithm = ALGORITHM, options = options, cost = cost,
+    }
+  end
+  append('@pool:' .. name, name ~= '*', false)
+  if keys ~= '' then append('@pool:' .. name .. keys, true, true) end
+  return list
+end
+
+function pool.add_buckets(list, keys, cost, paced)
+  local all = members.options(list, keys, cost, paced)
+  local options, restricted, refusal = members.eligible(all, keys, cost)
+  list.refusal, list.cost, list.narrowed_by = refusal, cost, keys_of(all)
+  if refusal then return end
+  list.options, list.restricted = options, restricted
+  add(list, '*', list.narrowed_by, not restricted and options, cost)
+  if restricted then add(list, soonest(options, cost, #options > 1 and 1 or 0).name, list.narrowed_by, options, cost) end
+end
+
+-- leave_to_earlier keeps a waiter off the members that earlier ones are parked for.
+-- It returns the bucket of such a one that is to be promoted first.
+function pool.leave_to_earlier(entry, list)
+  if list.restricted then return nil end
+  for _, o in ipairs(list.options) do
+    local rival, promote = use('parking').rivals(entry, add({}, o.name, list.narrowed_by), list.cost)
+    o.kept = rival ~= nil
+    if promote then return rival end
+  end
+end
+
+-- trial_is_due reports whether the call would go to a member that is stopped.
+function pool.trial_is_due(list)
+  for _, o in ipairs(list.options) do
+    for _, b in ipairs(o.own) do
+      if b.closed and not o.kept and members.time_at(o, list.cost, 0) <= now then return true end
+    end
+  end
+end
+
+-- choose returns the list of a member that has room at a time: one whose trial is due, or else each in turn.
+function pool.choose(list, at)
+  local first, ready = soonest(list.options, list.cost, 0), {}
+  for _, o in ipairs(list.options) do
+    if o.at <= at and not o.guess then
+      if o.out then return o.list end
+      ready[#ready + 1] = o
+    end
+  end
+  -- A call that prefers some members has them in its order.
+  local turn = value_of(first.list.keys, '@prefer') == '' and head.admitted % max(#ready, 1) or 0
+  return (ready[turn + 1] or first).list
+end
+
+-- waited_for lists the buckets behind which a waiter may be parked for the member of a call.
+function pool.waited_for(list)
+  local keys, cost = match(list.keys, '^&@member=[^&]*(.*)'), parse_cost('-')
+  local narrowed_by = keys_of(members.options(draws_on(keys, cost, true), keys, cost, true))
+  return add(add({}, '*', narrowed_by), list.member, narrowed_by)
+end
+
+return pool

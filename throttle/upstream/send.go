@@ -1,0 +1,68 @@
+package upstream
+
+import (
+	"bytes"
+	"io"
+	"net/http"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/secret"
+)
+
+// outgoing returns the request as it is to be sent.
+func (t *Transport) outgoing(c *call, req *http.Request) *http.Request {
+	member, ctx := c.payer.Grant().Member, c.ctx
+	if member != "" {
+		ctx = feedback.WithMember(ctx, member)
+	}
+	out := req.Clone(ctx)
+	// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
+	out.Header.Del("Accept-Encoding")
+	if t.Direct != nil {
+		if t.Direct(out, member); out.Host == req.URL.Host {
+			out.Host = out.URL.Host
+		}
+	}
+	c.payer.Credential = line.Of(t.Limiter).UseCredential(member, secret.Of(out.Header, out.URL))
+	return out
+}
+
+func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, error) {
+	base := t.Base
+	if base == nil {
+		base = http.DefaultTransport
+	}
+	resp, err := base.RoundTrip(t.outgoing(c, req))
+	if err != nil {
+		c.unbilled = !isBilled(0, err)
+		c.judgeCut(err)
+		_ = c.end(nil)
+		return nil, Reply{}, err
+	}
+	c.unbilled = !isBilled(resp.StatusCode, nil)
+	// The usage in the reply to a GET is other work's, such as a stored batch's.
+	if req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != "" {
+		c.meter = t.Dialect.Usage.meter()
+	}
+	var start []byte
+	stream := isStream(resp.Header)
+	whole := resp.StatusCode/100 != 2 || !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
+	if whole && resp.StatusCode != http.StatusSwitchingProtocols {
+		// If this fails, the caller meets the error when it reads on.
+		start, err = io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+		resp.Body = joined{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
+	}
+	reply := t.Dialect.Read(resp.StatusCode, resp.Header, start)
+	if c.report(reply); whole && (err == nil || resp.StatusCode/100 != 2) {
+		c.judge(reply)
+	} else {
+		c.unjudged, c.seen.stream = resp, stream
+	}
+	if resp.StatusCode == http.StatusSwitchingProtocols {
+		_ = c.end(nil) // the body is now a connection, which must stay writable
+	} else {
+		resp.Body = c.watch(resp.Body)
+	}
+	return resp, reply, nil
+}
