@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 
@@ -24,9 +22,7 @@ var batches = []scenario{
 	}},
 }
 
-var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
-
-// batch runs worker batch to its end, and returns its peak memory in MB, as Linux reports it.
+// batch runs worker batch to its end, and returns its peak memory in MB.
 func (t *trial) batch(f *rig.Fleet, rows int) (peak float64) {
 	file, err := os.Create(filepath.Join(t.TempDir(), "requests.jsonl"))
 	rig.Must(t, err)
@@ -38,15 +34,12 @@ func (t *trial) batch(f *rig.Fleet, rows int) (peak float64) {
 	rig.Must(t, file.Close())
 	p := f.Start("worker", "batch", file.Name(), "--api", "api", "--out", file.Name()+".out")
 	for ; !p.Exited(); time.Sleep(100 * time.Millisecond) {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Cmd.Process.Pid))
-		if found := peakMemory.FindSubmatch(status); found != nil {
-			peak, _ = strconv.ParseFloat(string(found[1]), 64)
-		}
+		peak = max(peak, peakMB(p))
 	}
 	if p.Wait() != 0 || f.API.Record().Distinct() != rows {
 		t.Fatalf("the batch did not finish:\n%s", p.Output())
 	}
-	return peak * 1024 / 1e6
+	return peak
 }
 
 func pacedBatch(t *trial) {

@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"time"
@@ -39,4 +41,15 @@ func (t *trial) since(rdb redis.UniversalClient, before load) (load, float64) {
 	now := t.load(rdb)
 	return load{now.at, now.cpu - before.cpu, now.scripts - before.scripts, now.commands - before.commands, now.memory - before.memory},
 		now.at.Sub(before.at).Seconds()
+}
+
+var peakMemory = regexp.MustCompile(`VmHWM:\s*(\d+) kB`)
+
+// peakMB is the most memory that a running process has had, as Linux reports it, or 0.
+func peakMB(p *rig.Process) (peak float64) {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", p.Cmd.Process.Pid))
+	if found := peakMemory.FindSubmatch(status); found != nil {
+		peak, _ = strconv.ParseFloat(string(found[1]), 64)
+	}
+	return peak * 1024 / 1e6
 }

@@ -47,21 +47,25 @@ func (t *trial) baseline(f *rig.Fleet, workers, rate, burst int, jitter bool) {
 	}
 }
 
-// hasBullMQ installs BullMQ beside the built commands, if it can.
-var hasBullMQ = sync.OnceValue(func() bool {
-	if !withPeers {
-		return false
-	}
-	dir := filepath.Join(rig.Bin, "bullmq")
-	err := os.CopyFS(dir, os.DirFS(filepath.Join(here, "bullmq")))
-	if err == nil {
-		err = runIn(dir, "npm", "install", "--no-audit", "--no-fund", "--ignore-scripts")
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, "bench: BullMQ is left out, since it needs Node and npm:", err)
-	}
-	return err == nil
-})
+// npmPeer returns whether a peer could be installed beside the built commands.
+func npmPeer(name string) func() bool {
+	return sync.OnceValue(func() bool {
+		if !withPeers {
+			return false
+		}
+		dir := filepath.Join(rig.Bin, name)
+		err := os.CopyFS(dir, os.DirFS(filepath.Join(here, name)))
+		if err == nil {
+			err = runIn(dir, "npm", "install", "--no-audit", "--no-fund", "--ignore-scripts")
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "bench:", name, "is left out, since it needs Node and npm:", err)
+		}
+		return err == nil
+	})
+}
+
+var hasBullMQ, hasPortkey = npmPeer("bullmq"), npmPeer("portkey")
 
 func (t *trial) bullMQ(f *rig.Fleet, args ...string) *rig.Process {
 	return rig.Start(t, exec.Command("node", append([]string{filepath.Join(rig.Bin, "bullmq", "peer.mjs"), f.RedisURL}, args...)...))

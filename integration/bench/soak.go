@@ -23,7 +23,7 @@ var (
 )
 
 const (
-	// The rate is under what the producer can send, so that there is a backlog and the limits bind.
+	// The rate is one that two cores can reach, so that the limits bind.
 	soakRate, soakTenantRate, soakSlots = 1500, 100, 200
 	// soakAhead is how many tasks are kept waiting, so that Redis restarts in a moment.
 	soakAhead = 20_000
@@ -49,12 +49,21 @@ func runSoak(t *trial) {
 	s.AddWorkers(3)
 	start, count := time.Now(), 0
 	for sent, next := 0, start; sent < soakTasks; time.Sleep(100 * time.Millisecond) {
-		if n := min(soakAhead-s.Waiting(), soakTasks-sent); n > 0 {
+		// An outage that meets fewer than five tasks cannot be told from bad tasks. So on
+		// a machine where the workers outrun the producer, they wait for it before a fault.
+		due := time.Now().After(next)
+		outrun := due && s.Waiting() < soakAhead/4
+		if outrun {
+			s.Run("worker", "pause", "api")
+		}
+		if n := min(soakAhead-s.Waiting(), soakTasks-sent, soakAhead/4); n > 0 {
 			s.Enqueue(rig.Tasks{N: n, Options: oneAttempt, Vary: func(i int, body *mockapi.Body) { body.Tenant, body.Millis = fmt.Sprint("t", i%20), 5 }})
 			sent += n
 		}
-		// An outage that meets fewer than five tasks cannot be told from bad tasks.
-		if time.Now().After(next) && s.Waiting() > soakSlots {
+		if outrun {
+			s.Run("worker", "resume", "api")
+		}
+		if due && sent < soakTasks {
 			s.mistreat()
 			count, next = count+1, time.Now().Add(time.Duration(15+s.random.IntN(15))*time.Second)
 		}

@@ -2,7 +2,6 @@ package batch
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -23,7 +22,6 @@ const (
 	// outageEndured is how long a run waits for Redis before it gives up.
 	outageEndured = 5 * time.Minute
 
-	taskFailed   = "task_failed"
 	taskVanished = "task_vanished"
 )
 
@@ -98,7 +96,7 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 			if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
 				continue
 			}
-			result = resultOf(info)
+			result = httptask.ResultOf(info)
 		}
 		if f.record(f.window.take(task.ID), result) != nil {
 			break
@@ -113,14 +111,4 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) // or else it expires
 	}
 	return len(written), nil
-}
-
-func resultOf(info *asynq.TaskInfo) httptask.Result {
-	var result httptask.Result
-	if json.Unmarshal(info.Result, &result) == nil && result != (httptask.Result{}) {
-		return result
-	} else if info.LastErr != "" && info.State == asynq.TaskStateArchived {
-		return httptask.Failed(taskFailed, info.LastErr)
-	}
-	return httptask.Failed(taskFailed, "the task ended with no result")
 }

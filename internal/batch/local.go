@@ -94,7 +94,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 			return err
 		}
 		if err != nil && result == (httptask.Result{}) {
-			result = httptask.Failed(taskFailed, err.Error())
+			result = httptask.Failed(httptask.TaskFailed, err.Error())
 		}
 		if answered := l.window.take(broker.RefOf(ctx).ID); answered != nil && l.record(answered, result) == nil {
 			if err := l.out.sync(); err != nil {

@@ -53,6 +53,23 @@ func (f *apiFlags) given(cmd *cobra.Command) string {
 	return ""
 }
 
+// config reads the config if one is named, and else makes one of the flags.
+func (f *apiFlags) config(cmd *cobra.Command, s *settings, name string, purpose config.Purpose) (*config.Config, error) {
+	switch given := f.given(cmd); {
+	case s.configPath() != "" && given != "":
+		return nil, usagef("--%s stands in for a config, and %s is named as well; use one or the other", given, s.configPath())
+	case s.configPath() != "" || name == "" && given == "":
+		return s.load(purpose)
+	case name == "":
+		return nil, usagef("--%s needs --api NAME", given)
+	}
+	api, err := f.api(cmd, name, purpose)
+	if err != nil {
+		return nil, err
+	}
+	return config.Of(api), nil
+}
+
 func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) (api *httptask.API, err error) {
 	api = config.NewAPI(name)
 	usual, known := providers[name]

@@ -50,14 +50,7 @@ groq and github, the base URL, dialect and key variable have defaults.`,
 
 // describe finds the API in the config, or makes it of the flags.
 func (b *batchRun) describe(cmd *cobra.Command) (*httptask.API, *config.Config, error) {
-	purpose := config.Purpose(!b.dryRun)
-	if given := b.standIn.given(cmd); b.configPath() == "" {
-		api, err := b.standIn.api(cmd, b.api, purpose)
-		return api, &config.Config{}, err
-	} else if given != "" {
-		return nil, nil, usagef("--%s stands in for a config, and %s is named as well; use one or the other", given, b.configPath())
-	}
-	c, err := b.load(purpose)
+	c, err := b.standIn.config(cmd, b.settings, b.api, config.Purpose(!b.dryRun))
 	if err != nil {
 		return nil, nil, err
 	}

@@ -26,8 +26,9 @@ type Config struct {
 	ShutdownTimeout time.Duration
 	LogLevel        zapcore.Level
 	// Queues has every queue that an API uses, with its weight.
-	Queues map[string]int
-	APIs   []*httptask.API
+	Queues  map[string]int
+	APIs    []*httptask.API
+	Gateway *Gateway
 
 	// name and source are the file's, and files has what was read from others.
 	name   string
@@ -41,7 +42,7 @@ type Purpose bool
 const (
 	// ToCall reads all of it.
 	ToCall Purpose = true
-	// ToManage leaves out base_url and headers, so that a command that calls no
+	// ToManage leaves out base_url, headers and gateway, so that a command that calls no
 	// API does not need the credentials.
 	ToManage Purpose = false
 )
@@ -93,7 +94,8 @@ func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
 }
 
 func read(root node, purpose Purpose) *Config {
-	c := &Config{Queues: map[string]int{}}
+	c := Of()
+	var gateway *node
 	root.fields(map[string]func(node){
 		"concurrency":      func(n node) { c.Concurrency = int(n.integer(1, 100_000)) },
 		"shutdown_timeout": func(n node) { c.ShutdownTimeout = n.duration() },
@@ -105,6 +107,7 @@ func read(root node, purpose Purpose) *Config {
 		"queues": func(n node) {
 			n.each(func(name string, weight node) { c.Queues[name] = int(weight.integer(1, 1000)) })
 		},
+		"gateway": func(n node) { gateway = &n },
 		"apis": func(n node) {
 			n.each(func(name string, api node) { c.APIs = append(c.APIs, readAPI(name, api, purpose)) })
 		},
@@ -113,10 +116,24 @@ func read(root node, purpose Purpose) *Config {
 		root.path = "apis"
 		root.fail("the config names no API")
 	}
+	if gateway != nil && purpose == ToCall {
+		c.readGateway(*gateway)
+	}
+	c.addQueues()
+	return c
+}
+
+// Of returns a config that has some APIs, and else the defaults.
+func Of(apis ...*httptask.API) *Config {
+	c := &Config{Queues: map[string]int{}, APIs: apis, Gateway: newGateway()}
+	c.addQueues()
+	return c
+}
+
+func (c *Config) addQueues() {
 	for _, api := range c.APIs {
 		c.Queues[api.Queue] = max(c.Queues[api.Queue], 1)
 	}
-	return c
 }
 
 // API finds an API by name.

@@ -62,8 +62,9 @@ func (n node) fromFile(path string) string {
 	return n.files[path]
 }
 
-// Follow takes over a newer config's base URLs and headers, for the APIs that both have.
+// Follow takes over a newer config's clients, and its base URLs and headers for the APIs that both have.
 func (c *Config) Follow(newer *Config) {
+	c.Gateway.clients.Store(newer.Gateway.clients.Load())
 	for _, api := range c.APIs {
 		if same, err := newer.API(api.Policy.Name); err == nil {
 			api.Endpoints.Follow(same.Endpoints)

@@ -41,19 +41,32 @@ func (a *API) direct(req *http.Request, member string) {
 	req.Host = cmp.Or(to.Headers.Get("Host"), req.URL.Host)
 }
 
-// Within returns where a redirect leads, or nil if that is outside its member's base URL.
-func (a *API) Within(redirect *http.Response) *url.URL {
-	from := a.Endpoints.Of(throttle.MemberOf(redirect.Request.Context()))
-	to, err := redirect.Location()
+// within returns where a reply's Location leads, or nil if that is outside its member's base URL.
+func (a *API) within(resp *http.Response) (*url.URL, Endpoint) {
+	from := a.Endpoints.Of(throttle.MemberOf(resp.Request.Context()))
+	to, err := resp.Location()
 	if err != nil || !from.contains(to) {
-		return nil
+		return nil, from
 	}
-	return to
+	return to, from
+}
+
+// PathOfLocation returns a reply's Location as a path and query under the base URL, or false if it is outside.
+func (a *API) PathOfLocation(resp *http.Response) (string, bool) {
+	to, from := a.within(resp)
+	if to == nil {
+		return "", false
+	}
+	path, query := strings.TrimPrefix(to.EscapedPath(), strings.TrimSuffix(from.BaseURL.EscapedPath(), "/")), to.Query()
+	for name := range from.BaseURL.Query() {
+		query.Del(name)
+	}
+	return strings.TrimSuffix(path+"?"+query.Encode(), "?"), true
 }
 
 // follow lets a client follow a redirect that stays under the base URL of its member.
 func (a *API) follow(next *http.Request, via []*http.Request) error {
-	to := a.Within(next.Response)
+	to, _ := a.within(next.Response)
 	if len(via) > maxRedirects || to == nil {
 		return http.ErrUseLastResponse
 	}

@@ -143,7 +143,7 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 }
 
 func (h *Handler) redact(text string) string {
-	return string(h.api.Endpoints.Secrets().Redact([]byte(text)))
+	return h.api.Endpoints.Secrets().RedactText(text)
 }
 
 // noReply words an error without the URL, whose query may hold a key.

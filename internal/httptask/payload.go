@@ -46,6 +46,17 @@ func Parse(data []byte) (Payload, error) {
 	return p, p.Check()
 }
 
+// ParseStrictly is Parse that also refuses a field which a payload does not have.
+func ParseStrictly(data []byte) (Payload, error) {
+	p, err := Parse(data)
+	strict := json.NewDecoder(bytes.NewReader(data))
+	strict.DisallowUnknownFields()
+	if fault := strict.Decode(new(Payload)); fault != nil && strings.HasPrefix(fault.Error(), "json: unknown field") {
+		return p, fmt.Errorf("%.100s; a task has custom_id, method, url, body, headers, tenant, priority, cost, affinity and member", strings.TrimPrefix(fault.Error(), "json: "))
+	}
+	return p, err
+}
+
 // Explain words a decoding error for someone who writes no Go.
 func Explain(err error) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
@@ -81,8 +92,8 @@ func (p Payload) method() string {
 	return cmp.Or(strings.ToUpper(p.Method), http.MethodPost)
 }
 
-// reserved headers could send the call elsewhere, or belong to the connection.
-var reserved = []string{
+// Reserved headers could send the call elsewhere, or belong to the connection.
+var Reserved = []string{
 	"Host", "Forwarded", "X-Forwarded-Host", "X-Original-Url", "X-Rewrite-Url",
 	"Connection", "Upgrade", "Content-Length", "Transfer-Encoding", "Accept-Encoding",
 }
@@ -101,7 +112,7 @@ func (p Payload) Check() error {
 			return fmt.Errorf("headers: %.40q is not a valid header", name)
 		case secret.IsCredential(name):
 			return fmt.Errorf("headers: %s is a credential, which belongs in the worker's config", name)
-		case slices.Contains(reserved, http.CanonicalHeaderKey(name)):
+		case slices.Contains(Reserved, http.CanonicalHeaderKey(name)):
 			return fmt.Errorf("headers: a task cannot set %s", name)
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"net/http"
 	"unicode/utf8"
+
+	"github.com/hibiken/asynq"
 )
 
 // BatchHeader marks a task whose result is a Result, and not the bare reply.
@@ -75,4 +77,18 @@ type captureKey struct{}
 // Capture has a batch task's result put in r, and not in Redis.
 func Capture(ctx context.Context, r *Result) context.Context {
 	return context.WithValue(ctx, captureKey{}, r)
+}
+
+// TaskFailed is the error code of a task that ended with no call to show for it.
+const TaskFailed = "task_failed"
+
+// ResultOf reads the result of a task with a BatchHeader that has ended.
+func ResultOf(info *asynq.TaskInfo) Result {
+	var result Result
+	if json.Unmarshal(info.Result, &result) == nil && result != (Result{}) {
+		return result
+	} else if info.LastErr != "" && info.State == asynq.TaskStateArchived {
+		return Failed(TaskFailed, info.LastErr)
+	}
+	return Failed(TaskFailed, "the task ended with no result")
 }

@@ -8,3 +8,10 @@ var (
 	ErrLeaseLost = errors.New("sluice: the call lost its slot")
 	ErrQueueFull = errors.New("sluice: the queue is full")
 )
+
+// ErrInvalid matches a fault that Validate finds in a request's priority or cost.
+var ErrInvalid = errors.New("the request is not valid")
+
+type invalid struct{ error }
+
+func (invalid) Is(target error) bool { return target == ErrInvalid }

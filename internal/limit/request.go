@@ -58,6 +58,13 @@ const NameRule = "must be 1 to 64 letters, digits, '-', '_' or '.', and begin wi
 
 // Validate checks what the script relies on.
 func (r Request) Validate() error {
+	if err := r.fault(); err != nil {
+		return invalid{err}
+	}
+	return nil
+}
+
+func (r Request) fault() error {
 	if r.Priority < -MaxPriority || r.Priority > MaxPriority {
 		return fmt.Errorf("priority %d is not between %d and %d", r.Priority, -MaxPriority, MaxPriority)
 	}

@@ -2,7 +2,9 @@ package line
 
 import (
 	"context"
+	"time"
 
+	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 )
 
@@ -10,6 +12,17 @@ import (
 type Terms struct {
 	// Request has their tenant and the like.
 	Request limit.Request
+	// Remote is set for a request that the gateway passes on.
+	Remote Remote
+}
+
+// Remote is a request that the gateway passes on. It has a GetBody if it has a body.
+type Remote interface {
+	// Admit waits for its turn, which it may have had already. Each further call is for another try.
+	Admit() (*feedback.Call, error)
+	// Patience is how long it may still wait, and Timeout bounds each call.
+	Patience() time.Duration
+	Timeout() time.Duration
 }
 
 type termsKey struct{}

@@ -22,6 +22,9 @@ type Caller struct {
 	Since int64
 	// HasTurn is set if the call has been admitted for all but this.
 	HasTurn bool
+	// Gateway is set for a gateway's request, and ends when that is to stop waiting. Such a
+	// caller gives up as soon as it expects to pass its bound, and its leases are brief.
+	Gateway context.Context
 }
 
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
@@ -32,12 +35,17 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
 		class += "within"
 	}
+	var brief string
+	if c.Gateway != nil {
+		brief = limit.Brief
+	}
 	request := script.AskRequest{
-		Standing: l.standing("@"+l.NewID(), class, c.Request), Puller: "-", Room: true, Caller: true, Paced: c.Paced, HasTurn: c.HasTurn,
+		Standing: l.standing("@"+l.NewID(), class+brief, c.Request), Puller: "-", Room: true, Caller: true, Paced: c.Paced, HasTurn: c.HasTurn,
+		Remote: c.Gateway != nil,
 	}
 	request.Since = c.Since
 	for start := time.Now(); ; {
-		request.ID, request.Bound = l.NewID(), max(c.Bound-time.Since(start), 0)
+		request.ID, request.Bound = brief+l.NewID(), max(c.Bound-time.Since(start), 0)
 		request.MaxWait = min(request.Bound, maxSleep)
 		turn, err := l.stand(ctx, c, request)
 		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
@@ -102,7 +110,12 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 // stand asks, and waits in line if it must. A turn with no verdict means that it should ask again.
 func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
 	w, asked := l.callers.expect(request.Name), time.Now()
-	reply, err := script.Ask.RunOr(ctx, l.Runner(), request, func(late script.Turn) {
+	asking, closed := ctx, (<-chan struct{})(nil)
+	if c.Gateway != nil {
+		// It can wait for Redis's answer, which spares it a change of goroutine.
+		asking, closed = context.Background(), c.Gateway.Done()
+	}
+	reply, err := script.Ask.RunOr(asking, l.Runner(), request, func(late script.Turn) {
 		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Paced))
 	})
 	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Paced)
@@ -121,8 +134,15 @@ func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (
 			return answer, nil
 		case <-timer.C:
 			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
+			if request.Remote {
+				if place, _ := script.Locate.Run(ctx, l.Runner(), request.Waiter); place.Verdict != 0 {
+					turn.Probe = place.Probe // its client is told when to come back
+				}
+			}
 		case <-ctx.Done():
 			err = ctx.Err()
+		case <-closed:
+			err = context.Cause(c.Gateway)
 		}
 	}
 	if !l.callers.answer(request.Name, Turn{}) {
@@ -149,6 +169,9 @@ func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, c
 	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
 	if permit != nil || left == 0 || probe.Verdict == script.Overflow || probe.Wait > left && !l.Leased() {
 		return turn, err
+	}
+	if c.Gateway != nil && c.Gateway.Err() != nil {
+		return Turn{}, context.Cause(c.Gateway)
 	}
 	pause := retryEvery
 	if err == nil {

@@ -42,6 +42,8 @@ type AskRequest struct {
 	// Caller is set for one that takes no place if it could not go within Bound.
 	Caller bool
 	Bound  time.Duration
+	// Remote is set for a caller that takes none if it is merely expected to wait longer.
+	Remote bool
 }
 
 // Turn is the line's answer.

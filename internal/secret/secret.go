@@ -5,17 +5,19 @@ import (
 	"bytes"
 	"net/http"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
 )
 
-var credential = regexp.MustCompile(`(?i)auth|cookie|secret|password|credential|(^|[-_])(api-?key|key|token|sig)$`)
-
 // IsCredential reports whether a header or query parameter of this name holds a secret.
 func IsCredential(name string) bool {
-	return credential.MatchString(name) && !strings.Contains(strings.ToLower(name), "idempotency")
+	name = strings.ToLower(name)
+	has := func(word string) bool { return strings.Contains(name, word) }
+	last := name[strings.LastIndexAny(name, "-_")+1:]
+	secret := slices.ContainsFunc([]string{"auth", "cookie", "secret", "password", "credential"}, has) ||
+		slices.Contains([]string{"apikey", "key", "token", "sig"}, last)
+	return secret && !has("idempotency")
 }
 
 // Of joins the credentials of a call, in an order that does not change.
@@ -83,4 +85,14 @@ func (s Set) Redact(text []byte) []byte { return redact(redact(text, s.keys, "")
 // given a plain word, which is left alone unless it is quoted as a credential.
 func (s Set) RedactAnswer(text []byte) []byte {
 	return redact(redact(text, s.keys, ""), s.words, "Bearer ")
+}
+
+// RedactText is Redact for a string.
+func (s Set) RedactText(text string) string {
+	for _, secrets := range [][]string{s.keys, s.words} {
+		for _, value := range secrets {
+			text = strings.ReplaceAll(text, value, "[redacted]")
+		}
+	}
+	return text
 }

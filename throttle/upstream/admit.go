@@ -17,9 +17,13 @@ import (
 const maxFirstWait = time.Second
 
 // admit pays for a call: with the task's permit if that will do, and else by waiting.
-func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, error) {
+// A call that goes again keeps its arrival, since.
+func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64) (*call, error) {
 	limiter := line.Of(t.Limiter)
 	c := &call{ctx: ctx, dialect: t.Dialect, task: feedback.From(ctx)}
+	if remote := line.TermsOf(ctx).Remote; remote != nil {
+		return c, c.admitRemote(remote)
+	}
 	c.inTask = c.task != nil && c.task.Limiter().Spec().Name == limiter.Spec().Name
 	first := c.inTask && c.task.Claim()
 	if c.inTask {
@@ -32,10 +36,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, err
 		}
 		return nil, err
 	}
-	caller := line.Caller{Request: wanted, Bound: limit.Forever, Paced: true}
-	if deadline, ok := ctx.Deadline(); ok {
-		caller.Bound = time.Until(deadline)
-	}
+	caller := line.Caller{Request: wanted, Bound: patience(ctx), Paced: true, Since: since}
 	if c.inTask {
 		if first {
 			if fits, _ := c.task.Exchange(ctx, wanted); fits {
@@ -67,6 +68,15 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request) (*call, err
 		return nil, err
 	}
 	return nil, denial.Of(limiter.Spec(), wanted, probe)
+}
+
+// admitRemote is admit for a request that the gateway passes on.
+func (c *call) admitRemote(remote line.Remote) (err error) {
+	if c.payer, err = remote.Admit(); err == nil {
+		c.payer.Outlast()
+		c.ctx, c.release = context.WithTimeout(c.payer.Guard(c.ctx), remote.Timeout())
+	}
+	return err
 }
 
 // forTask is a task's request, with what its call has shown. The task's own cost is for its first call.

@@ -23,12 +23,11 @@ func withCost(r throttle.Request, unit string, n int64) throttle.Request {
 	return r
 }
 
-// withSpend adds the most that a call with a body may cost. A body that could not be read is nil.
+// withSpend adds the most that a call with a body may cost.
 func withSpend(spec *limit.Spec, r throttle.Request, body []byte) throttle.Request {
 	price, known := spec.PriceOf(limit.Request(r))
 	if !known && spec.HasBudget() {
 		// With tokens and no spend, the limiter refuses it for want of a price.
-		delete(r.Cost, throttle.Spend)
 		return withCost(r, InputTokens, r.Cost[InputTokens])
 	} else if !known {
 		return r

@@ -22,6 +22,8 @@ type call struct {
 	task   *feedback.Call
 	inTask bool
 	payer  *feedback.Call
+	// release frees the context, if that is the call's own.
+	release context.CancelFunc
 
 	mu sync.Mutex
 	// meter is nil if the reply's usage is not this call's.
@@ -144,6 +146,9 @@ func (w *watched) Read(p []byte) (int, error) {
 }
 
 func (w *watched) Close() error {
+	if w.call.release != nil {
+		defer w.call.release()
+	}
 	defer func() { _ = w.call.end(nil) }()
 	w.stop()
 	return w.ReadCloser.Close()

@@ -36,7 +36,15 @@ func (d Dialect) modelOf(path string, body []byte) string {
 	if d.ModelInPath && inPath != "" {
 		return inPath
 	}
-	return cmp.Or(gjson.GetBytes(body, "model").String(), inPath)
+	// Of two fields with one name, the API reads the last.
+	var inBody string
+	gjson.ParseBytes(body).ForEach(func(key, value gjson.Result) bool {
+		if key.Str == "model" {
+			inBody = strings.Clone(value.String())
+		}
+		return true
+	})
+	return cmp.Or(inBody, inPath)
 }
 
 // Describe works out what a call with this path and JSON body asks of a limiter:

@@ -17,12 +17,15 @@ func (t *Transport) outgoing(c *call, req *http.Request) *http.Request {
 		ctx = feedback.WithMember(ctx, member)
 	}
 	out := req.Clone(ctx)
-	// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
-	out.Header.Del("Accept-Encoding")
 	if t.Direct != nil {
 		if t.Direct(out, member); out.Host == req.URL.Host {
 			out.Host = out.URL.Host
 		}
+	}
+	// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
+	out.Header.Del("Accept-Encoding")
+	if out.Header.Get("Idempotency-Key") != "" || out.Header.Get("X-Idempotency-Key") != "" {
+		out.GetBody = nil // or the base would repeat it after a cut, unseen by the limiter
 	}
 	c.payer.Credential = line.Of(t.Limiter).UseCredential(member, secret.Of(out.Header, out.URL))
 	return out
@@ -37,7 +40,9 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	if err != nil {
 		c.unbilled = !isBilled(0, err)
 		c.judgeCut(err)
-		_ = c.end(nil)
+		if _ = c.end(nil); c.release != nil {
+			c.release()
+		}
 		return nil, Reply{}, err
 	}
 	c.unbilled = !isBilled(resp.StatusCode, nil)

@@ -55,13 +55,19 @@ func WithRequest(ctx context.Context, r throttle.Request) context.Context {
 
 var errUndirected = errors.New("sluice: the policy has a pool, so its Transport needs Direct")
 
-// describe works out what a call asks of the limiter.
-func (t *Transport) describe(req *http.Request, body []byte) limit.Request {
-	seen := t.Dialect.Describe(t.Limiter, req.URL.Path, body)
-	if body == nil && hasBody(req) {
-		seen = withSpend(line.Of(t.Limiter).Spec(), seen, nil)
+// describe works out what a call asks of the limiter, and returns a request that can still be sent.
+func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, error) {
+	terms := line.TermsOf(req.Context())
+	if terms.Remote != nil {
+		return req, terms.Request, nil
 	}
-	given := line.TermsOf(req.Context()).Request
+	req, body, err := readable(req)
+	if err != nil {
+		return nil, terms.Request, err
+	} else if body == nil && hasBody(req) {
+		body = []byte("{}") // it names no model, and so is not free
+	}
+	seen, given := t.Dialect.Describe(t.Limiter, req.URL.Path, body), terms.Request
 	if given.Tenant == "" && t.Tenant != nil {
 		given.Tenant = t.Tenant(req)
 	}
@@ -70,13 +76,16 @@ func (t *Transport) describe(req *http.Request, body []byte) limit.Request {
 		seen = withCost(seen, unit, n)
 	}
 	given.Keys, given.Cost = seen.Keys, seen.Cost
-	return given
+	return req, given, nil
 }
 
 // goesAgain reports whether a call outside a task is worth another try after a reply.
-func goesAgain(c *call, reply Reply) bool {
+func goesAgain(c *call, reply Reply, tries int) bool {
+	if line.TermsOf(c.ctx).Remote != nil && reply.Class != Blocked {
+		return true // its own time bounds it
+	}
 	elsewhere := len(c.payer.Limiter().Spec().Pool) > 1 && c.payer.Request().Member == ""
-	return reply.Class == SlowDown || elsewhere
+	return tries < maxTries && (reply.Class == SlowDown || elsewhere)
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -85,23 +94,23 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		closeBody(req)
 		return nil, errUndirected
 	}
-	req, body, err := readable(req)
+	req, wanted, err := t.describe(req)
 	if err != nil {
 		return nil, err
 	}
-	wanted := t.describe(req, body)
 	if t.Direct == nil {
 		// A new key must be known before the wait, which it may end.
 		line.Of(t.Limiter).UseCredential("", secret.Of(req.Header, req.URL))
 	}
 	var history feedback.History
+	var since int64
 	for try := 1; ; try++ {
-		c, err := t.admit(req.Context(), wanted)
+		c, err := t.admit(req.Context(), wanted, since)
 		if err != nil {
 			closeBody(req)
 			return nil, err
 		} else if !c.inTask {
-			c.payer.History = history
+			c.payer.History, since = history, c.payer.Since
 		}
 		resp, reply, err := t.send(c, req)
 		if err != nil || reply.Class < SlowDown {
@@ -115,7 +124,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if reply.Class == SlowDown {
 			history, sitOut, err = c.payer.Next(nil)
 		}
-		if !goesAgain(c, reply) || try == maxTries || hasBody(req) && req.GetBody == nil || err != nil || outlasts(req.Context(), sitOut) {
+		if !goesAgain(c, reply, try) || hasBody(req) && req.GetBody == nil || err != nil || sitOut > patience(req.Context()) {
 			return resp, nil
 		}
 		_ = resp.Body.Close()
@@ -130,8 +139,12 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
-// outlasts reports whether a wait would end after a context's deadline.
-func outlasts(ctx context.Context, wait time.Duration) bool {
-	deadline, ok := ctx.Deadline()
-	return ok && wait > time.Until(deadline)
+// patience is how long a call with this context may still wait.
+func patience(ctx context.Context) time.Duration {
+	if remote := line.TermsOf(ctx).Remote; remote != nil {
+		return remote.Patience()
+	} else if deadline, ok := ctx.Deadline(); ok {
+		return time.Until(deadline)
+	}
+	return limit.Forever
 }

@@ -11,7 +11,8 @@ import (
 
 var (
 	redisURL = flag.String("redis", "", "the Redis's URL")
-	api      = flag.String("api", "", "worker: the API's URL")
+	api      = flag.String("api", "", "worker and proxy: the API's URL")
+	listen   = flag.String("listen", "", "proxy: its address")
 	rate     = flag.Int("rate", 0, "worker: calls a second")
 	burst    = flag.Int("burst", 0, "worker: the bucket's size")
 	jitter   = flag.Bool("jitter", false, "worker: add exponential jitter to the retry-after")
@@ -20,9 +21,9 @@ var (
 )
 
 func main() {
-	roles := map[string]func(*redis.Client) error{"worker": work, "decide": decide}
+	roles := map[string]func(*redis.Client) error{"worker": work, "decide": decide, "proxy": proxy}
 	if len(os.Args) < 2 || roles[os.Args[1]] == nil {
-		log.Fatal("usage: peers worker|decide FLAGS")
+		log.Fatal("usage: peers worker|decide|proxy FLAGS")
 	}
 	_ = flag.CommandLine.Parse(os.Args[2:]) // it exits on an error
 	options, err := redis.ParseURL(*redisURL)

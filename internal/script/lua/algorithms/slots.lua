@@ -1,12 +1,13 @@
 -- Concurrency: a sorted set of leases by expiry. A lease is named by its call,
 -- so taking or freeing one twice is the same as once.
--- extra: the length of a lease.
+-- extra: the length of a lease. That of a call whose name begins with "~" is a quarter as long.
 -- luacheck: read globals key now state ttl
 
 local function hold(b, id)
-  local expires = now + match(b.limit.extra, '^%S+')
+  local length = match(b.limit.extra, '^%S+') + 0
+  local expires = now + (string.sub(id, 1, 1) == '~' and length / 4 or length)
   b.held = b.held + call('ZADD', b.leases, format('%d', expires), id)
-  call('PEXPIRE', b.leases, ttl(expires))
+  call('PEXPIRE', b.leases, ttl(now + length))
 end
 
 local function release(b, id)

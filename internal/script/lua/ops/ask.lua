@@ -33,6 +33,7 @@ local function turn_away(request, p, list, cost)
   local overflowing = request.bound > 0 and p.since == 0 and use('waiters').overflowing(p, cost)
   local at, binding = soonest(p, list, cost)
   if overflowing then return probe(OVERFLOW, at, overflowing) end
+  if request.remote and p.since == 0 then at, binding = use('forecast')(p, list, cost) end
   if at - now > request.bound then return probe(DENIED, at, binding, paused and '@paused') end
   if request.bound == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end
 end

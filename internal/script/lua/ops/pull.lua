@@ -51,7 +51,8 @@ local function admit(pull, s, list, cost, at, refusal)
     if pull.yielded then at = decide(list, cost) end
     list = with_member(list, at)
     if p.deadline == 0 and not s.of_callers then at = use('timing').on_the_beat(list, cost, at) end
-    local id = pull.id .. #pull.given
+    -- A gateway's callers have a class that ends in "~", and so short leases.
+    local id = (s.of_callers and match(p.lane.class, '~$') or '') .. pull.id .. #pull.given
     charge(list, cost, at, id)
     -- Only a caller sees what is left of the limit.
     local b = tightest(list, cost)

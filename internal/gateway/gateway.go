@@ -1,0 +1,186 @@
+// Package gateway lets any HTTP client stand in the fleet's line: as a proxy that
+// waits its turn, and with tasks that outlive their caller.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/service"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
+)
+
+const (
+	headersWithin  = 10 * time.Second
+	maxHeaderBytes = 64 << 10
+	// lastTurns is how long requests that wait at a shutdown may still get their turn.
+	lastTurns = 5 * time.Second
+)
+
+// Gateway is an http.Handler for the APIs of a service.
+type Gateway struct {
+	rdb     redis.UniversalClient
+	service *service.Service
+	log     *zap.Logger
+	tasks   *worker.Client
+	// own is the client whose token the gateway has made, if it has.
+	own *config.Client
+	// open ends when requests are to stop waiting.
+	open  context.Context
+	close context.CancelCauseFunc
+
+	view    atomic.Pointer[view]
+	viewing sync.Mutex
+	// These count the requests that have no reply yet, and their bodies in memory and on disk.
+	waiting, inMemory, onDisk tally
+}
+
+// view is a config as the gateway serves it.
+type view struct {
+	setup   *service.Setup
+	clients *[]config.Client
+	tokens  []token
+	apis    map[string]*api
+}
+
+type api struct {
+	*httptask.API
+	limiter *throttle.Limiter
+	proxy   *httputil.ReverseProxy
+}
+
+// New returns a gateway. If the config has no clients, it makes a token and returns that too.
+func New(rdb redis.UniversalClient, s *service.Service, log *zap.Logger) (g *Gateway, madeToken string) {
+	g = &Gateway{rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor})}
+	g.open, g.close = context.WithCancelCause(context.Background())
+	if len(*s.Current().Gateway.Clients()) == 0 {
+		madeToken = "sluice-" + rand.Text()
+		g.own = &config.Client{Name: "default", Token: madeToken}
+	}
+	return g, madeToken
+}
+
+// current follows reloads and changes of a token.
+func (g *Gateway) current() *view {
+	setup := g.service.Current()
+	if v := g.view.Load(); v != nil && v.setup == setup && v.clients == setup.Gateway.Clients() {
+		return v
+	}
+	g.viewing.Lock()
+	defer g.viewing.Unlock()
+	setup = g.service.Current()
+	old, v := g.view.Load(), &view{setup: setup, clients: setup.Gateway.Clients(), apis: map[string]*api{}}
+	// The gateway's own token ends for good once the config has clients.
+	if len(*v.clients) > 0 {
+		v.tokens, g.own = tokensOf(*v.clients), nil
+	} else if g.own != nil {
+		v.tokens = tokensOf([]config.Client{*g.own})
+	}
+	for i, configured := range setup.APIs {
+		name := configured.Policy.Name
+		if old != nil && old.setup == setup {
+			v.apis[name] = old.apis[name]
+		} else {
+			v.apis[name] = g.newAPI(configured, setup.Limiters[i])
+		}
+	}
+	g.view.Store(v)
+	return v
+}
+
+// request is one that a known client has sent, for an API that it may use.
+type request struct {
+	*http.Request
+	w      http.ResponseWriter
+	client *config.Client
+	api    *api
+	bounds *config.Gateway
+	// rest is the escaped path after the API's name.
+	rest string
+	// release takes it off the count of those that wait. Only its first call counts.
+	release func()
+}
+
+// ServeHTTP routes by itself, since a ServeMux would answer some paths before the token is checked.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	v := g.current()
+	client := identify(v.tokens, r.Header)
+	route, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
+	name, rest, _ := strings.Cut(rest, "/")
+	var err error
+	switch {
+	case client == nil:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		err = refuse(http.StatusUnauthorized, "send a gateway client's token where your SDK sends its API key")
+	case route != "proxy" && route != "tasks":
+		err = refuse(http.StatusNotFound, "the routes are /proxy/API/PATH and /tasks/API")
+	case client.APIs != nil && !slices.Contains(client.APIs, name):
+		err = refuse(http.StatusForbidden, "this client may use only these APIs: %s", strings.Join(client.APIs, ", "))
+	case v.apis[name] == nil:
+		err = refuse(http.StatusNotFound, "no API is called %.70q; there are: %s", name, strings.Join(slices.Sorted(maps.Keys(v.apis)), ", "))
+	default:
+		err = g.serve(&request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}, route == "proxy")
+	}
+	if err != nil && (r.Context().Err() == nil || errors.As(err, new(*refusal))) {
+		g.writeError(w, v.apis[name], client != nil, err)
+	}
+}
+
+func (g *Gateway) serve(r *request, proxied bool) error {
+	if !g.waiting.take(1, r.bounds.MaxWaiting) {
+		return refuse(http.StatusServiceUnavailable, "%d requests wait in this gateway already, which is its max_waiting", r.bounds.MaxWaiting)
+	}
+	r.release = sync.OnceFunc(func() { g.waiting.give(1) })
+	defer func() { r.release() }()
+	if proxied {
+		return g.proxy(r)
+	}
+	return g.task(r)
+}
+
+// Serve serves until the context ends, and then lets replies finish, within the config's shutdown_timeout.
+func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
+	server := &http.Server{
+		Handler: g, ReadHeaderTimeout: headersWithin, ReadTimeout: bodyStall, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
+		DisableGeneralOptionsHandler: true, ErrorLog: zap.NewStdLog(g.log),
+	}
+	go func() { _ = server.Serve(listener) }() // it returns when it is shut down
+	<-ctx.Done()
+	defer time.AfterFunc(lastTurns, func() { g.close(refuse(http.StatusServiceUnavailable, "this gateway is shutting down")) }).Stop()
+	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(g.service.Current().ShutdownTimeout, limit.Forever))
+	defer cancel()
+	if server.Shutdown(grace) != nil {
+		_ = server.Close()
+	}
+}
+
+// tally is a count with a bound.
+type tally struct{ n atomic.Int64 }
+
+func (t *tally) take(n, most int64) bool {
+	if t.n.Add(n) > most {
+		t.give(n)
+		return false
+	}
+	return true
+}
+
+func (t *tally) give(n int64) { t.n.Add(-n) }

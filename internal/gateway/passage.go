@@ -1,0 +1,113 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/denial"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/throttle"
+)
+
+const (
+	usualMaxWait = time.Minute
+	// leastWait lets a request that may not wait go at once, although calls are booked a moment apart.
+	leastWait = 50 * time.Millisecond
+)
+
+// passage is a request on its way through the line and the proxy. It is a line.Remote.
+type passage struct {
+	*request
+	// ctx ends when the client leaves, and open when the gateway has requests stop waiting.
+	ctx, open context.Context
+	to        *url.URL
+	getBody   func() (io.ReadCloser, error)
+	asked     limit.Request
+	until     time.Time
+	// turn is one that it has been given and not yet used. since is when it first came to the line.
+	turn    *feedback.Call
+	since   int64
+	failure error
+}
+
+func passageOf(r *http.Request) *passage {
+	p, _ := line.TermsOf(r.Context()).Remote.(*passage)
+	return p
+}
+
+func (p *passage) readTerms() error {
+	if p.Method == http.MethodConnect || p.Method == http.MethodTrace {
+		return refuse(http.StatusMethodNotAllowed, "the gateway does not pass on %s", p.Method)
+	}
+	path, err := httptask.ParsePath("/" + p.rest)
+	if err != nil {
+		return refuse(http.StatusBadRequest, "the %v", err)
+	}
+	// Gemini's SDKs may send the key in the query too.
+	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), func(pair string) bool {
+		text, _ := url.QueryUnescape(pair) // one that does not decode is judged as it is
+		return p.hasToken(pair) || p.hasToken(text) || text == "key="+p.client.Token
+	}), "&")
+	standing, err := p.standing(throttle.Request{})
+	if err != nil {
+		return err
+	}
+	wait, err := parseWait("Sluice-Max-Wait", p.Header.Get("Sluice-Max-Wait"), usualMaxWait)
+	p.to, p.asked, p.until = p.api.Address(path), limit.Request(standing), time.Now().Add(max(wait, leastWait))
+	return err
+}
+
+func (p *passage) describe(body []byte) (err error) {
+	seen := p.api.Dialect.Describe(p.api.limiter, p.to.Path, body)
+	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
+	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
+	return err
+}
+
+func (p *passage) wait() (*feedback.Call, error) {
+	limiter := line.Of(p.api.limiter)
+	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, Bound: p.Patience(), Paced: true, Since: p.since, Gateway: p.open})
+	switch {
+	case err != nil:
+		return nil, err
+	case turn == nil:
+		return nil, denial.Of(limiter.Spec(), p.asked, probe)
+	case p.ctx.Err() != nil:
+		return nil, errors.Join(p.ctx.Err(), turn.Surrender(p.ctx))
+	}
+	p.since = turn.Since
+	return turn, nil
+}
+
+// pass makes the call, and passes its reply on.
+func (p *passage) pass() error {
+	p.api.proxy.ServeHTTP(p.w, p.WithContext(line.WithTerms(p.ctx, line.Terms{Remote: p})))
+	if p.turn != nil {
+		_ = p.turn.Surrender(p.ctx) // what is not given back is only lost quota
+		return refuse(http.StatusBadRequest, "the request cannot be passed on: %v", p.failure)
+	}
+	return p.failure
+}
+
+// Admit implements line.Remote.
+func (p *passage) Admit() (turn *feedback.Call, err error) {
+	if turn, p.turn = p.turn, nil; turn != nil {
+		return turn, nil
+	}
+	return p.wait()
+}
+
+// Patience implements line.Remote.
+func (p *passage) Patience() time.Duration { return time.Until(p.until) }
+
+// Timeout implements line.Remote.
+func (p *passage) Timeout() time.Duration { return p.api.Timeout }

@@ -1,0 +1,132 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"log"
+	"maps"
+	"net/http"
+	"net/http/httputil"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/throttle"
+)
+
+// connections is how many idle ones are kept to each host.
+const connections = 512
+
+// buffers are those through which replies are copied.
+type buffers struct{ pool sync.Pool }
+
+const bufferBytes = 32 << 10
+
+func (b *buffers) Get() []byte {
+	if kept, ok := b.pool.Get().(*[bufferBytes]byte); ok {
+		return kept[:]
+	}
+	return make([]byte, bufferBytes)
+}
+
+func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferBytes]byte)(buffer)) }
+
+func (g *Gateway) newAPI(configured *httptask.API, limiter *throttle.Limiter) *api {
+	a := &api{API: configured, limiter: limiter}
+	a.proxy = &httputil.ReverseProxy{
+		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite: rewrite, ModifyResponse: a.screen,
+		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { passageOf(r).failure = err },
+	}
+	return a
+}
+
+func (g *Gateway) proxy(r *request) error {
+	p := &passage{request: r, ctx: r.Context(), open: g.open}
+	if err := p.readTerms(); err != nil {
+		return err
+	}
+	described := []byte("{}") // a body that is no JSON names no model, and is not free
+	if r.isUpload() {
+		var cancel context.CancelCauseFunc
+		p.ctx, cancel = context.WithCancelCause(p.ctx)
+		defer cancel(nil)
+		body, stop, err := g.startUpload(r, cancel)
+		if err != nil {
+			return err
+		}
+		defer stop()
+		p.getBody = body.open
+	} else if body, err := g.readBody(r); err != nil {
+		return err
+	} else if r.ContentLength = int64(len(body)); len(body) == 0 {
+		described = nil
+	} else {
+		p.getBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+		if text := bytes.TrimLeft(body, " \t\r\n\uFEFF"); bytes.HasPrefix(text, []byte("{")) {
+			described = text
+		}
+	}
+	// It waits here, before the proxy has copied it, so that those who wait take little memory.
+	err := p.describe(described)
+	if err == nil {
+		p.turn, err = p.wait()
+	}
+	if err == nil {
+		err = p.pass()
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(p.ctx), err)
+	}
+	return nil
+}
+
+// rewrite takes out of a request all that is for the gateway, or could send it elsewhere. The API's own headers come later.
+func rewrite(pr *httputil.ProxyRequest) {
+	p, out := passageOf(pr.In), pr.Out
+	out.URL, out.Host, out.TransferEncoding, out.Trailer = p.to, "", nil, nil
+	if p.getBody != nil {
+		out.GetBody = p.getBody
+		out.Body, _ = p.getBody() // it cannot fail
+	}
+	maps.DeleteFunc(out.Header, func(name string, values []string) bool {
+		return slices.Contains(tokenHeaders, name) || slices.Contains(httptask.Reserved, name) || name == "Cookie" || name == "Expect" ||
+			strings.HasPrefix(name, "Sluice-") || strings.HasPrefix(name, "X-Forwarded-") || slices.ContainsFunc(values, p.hasToken)
+	})
+}
+
+// screen keeps the API's credentials out of its reply, and its redirects inside the gateway.
+func (a *api) screen(resp *http.Response) error {
+	p := passageOf(resp.Request)
+	p.release()
+	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(a.Timeout)) // for a client that stops reading
+	if resp.Header.Get("Location") != "" {
+		if path, inside := a.PathOfLocation(resp); inside {
+			resp.Header.Set("Location", "/proxy/"+a.Policy.Name+path)
+		} else if resp.StatusCode/100 == 3 {
+			return refuse(http.StatusBadGateway, "the API answered with a redirect that leaves its base_url, which is not passed on")
+		}
+	}
+	resp.Header.Del("Set-Cookie")
+	resp.Header.Del("Alt-Svc")
+	secrets := a.Endpoints.Secrets()
+	for _, values := range resp.Header {
+		for i := range values {
+			values[i] = secrets.RedactText(values[i])
+		}
+	}
+	if member := throttle.MemberOf(resp.Request.Context()); member != "" {
+		resp.Header.Set("Sluice-Member", member)
+	}
+	resp.Body = screened{secrets.Stream(resp.Body, resp.StatusCode/100 == 2), resp.Body}
+	return nil
+}
+
+type screened struct {
+	io.Reader
+	io.Closer
+}

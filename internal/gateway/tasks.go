@@ -1,0 +1,158 @@
+package gateway
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
+)
+
+const (
+	// keptFor is how long a task's result can be fetched, and its Idempotency-Key is known.
+	keptFor  = 24 * time.Hour
+	maxRetry = 5
+)
+
+// taskView is a task as its client sees it.
+type taskView struct {
+	ID    string `json:"id"`
+	State string `json:"state"`
+	httptask.Result
+}
+
+func hashOf(parts ...string) string {
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q", parts))
+	return hex.EncodeToString(sum[:12])
+}
+
+// idPrefix opens the IDs of one client's tasks for one API, which is how it sees only its own.
+func (r *request) idPrefix() string {
+	return "gw-" + hashOf(r.client.Name, r.api.Policy.Name)[:16] + "-"
+}
+
+func (g *Gateway) task(r *request) error {
+	ref := broker.Ref{Queue: r.api.Queue, ID: r.rest}
+	switch {
+	case r.rest == "" && r.Method == http.MethodPost:
+		return g.submit(r)
+	case r.rest == "" || r.Method != http.MethodGet && r.Method != http.MethodDelete:
+		return refuse(http.StatusMethodNotAllowed, "POST to /tasks/API, and GET or DELETE /tasks/API/ID")
+	case !strings.HasPrefix(ref.ID, r.idPrefix()):
+		return taskError(asynq.ErrTaskNotFound)
+	case r.Method == http.MethodDelete:
+		return taskError(g.cancel(r, ref))
+	}
+	return taskError(g.fetch(r, ref))
+}
+
+func taskError(err error) error {
+	switch {
+	case err == nil, errors.As(err, new(*refusal)), errors.Is(err, throttle.ErrQueueFull), errors.Is(err, context.Canceled):
+		return err
+	case errors.Is(err, asynq.ErrTaskNotFound), errors.Is(err, asynq.ErrQueueNotFound):
+		return refuse(http.StatusNotFound, "this client has no such task: it was cancelled, ended over a day ago, or never existed")
+	}
+	return fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
+}
+
+// readPayload returns a task's payload, with the standing that its client may have.
+func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
+	body, err := g.readBody(r)
+	if err != nil {
+		return p, err
+	}
+	if p, err = httptask.ParseStrictly(bytes.TrimPrefix(body, []byte("\uFEFF"))); err != nil {
+		return p, refuse(http.StatusBadRequest, "%v", err)
+	} else if r.hasToken(string(body)) {
+		return p, refuse(http.StatusBadRequest, "the task holds the client's token, which must go no further than the gateway")
+	} else if limit.CostOf(p.Cost, limit.UnitRequests) == 0 {
+		return p, refuse(http.StatusBadRequest, "cost: a task is at least one request")
+	}
+	s, err := r.standing(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
+	p.Tenant, p.Priority, p.Affinity, p.Member = s.Tenant, s.Priority, s.Affinity, s.Member
+	return p, err
+}
+
+func (g *Gateway) submit(r *request) error {
+	p, err := g.readPayload(r)
+	if err != nil {
+		return err
+	}
+	name, asked := r.api.Policy.Name, r.api.Describe(r.api.limiter, p)
+	if _, err := line.Of(r.api.limiter).Spec().Prepare(limit.Request(asked)); err != nil {
+		return err
+	}
+	id := r.idPrefix() + hashOf(cmp.Or(r.Header.Get("Idempotency-Key"), rand.Text()))
+	task := worker.Task{
+		Type: httptask.TypePrefix + name, Payload: p.Encode(), Headers: map[string]string{httptask.BatchHeader: "gateway"}, Policy: name, Request: asked,
+	}
+	// A client that leaves now must not leave its task without a place.
+	_, err = g.tasks.Enqueue(context.WithoutCancel(r.Context()), task,
+		asynq.TaskID(id), asynq.Queue(r.api.Queue), asynq.MaxRetry(maxRetry), asynq.Timeout(r.api.TaskTimeout()))
+	if err != nil && !errors.Is(err, asynq.ErrTaskIDConflict) {
+		return taskError(err)
+	}
+	r.w.Header().Set("Location", "/tasks/"+name+"/"+id)
+	writeJSON(r.w, http.StatusAccepted, map[string]string{"id": id})
+	return nil
+}
+
+func viewOf(info *asynq.TaskInfo) taskView {
+	switch info.State {
+	case asynq.TaskStateActive:
+		return taskView{ID: info.ID, State: "running"}
+	case asynq.TaskStateCompleted:
+		return taskView{info.ID, "done", httptask.ResultOf(info)}
+	case asynq.TaskStateArchived:
+		return taskView{info.ID, "failed", httptask.ResultOf(info)}
+	default:
+		return taskView{ID: info.ID, State: "waiting"}
+	}
+}
+
+func (g *Gateway) fetch(r *request, ref broker.Ref) error {
+	wait, err := parseWait("wait", r.URL.Query().Get("wait"), 0)
+	if err != nil {
+		return err
+	} else if wait > 0 {
+		ctx, cancel := context.WithTimeout(r.Context(), wait)
+		defer cancel()
+		defer context.AfterFunc(g.open, cancel)()
+		_, _ = g.tasks.Wait(ctx, ref.Queue, ref.ID) // what follows says how it stands
+	}
+	info, err := broker.Info(r.Context(), g.rdb, ref)
+	if err == nil {
+		writeJSON(r.w, http.StatusOK, viewOf(info))
+	}
+	return err
+}
+
+func (g *Gateway) cancel(r *request, ref broker.Ref) error {
+	info, err := broker.Info(r.Context(), g.rdb, ref)
+	if err != nil {
+		return err
+	}
+	// asynq refuses to delete a task that has started meanwhile.
+	if viewOf(info).State != "waiting" || asynq.NewInspectorFromRedisClient(g.rdb).DeleteTask(ref.Queue, ref.ID) != nil {
+		return refuse(http.StatusConflict, "the task is not waiting: it is running or has ended")
+	}
+	_ = line.Of(r.api.limiter).Leave(context.WithoutCancel(r.Context()), ref) // or else its place is dropped at its turn
+	r.w.WriteHeader(http.StatusNoContent)
+	return nil
+}
