@@ -71,8 +71,9 @@ func TestSDKsThroughTheGateway(t *testing.T) {
 		err := call(false)
 		fromOpenAI, _ := errors.AsType[*openai.Error](err)
 		fromAnthropic, _ := errors.AsType[*anthropic.Error](err)
-		read := fromOpenAI != nil && fromOpenAI.Code == "rate_limit_exceeded" || fromAnthropic != nil && fromAnthropic.StatusCode == http.StatusTooManyRequests
-		if !read || !strings.Contains(err.Error(), "the limit daily") {
+		read := fromOpenAI != nil && fromOpenAI.Code == "rate_limit_exceeded" && strings.Contains(fromOpenAI.Message, "the limit daily") ||
+			fromAnthropic != nil && fromAnthropic.StatusCode == http.StatusTooManyRequests && strings.Contains(fromAnthropic.RawJSON(), "the limit daily")
+		if !read {
 			t.Errorf("%s: got %v", name, err)
 		}
 	}
