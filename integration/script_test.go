@@ -17,6 +17,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/tidwall/gjson"
+
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
 )
@@ -79,7 +81,8 @@ type (
 
 const scriptKey = "sk-test-0123456789"
 
-// scriptAPI echoes a body. /once/CODE answers so the first time, and /image is no JSON.
+// scriptAPI echoes a body. /once/CODE answers so the first time, /image is no JSON,
+// a chat is answered with its own prompt, and /users/ with the call's method and path.
 type scriptAPI struct {
 	calls  atomic.Int64
 	failed atomic.Bool
@@ -94,6 +97,10 @@ func (a *scriptAPI) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "wrong key: "+key, http.StatusUnauthorized)
 	case code != 0 && !a.failed.Swap(true):
 		http.Error(w, `{"error":"not this time"}`, code)
+	case r.URL.Path == "/v1/chat/completions":
+		_, _ = fmt.Fprintf(w, `{"choices":[{"message":{"content":%s}}],"usage":{"prompt_tokens":10,"completion_tokens":10}}`, gjson.GetBytes(body, "messages.0.content").Raw)
+	case strings.HasPrefix(r.URL.Path, "/users/"):
+		_, _ = fmt.Fprintf(w, `{"call":"%s %s"}`, r.Method, r.URL.EscapedPath())
 	case r.URL.Path == "/image":
 		_, _ = io.WriteString(w, "\x89PNG")
 	default:

@@ -4,8 +4,10 @@ package integration
 
 import (
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"testing"
 
@@ -19,20 +21,26 @@ import (
 // firstRelease is the commit of format version 1.
 const firstRelease = "15bfc27"
 
-// released builds the commands of a commit, and returns their folder.
-func released(t *testing.T, commit string) string {
-	dir := t.TempDir()
-	if exec.Command("git", "-C", "..", "archive", "-o", filepath.Join(dir, "source.tar"), commit).Run() != nil {
-		testredis.Missing(t, "the commit "+commit)
+var building sync.Mutex
+
+// released builds the commands of the first release, once, and returns their folder.
+func released(t *testing.T) string {
+	building.Lock()
+	defer building.Unlock()
+	bin, dir := filepath.Join(rig.Bin, firstRelease), t.TempDir()
+	if _, err := os.Stat(bin); err == nil {
+		return bin
+	} else if exec.Command("git", "-C", "..", "archive", "-o", filepath.Join(dir, "source.tar"), firstRelease).Run() != nil {
+		testredis.Missing(t, "the commit "+firstRelease)
 	}
 	rig.Must(t, exec.Command("tar", "-C", dir, "-xf", filepath.Join(dir, "source.tar")).Run())
-	rig.Go(t, dir, nil, "build", "-o", "bin/", "./cmd/...")
-	return filepath.Join(dir, "bin")
+	rig.Go(t, dir, nil, "build", "-o", bin+"/", "./cmd/...")
+	return bin
 }
 
 func TestRollingUpgradeFromTheFirstReleaseAndBack(t *testing.T) {
 	t.Parallel()
-	bin := released(t, firstRelease)
+	bin := released(t)
 	f := rig.NewFleet(t, testredis.Start(t).URL(), quota, limits)
 	old := func(name string, args ...string) *rig.Process {
 		return rig.Start(t, exec.Command(filepath.Join(bin, name), append(args, "--config", f.Config, "--redis", f.RedisURL)...))

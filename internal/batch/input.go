@@ -11,7 +11,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/sluice/sluice/internal/httptask"
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/htmlindex"
 )
 
 // Source says where the requests are.
@@ -19,10 +20,14 @@ type Source struct {
 	// Path is a file, or "-" for Stdin.
 	Path  string
 	Stdin io.Reader
-	// URL is the path to call for rows that name none.
+	// URL is the path to call for rows that name none. For a CSV or TSV file it may name columns.
 	URL string
 	// Template, if set, is the body for each row of a CSV or TSV file, or a file that holds it.
 	Template string
+	// Encoding is the name of the file's, if that is not UTF-8.
+	Encoding string
+	// First, if it is not 0, leaves all later rows for another run.
+	First int
 }
 
 // Input is a file of requests that has been read through once. Only a few dozen
@@ -33,9 +38,15 @@ type Input struct {
 
 	name     string
 	url      string
-	template *template
-	file     *os.File
-	spooled  bool
+	encoding encoding.Encoding
+	// sheet is nil for JSON Lines. It has the header once the file has been read.
+	sheet *sheet
+	// taken counts the rows that this run is for, of which the last is on lastLine.
+	taken, lastLine int
+	// hasMetadata is set if any row has.
+	hasMetadata bool
+	file        *os.File
+	spooled     bool
 
 	rows map[digest]entry
 }
@@ -59,6 +70,9 @@ func Open(ctx context.Context, s Source) (*Input, error) {
 			in.rejectRepeat(r)
 			in.FirstURL = cmp.Or(in.FirstURL, r.payload.URL)
 			in.rows[r.key] = entry{sum: r.sum, line: uint32(r.line)}
+			if in.hasMetadata = in.hasMetadata || r.metadata != nil; s.First == 0 || in.taken < s.First {
+				in.taken, in.lastLine = in.taken+1, r.line
+			}
 			return nil
 		})
 	}
@@ -70,22 +84,33 @@ func Open(ctx context.Context, s Source) (*Input, error) {
 }
 
 func (in *Input) configure(s Source) (err error) {
-	if _, err := httptask.ParsePath(s.URL); s.URL != "" && err != nil {
+	url, err := parsePath(s.URL)
+	if s.URL != "" && err != nil {
 		return fmt.Errorf("--%w", err)
 	}
+	if in.encoding, err = htmlindex.Get(cmp.Or(s.Encoding, "utf-8")); err != nil {
+		return fmt.Errorf("--encoding: %.40q is not known; some that are: windows-1252, windows-1250, macintosh, shift_jis, gbk, utf-16le", s.Encoding)
+	}
+	isSheet := s.Template != "" || len(url.columns) > 0
 	switch extension := strings.ToLower(filepath.Ext(s.Path)); {
 	case extension == ".xlsx" || extension == ".xls" || extension == ".gz" || extension == ".zip":
 		return fmt.Errorf("%s is not a text file: unpack it, or save it as CSV or JSON Lines", s.Path)
-	case s.Template == "" && (extension == ".csv" || extension == ".tsv"):
-		return fmt.Errorf(`%s is a table, and needs --template with the request's body, such as '{"input": "{{text}}"}'`, s.Path)
-	case s.Template == "":
+	case !isSheet && (extension == ".csv" || extension == ".tsv"):
+		return fmt.Errorf(`%s is a table, and needs --template with the request's body, such as '{"input": "{{text}}"}', or a --url such as '/users/{{id}}'`, s.Path)
+	case !isSheet:
 		return nil
-	case strings.Contains(s.URL, "{{"):
-		return errors.New("--url is the same for every row, and cannot name a column; for a path of each row's own, use JSON Lines")
+	case len(url.columns) > 0 && (extension == ".jsonl" || extension == ".ndjson"):
+		return errors.New("--url can name the columns only of CSV or TSV; in JSON Lines, give each line its own url")
 	case s.URL == "":
 		return errors.New("--template needs --url, the path to call")
 	}
-	if in.template, err = loadTemplate(s.Template); err != nil {
+	if in.sheet = (&sheet{url: url}); s.Template == "" {
+		return nil
+	}
+	if in.sheet.template, err = loadTemplate(s.Template); err == nil && len(in.sheet.named()) == 0 {
+		err = errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
+	}
+	if err != nil {
 		return fmt.Errorf("--template: %w", err)
 	}
 	return nil
@@ -123,8 +148,19 @@ func (in *Input) Close() {
 	}
 }
 
-// Rows is the number of rows, bad ones too.
-func (in *Input) Rows() int { return len(in.rows) }
+// Rows is the number of rows that this run is for, bad ones too.
+func (in *Input) Rows() int { return in.taken }
+
+// Later is the number of rows that Source.First has left for another run.
+func (in *Input) Later() int { return len(in.rows) - in.taken }
+
+// shape stands for all that makes requests of a sheet's rows. It is empty for JSON Lines.
+func (in *Input) shape() string {
+	if in.sheet == nil {
+		return ""
+	}
+	return digestOf(fmt.Append(nil, in.sheet.template, in.sheet.url)).String()
+}
 
 func (in *Input) rejectRepeat(r *row) {
 	if first, seen := in.rows[r.key]; seen && int(first.line) < r.line {
@@ -133,14 +169,17 @@ func (in *Input) rejectRepeat(r *row) {
 }
 
 func (in *Input) scan(ctx context.Context, visit func(*row) error) error {
-	source := newLines(io.NewSectionReader(in.file, 0, math.MaxInt64))
+	source := newLines(text(io.NewSectionReader(in.file, 0, math.MaxInt64), in.encoding))
 	next := jsonRows(source, in.url)
-	if in.template != nil {
-		t := &table{in: source, template: in.template, url: in.url}
+	if in.sheet != nil {
+		t := &sheet{in: source, template: in.sheet.template, url: in.sheet.url}
 		if err := t.findHeader(); err != nil {
 			return fmt.Errorf("%s: %w", in.name, err)
 		}
 		next = t.next
+		if in.sheet.header == nil {
+			in.sheet = t
+		}
 	}
 	for n := 1; ctx.Err() == nil; n++ {
 		r, err := next()
@@ -157,16 +196,23 @@ func (in *Input) scan(ctx context.Context, visit func(*row) error) error {
 	return context.Cause(ctx)
 }
 
-// unanswered visits the rows that have no line in the output yet.
+// unanswered visits this run's rows that have no line in the output yet.
 func (in *Input) unanswered(ctx context.Context, visit func(*row) error) error {
+	return in.again(ctx, func(r *row) error {
+		if in.rows[r.key].answered || r.line > in.lastLine {
+			return nil
+		}
+		return visit(r)
+	})
+}
+
+// again visits every row, and sees that the file has not changed.
+func (in *Input) again(ctx context.Context, visit func(*row) error) error {
 	seen := 0
 	err := in.scan(ctx, func(r *row) error {
 		in.rejectRepeat(r)
-		known := in.rows[r.key]
-		if seen++; known.sum != r.sum {
+		if seen++; in.rows[r.key].sum != r.sum {
 			return fmt.Errorf("%s: line %d changed while the batch ran; run the command again", in.name, r.line)
-		} else if known.answered {
-			return nil
 		}
 		return visit(r)
 	})

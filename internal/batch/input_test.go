@@ -68,7 +68,7 @@ line 5: not a JSON object
 line 6: not a JSON object
 line 7: the row has no url: add one, or give --url for a file of bare request bodies
 line 8: priority must be a whole number, not this string
-line 9: the row is not UTF-8 text: save the file as UTF-8
+line 9: the row is not UTF-8 text: save the file as UTF-8, or name its encoding, as in --encoding windows-1252
 `)
 }
 
@@ -110,13 +110,16 @@ func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
 		source     Source
 		text, want string
 	}{
-		{chat, "question,n\na,1\n", `no header has the template's columns ["prompt"]; the nearest has ["question" "n"]`},
+		{chat, "question,n\na,1\n", `no header has the columns ["prompt"]; the nearest has ["question" "n"]`},
 		{chat, "prompt,n,N\n", `the column "n" twice`},
 		{chat, "prompt,n\n\"open,1\nb,2\n", "line 2: a cell opens with a quote that is not closed"},
 		{chat, "prompt,n\n\"open,1\nb \"c\",2\n", "line 2: a cell opens with a quote that is not closed"},
 		{Source{URL: "/x", Template: `{"p": "{{a}}"`}, "a\n", "--template: not valid JSON"},
 		{chat, "prompt\tn\n\"Hello\t1\nnail 5\"\t2\n", "line 2: a quote opens here and closes on line 3"},
-		{Source{URL: "/users/{{n}}", Template: chat.Template}, "", "cannot name a column"},
+		{Source{URL: "/users/{{n}"}, "", "names no column"},
+		{Source{Encoding: "ansi"}, "", "--encoding"},
+		{chat, "prompt,n\nok,1\ncaf\xe9,2\n", "line 3 is not UTF-8 text"},
+		{Source{}, "\"\xe9\"\n{}\n\"\xe9\"\n", "line 1 is not UTF-8 text"},
 		{Source{URL: "/../x"}, "", "--url must stay under base_url"},
 		{Source{}, "[\n{}\n]\n", "this is a JSON array"},
 	} {

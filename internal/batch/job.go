@@ -13,7 +13,6 @@ import (
 
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
@@ -29,12 +28,15 @@ type Job struct {
 	// Out is the results file.
 	Out         string
 	RetryFailed bool
+	// Table is nil for none. MaxSpend is in billionths, and 0 for none.
+	Table    *Table
+	MaxSpend int64
 	// Local is set if this process makes the calls, and not a fleet.
 	Local *Local
 
-	// Progress takes the progress bar, or plain lines if it is no Terminal.
+	// Progress takes the progress bar, or plain lines if it is no terminal. Columns is then nil, and else gives its width.
 	Progress io.Writer
-	Terminal bool
+	Columns  func() int
 }
 
 // Local is the worker of a batch that runs in one process.
@@ -52,6 +54,8 @@ type Summary struct {
 	Resumed int
 	// Tokens is what this run's replies say that they used.
 	Tokens int64
+	// Spent is what this run's rows cost, and with a MaxSpend those of earlier runs too.
+	Spent int64
 }
 
 func (s Summary) done() int { return s.Succeeded + s.Failed }
@@ -66,8 +70,7 @@ func (j *Job) producer() *dispatch.Producer {
 
 func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers map[string]string, opts ...asynq.Option) error {
 	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.payload.Encode(), headers)
-	request := limit.Request(j.API.Describe(j.Limiter, r.payload))
-	_, err := p.Enqueue(ctx, task, j.Limiter.Name(), request, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
+	_, err := p.Enqueue(ctx, task, j.Limiter.Name(), r.asked, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
 	if errors.Is(err, asynq.ErrTaskIDConflict) {
 		return nil // it is there from an earlier run or try
 	}
@@ -82,6 +85,7 @@ func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary,
 	err := j.Input.unanswered(ctx, func(r *row) error {
 		fault := r.fault
 		if fault == nil {
+			r.asked = j.request(r)
 			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.sum.String()), asynq.Retention(retention))
 		}
 		switch {

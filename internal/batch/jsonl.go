@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	neturl "net/url"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -18,7 +19,7 @@ import (
 
 // jsonRows reads JSON Lines. url is the path for rows that name none.
 func jsonRows(in *lines, url string) func() (*row, error) {
-	first := true
+	first, garbled := true, 0
 	return func() (*row, error) {
 		for {
 			line, err := in.next()
@@ -36,7 +37,12 @@ func jsonRows(in *lines, url string) func() (*row, error) {
 			}
 			first = false
 			r := &row{line: in.number}
-			r.fault = r.parse(line, url)
+			// One such line is damage, and more are the file's encoding.
+			if r.fault = r.parse(line, url); errors.Is(r.fault, errNotUTF8) && garbled > 0 {
+				return nil, notUTF8(garbled)
+			} else if errors.Is(r.fault, errNotUTF8) {
+				garbled = r.line
+			}
 			return r, nil
 		}
 	}
@@ -54,6 +60,13 @@ func (r *row) parse(line []byte, url string) error {
 	} else if fields == nil {
 		return errors.New("not a JSON object")
 	}
+	gemini := isGemini(fields)
+	if gemini {
+		fields["custom_id"], fields["body"] = fields["key"], fields["request"]
+		maps.DeleteFunc(fields, func(name string, value json.RawMessage) bool {
+			return name == "key" || name == "request" || value == nil
+		})
+	}
 	id := gjson.ParseBytes(fields["custom_id"])
 	switch id.Type {
 	case gjson.Null, gjson.String:
@@ -65,7 +78,7 @@ func (r *row) parse(line []byte, url string) error {
 	defer func() { r.payload.CustomID = id.Str }()
 	r.metadata = fields["metadata"]
 
-	if url != "" && !isEnvelope(fields) {
+	if url != "" && !gemini && !isEnvelope(fields) {
 		r.payload = httptask.Payload{URL: url, Body: bareBody(line, fields)}
 		return r.payload.Check()
 	}
@@ -80,23 +93,41 @@ func (r *row) parse(line []byte, url string) error {
 	if params := fields["params"]; params != nil && r.payload.Body == nil {
 		r.payload.Body, url = params, cmp.Or(url, "/v1/messages")
 	}
-	if r.payload.URL = cmp.Or(r.payload.URL, url); r.payload.URL == "" {
+	if gemini {
+		r.payload.Body = fields["body"]
+		if model := gjson.GetBytes(r.payload.Body, "model").Str; model != "" {
+			url = cmp.Or(url, "/v1beta/models/"+neturl.PathEscape(strings.TrimPrefix(model, "models/"))+":generateContent")
+		}
+	}
+	r.unread = strayKeys(fields)
+	if r.payload.URL = cmp.Or(r.payload.URL, url); r.payload.URL == "" && gemini {
+		return errors.New("the row names no model: give --url, as in /v1beta/models/MODEL:generateContent")
+	} else if r.payload.URL == "" {
 		return errors.New("the row has no url: add one, or give --url for a file of bare request bodies")
 	}
-	if stray := strayKey(fields); stray != "" && r.payload.Body == nil && !strings.EqualFold(r.payload.Method, "GET") {
-		return fmt.Errorf("the row has no body, and its field %.40q would not be sent", stray)
+	if len(r.unread) > 0 && r.payload.Body == nil && !strings.EqualFold(r.payload.Method, "GET") {
+		return fmt.Errorf("the row has no body, and its field %.40q would not be sent", r.unread[0])
 	}
 	return r.payload.Check()
 }
 
-// strayKey returns the first key that a batch line does not have, or "".
-func strayKey(fields map[string]json.RawMessage) string {
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
+// strayKeys lists the keys that a batch line does not have.
+func strayKeys(fields map[string]json.RawMessage) (stray []string) {
+	for key := range fields {
 		if !slices.Contains(envelopeKeys, strings.ToLower(key)) {
-			return key
+			stray = append(stray, key)
 		}
 	}
-	return ""
+	slices.Sort(stray)
+	return stray
+}
+
+// isGemini tells one of Gemini's batch lines, whose request is the body and whose key names the row.
+func isGemini(fields map[string]json.RawMessage) bool {
+	if fields["body"] != nil || fields["custom_id"] != nil || !bytes.HasPrefix(fields["request"], []byte("{")) {
+		return false
+	}
+	return gjson.GetBytes(fields["request"], "contents").Exists() || gjson.GetBytes(fields["request"], "content").Exists() && fields["key"] != nil
 }
 
 // isEnvelope tells a batch line from a bare body, which may have a "body" or a "url" of its own.
@@ -105,7 +136,7 @@ func isEnvelope(fields map[string]json.RawMessage) bool {
 	if fields["custom_id"] != nil {
 		return wraps || fields["url"] != nil && fields["method"] != nil
 	}
-	return wraps && strayKey(fields) == ""
+	return wraps && len(strayKeys(fields)) == 0
 }
 
 // bareBody leaves out the fields that are not sent, and keeps the rest as written.

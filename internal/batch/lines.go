@@ -4,8 +4,10 @@ import (
 	"bufio"
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
@@ -14,11 +16,17 @@ const mostRowBytes = 64 << 20
 
 var (
 	errTooLong = errors.New("the row is larger than 64 MiB")
-	errNotUTF8 = errors.New("the row is not UTF-8 text: save the file as UTF-8")
+	errNotUTF8 = errors.New("the row is not UTF-8 text: save the file as UTF-8, or name its encoding, as in --encoding windows-1252")
 )
 
-// text reads UTF-8, or what a byte-order mark says.
-func text(r io.Reader) io.Reader { return transform.NewReader(r, unicode.BOMOverride(transform.Nop)) }
+// text reads what a byte-order mark says, or else an encoding, where nil is UTF-8.
+func text(r io.Reader, e encoding.Encoding) io.Reader {
+	// UTF-8's own decoder would hide the bytes that are none.
+	if e == nil || e == unicode.UTF8 {
+		e = encoding.Nop
+	}
+	return transform.NewReader(r, unicode.BOMOverride(e.NewDecoder()))
+}
 
 // lines reads lines that end in LF, CRLF or CR, and counts them.
 type lines struct {
@@ -26,7 +34,7 @@ type lines struct {
 	number int
 }
 
-func newLines(r io.Reader) *lines { return &lines{in: bufio.NewReaderSize(text(r), 64<<10)} }
+func newLines(r io.Reader) *lines { return &lines{in: bufio.NewReaderSize(r, 64<<10)} }
 
 // next returns a line without its ending. One that is too long is skipped, with errTooLong.
 func (l *lines) next() ([]byte, error) {
@@ -62,4 +70,9 @@ func (l *lines) skipEnding() {
 		_, _ = l.in.Discard(1)
 	}
 	_, _ = l.in.Discard(1)
+}
+
+// notUTF8 refuses a whole file, whose other rows would be as wrong.
+func notUTF8(line int) error {
+	return fmt.Errorf(`line %d is not UTF-8 text. Save the file as "CSV UTF-8" or UTF-8, or name its encoding: Excel's plain CSV is often --encoding windows-1252`, line)
 }

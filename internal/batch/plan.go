@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -18,9 +19,32 @@ import (
 type Plan struct {
 	Rows, Answered, Bad int
 	Tokens              int64
+	// Models has each one's part, if the dialect counts tokens.
+	Models map[string]*ModelPlan
 	// Binding is the limit that takes longest, or "" if none makes a row wait.
 	Binding  string
 	Duration time.Duration
+}
+
+// ModelPlan is what the rows of one model would take.
+type ModelPlan struct {
+	// Input is an estimate, and Output the most that the rows allow. Uncapped rows allow any, and are not in it.
+	Rows, Uncapped, Input, Output int64
+	// Cost is of those tokens, with a price's MaxOutput for each uncapped row. It is nil for a model with no price.
+	Cost *int64
+}
+
+func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
+	name := cmp.Or(request.Model(), limit.NoModel)
+	m, size := cmp.Or(p.Models[name], &ModelPlan{}), prompt.Measure(body)
+	price, priced := spec.PriceOf(request)
+	p.Models[name], m.Rows, m.Input, m.Output = m, m.Rows+1, m.Input+size.Input, m.Output+size.Cap*size.Answers
+	if size.Cap == 0 {
+		m.Uncapped++
+	}
+	if priced {
+		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + price.Of(limit.Tokens{Input: size.Input, Output: cmp.Or(size.Cap, price.MaxOutput) * size.Answers}))
+	}
 }
 
 type demand struct {
@@ -28,18 +52,23 @@ type demand struct {
 	value string
 }
 
-// DryRun works out the plan, and reports bad rows to Progress. It calls nothing.
+// DryRun works out the plan, and reports bad rows and likely typing errors to Progress. It calls nothing.
 func DryRun(ctx context.Context, j Job) (Plan, error) {
-	in, limiter, dialect := j.Input, j.Limiter, j.API.Dialect
-	spec := line.Of(limiter).Spec()
-	plan, totals := Plan{Rows: in.Rows()}, map[demand]float64{}
-	before, err := in.match(j.Out, j.RetryFailed)
+	in, spec, dialect := j.Input, line.Of(j.Limiter).Spec(), j.API.Dialect
+	plan, totals := Plan{Rows: in.Rows(), Models: map[string]*ModelPlan{}}, map[demand]float64{}
+	saved, err := loadState(j.Out)
+	if err != nil {
+		return plan, err
+	}
+	before, err := in.match(j.Out, saved.Shape, j.RetryFailed)
 	if err != nil {
 		return plan, err
 	}
 	plan.Answered = before.succeeded + before.failed
+	typos := newTypos(j)
 	err = in.unanswered(ctx, func(r *row) error {
-		request := limit.Request(j.API.Describe(limiter, r.payload))
+		typos.inRow(r)
+		request := j.request(r)
 		if r.fault == nil {
 			request, r.fault = spec.Prepare(request)
 		}
@@ -51,6 +80,9 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.name, r.line, r.fault)
 			return nil
 		}
+		if len(r.payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) {
+			plan.add(spec, request, r.payload.Body)
+		}
 		plan.Tokens += request.Cost[upstream.Tokens]
 		if _, counted := request.Cost[upstream.Tokens]; !counted && dialect.Estimate != nil {
 			plan.Tokens += dialect.Estimate(r.payload.Body)[upstream.Tokens]
@@ -60,12 +92,39 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 		}
 		return nil
 	})
-	for d, total := range totals {
-		if took := spec.Limits[d.limit].TimeFor(d.value, total); took > plan.Duration {
-			plan.Binding, plan.Duration = spec.Limits[d.limit].Name, took
-		}
-	}
+	plan.Binding, plan.Duration = slowest(spec, totals)
 	return plan, err
+}
+
+// slowest finds what takes longest: one of the policy's limits, or the pool with all its members at work.
+func slowest(spec *limit.Spec, totals map[demand]float64) (binding string, longest time.Duration) {
+	// timeFor is how long a share of the work takes at one member, or with "" under the policy's own limits.
+	timeFor := func(member string, share float64) (name string, most time.Duration) {
+		for d, total := range totals {
+			if rule := spec.Limits[d.limit]; rule.Member == member && rule.TimeFor(d.value, total*share) > most {
+				name, most = rule.Name, rule.TimeFor(d.value, total*share)
+			}
+		}
+		return name, most
+	}
+	if binding, longest = timeFor("", 1); len(spec.Pool) == 0 {
+		return binding, longest
+	}
+	const parts = 100
+	given, took := map[string]float64{}, time.Duration(0)
+	for range parts {
+		soonest, at := "", limit.Forever+1
+		for _, m := range spec.Pool {
+			if _, then := timeFor(m.Name, (given[m.Name]+1)/parts); then < at && !m.Standby {
+				soonest, at = m.Name, then
+			}
+		}
+		given[soonest], took = given[soonest]+1, at
+	}
+	if took > longest {
+		return "the members' own", took
+	}
+	return binding, longest
 }
 
 // tooCostly finds a limit that a request can never fit: one of the policy's, or one of every member that it may have.

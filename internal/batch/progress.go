@@ -3,10 +3,9 @@ package batch
 import (
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 	"time"
-
-	"github.com/schollz/progressbar/v3"
 
 	"github.com/sluice/sluice/internal/status"
 )
@@ -19,8 +18,9 @@ const (
 
 // progress is a bar on a terminal, and elsewhere a plain line now and then.
 type progress struct {
-	out     io.Writer
-	bar     *progressbar.ProgressBar
+	out io.Writer
+	// columns returns the terminal's width. It is nil if there is no terminal.
+	columns func() int
 	shown   time.Time
 	samples []sample
 }
@@ -30,17 +30,11 @@ type sample struct {
 	done int
 }
 
-func newProgress(out io.Writer, terminal bool, s Summary) *progress {
-	p := &progress{out: out, shown: time.Now(), samples: []sample{{time.Now(), s.done()}}}
-	if terminal && s.Rows > 0 {
-		p.bar = progressbar.NewOptions(s.Rows, progressbar.OptionSetWriter(out), progressbar.OptionSetWidth(8),
-			progressbar.OptionSetPredictTime(false), progressbar.OptionSetElapsedTime(false),
-			progressbar.OptionShowDescriptionAtLineEnd(), progressbar.OptionClearOnFinish())
-	}
-	return p
+func newProgress(out io.Writer, columns func() int, s Summary) *progress {
+	return &progress{out: out, columns: columns, shown: time.Now(), samples: []sample{{time.Now(), s.done()}}}
 }
 
-func (p *progress) due() bool { return p.bar != nil || time.Since(p.shown) >= plainEvery }
+func (p *progress) due() bool { return p.columns != nil || time.Since(p.shown) >= plainEvery }
 
 func (p *progress) show(s Summary, waitingOn string) {
 	if !p.due() {
@@ -56,17 +50,28 @@ func (p *progress) show(s Summary, waitingOn string) {
 	if rate > 0 {
 		left = status.Duration(float64(s.Rows-s.done()) / rate)
 	}
-	if p.bar == nil {
+	if p.columns == nil {
 		_, _ = fmt.Fprintf(p.out, "%d/%d done, %d failed, %.1f/s, %d tokens, %s left, waiting on %s\n", s.done(), s.Rows, s.Failed, rate, s.Tokens, left, waitingOn)
 		return
 	}
-	// Beside the bar, this must fit 80 columns.
-	line := fmt.Sprintf("%d done %d failed %.3g/s %s tok %s left, on %s", s.done(), s.Failed, min(rate, 999), short(s.Tokens), left, strings.TrimPrefix(waitingOn, "the limit "))
-	// Wrapping is off while the bar is drawn, or a narrow terminal would scroll.
-	_, _ = io.WriteString(p.out, "\x1b[?7l")
-	p.bar.Describe(line)
-	_ = p.bar.Set(s.done())
-	_, _ = io.WriteString(p.out, "\x1b[?7h")
+	const length = 10
+	filled := length * s.done() / max(s.Rows, 1)
+	parts := []string{fmt.Sprintf("[%s%s] %d/%d", strings.Repeat("#", filled), strings.Repeat(".", length-filled), s.done(), s.Rows)}
+	if s.Failed > 0 {
+		parts = append(parts, fmt.Sprint(s.Failed, " failed"))
+	}
+	parts = append(parts, left+" left", strconv.FormatFloat(rate, 'f', map[bool]int{true: 1}[rate < 10], 64)+"/s")
+	reason := "waits on " + strings.TrimPrefix(waitingOn, "the limit ")
+	// A line that fills the last column wraps. The tokens go first, and then the end of the reason.
+	room := p.columns() - 1
+	line := []rune(strings.Join(append(parts, short(s.Tokens)+" tokens", reason), ", "))
+	if len(line) > room || s.Tokens == 0 {
+		line = []rune(strings.Join(append(parts, reason), ", "))
+	}
+	if len(line) > room {
+		line = append(line[:max(room-1, 0)], '…')
+	}
+	_, _ = fmt.Fprintf(p.out, "\r%s\x1b[K", string(line))
 }
 
 func short(n int64) string {
@@ -80,7 +85,7 @@ func short(n int64) string {
 }
 
 func (p *progress) end() {
-	if p.bar != nil {
+	if p.columns != nil {
 		_, _ = io.WriteString(p.out, "\r\x1b[K")
 	}
 }

@@ -21,6 +21,8 @@ type earlier struct {
 	// size ends the last line that stays. If tidy, cutting there is all that is needed.
 	size int64
 	tidy bool
+	// shape is that of the input when they were written, if that is known.
+	shape string
 }
 
 // eachLine visits a file's lines with their endings. A missing file has none.
@@ -52,13 +54,35 @@ func torn(line []byte) bool {
 	return bytes.HasPrefix(line, []byte(start)) || strings.HasPrefix(start, string(line)) || line[0] == 0
 }
 
+// readResult returns a line of the output with its row's sum, or nil for one that is torn.
+func readResult(line []byte) (*resultLine, digest, error) {
+	var result resultLine
+	line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+	if err := json.Unmarshal(line, &result); err != nil && torn(line) {
+		return nil, digest{}, nil
+	}
+	raw, _ := hex.DecodeString(strings.TrimPrefix(result.ID, idPrefix))
+	if len(raw) != len(digest{}) {
+		return nil, digest{}, errors.New("is not a result that Sluice wrote; choose another --out")
+	}
+	return &result, digest(raw), nil
+}
+
+// key is that of the line's row, which may be a bad one.
+func (l *resultLine) key(sum digest) (key digest, bad bool) {
+	if l.Error != nil && l.Error.Code == invalidRow {
+		return sum, true
+	}
+	return digestOf([]byte(l.CustomID)), false
+}
+
 // match marks the rows that the output answers, and changes nothing on disk.
-func (in *Input) match(path string, retryFailed bool) (*earlier, error) {
-	e := &earlier{dropped: map[int]bool{}, tidy: true}
+func (in *Input) match(path, shape string, retryFailed bool) (*earlier, error) {
+	e := &earlier{dropped: map[int]bool{}, tidy: true, shape: shape}
 	var offset int64
 	err := eachLine(path, func(number int, line []byte) error {
 		offset += int64(len(line))
-		keep, err := e.judge(in, bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))), retryFailed)
+		keep, err := e.judge(in, line, retryFailed)
 		switch {
 		case err != nil:
 			return inputErrorf("%s: line %d %w", path, number, err)
@@ -73,19 +97,11 @@ func (in *Input) match(path string, retryFailed bool) (*earlier, error) {
 }
 
 func (e *earlier) judge(in *Input, line []byte, retryFailed bool) (keep bool, err error) {
-	var result resultLine
-	if err := json.Unmarshal(line, &result); err != nil && torn(line) {
-		return false, nil
+	result, sum, err := readResult(line)
+	if result == nil {
+		return false, err
 	}
-	raw, _ := hex.DecodeString(strings.TrimPrefix(result.ID, idPrefix))
-	if len(raw) != len(digest{}) {
-		return false, errors.New("is not a result that Sluice wrote; choose another --out")
-	}
-	sum, key := digest(raw), digestOf([]byte(result.CustomID))
-	bad := result.Error != nil && result.Error.Code == invalidRow
-	if bad {
-		key = sum
-	}
+	key, bad := result.key(sum)
 	known, found := in.rows[key]
 	advice := "restore the input, or choose another --out"
 	if !result.OK() {
@@ -94,13 +110,16 @@ func (e *earlier) judge(in *Input, line []byte, retryFailed bool) (keep bool, er
 	switch {
 	case bad && !found, known.answered:
 		return false, nil
-	case retryFailed && !bad && !result.OK():
+	case retryFailed && !bad && !result.OK() && int(known.line) <= in.lastLine:
 		e.retried = append(e.retried, sum)
 		return false, nil
 	case !found:
 		return false, inputErrorf("answers %.80q, but %s has changed and no longer has that row; %s", result.CustomID, in.name, advice)
+	case known.sum != sum && e.shape != "" && e.shape != in.shape():
+		return false, inputErrorf("answers %.80q, but the template or --url has changed since; put it back, or choose another --out", result.CustomID)
 	case known.sum != sum:
 		return false, inputErrorf("answers %.80q, but that row has changed since, on line %d of %s; %s", result.CustomID, known.line, in.name, advice)
+	case int(known.line) > in.lastLine:
 	case result.OK():
 		e.succeeded++
 	default:

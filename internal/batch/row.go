@@ -11,6 +11,7 @@ import (
 	"strconv"
 
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // InputError is a fault in the files or the call, for which nothing was sent.
@@ -23,6 +24,10 @@ type row struct {
 	line     int
 	payload  httptask.Payload
 	metadata json.RawMessage
+	// cells are those of a sheet's row. unread has the names of a line's fields that are not sent.
+	cells, unread []string
+	// asked is what it asks of the limiter, once it is being sent.
+	asked limit.Request
 	// fault is why the row cannot be sent, if it cannot.
 	fault error
 

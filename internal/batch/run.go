@@ -39,6 +39,8 @@ type run struct {
 
 	mu      sync.Mutex
 	summary Summary
+	// reserved is the most that the rows which are out may cost, if there is a MaxSpend.
+	reserved int64
 }
 
 // Run gives each row of the input a line in the output. When the context ends,
@@ -55,7 +57,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 		calls = &local{run: r}
 	}
 	if err := r.resume(ctx, calls); err != nil {
-		return r.summary, err
+		return Summary{}, err
 	}
 
 	ctx, r.stop = context.WithCancelCause(ctx)
@@ -68,6 +70,9 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	if err = errors.Join(err, out.sync()); err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
 	}
+	if j.Table != nil {
+		err = errors.Join(err, j.Table.write(context.WithoutCancel(ctx), j))
+	}
 	return r.summary, err
 }
 
@@ -75,7 +80,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if r.state, err = loadState(r.Out); err != nil {
 		return err
 	}
-	before, err := r.Input.match(r.out.path, r.RetryFailed)
+	before, err := r.Input.match(r.out.path, r.state.Shape, r.RetryFailed)
 	if err != nil {
 		return err
 	}
@@ -83,12 +88,16 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
+	r.state.Shape = r.Input.shape()
 	if err := r.state.save(); err != nil {
 		return err
 	}
 	r.queue, r.window = queue, newWindow(most)
 	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
-	return before.apply(r.out)
+	if err = before.apply(r.out); err == nil && r.MaxSpend > 0 {
+		r.summary.Spent, err = r.spentSoFar(ctx)
+	}
+	return err
 }
 
 func (r *run) taskID(sum digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
@@ -102,6 +111,11 @@ func (r *run) feed(ctx context.Context) error {
 	err := r.Input.unanswered(ctx, func(next *row) error {
 		if next.fault != nil {
 			return r.record(next, httptask.Failed(invalidRow, next.fault.Error()))
+		}
+		if next.asked = r.request(next); r.MaxSpend > 0 {
+			if err := r.afford(ctx, next.asked.Cost[limit.UnitSpend]); err != nil {
+				return err
+			}
 		}
 		id := r.taskID(next.sum)
 		if err := r.window.add(ctx, id, next); err != nil {
@@ -140,10 +154,15 @@ func (r *run) record(answered *row, result httptask.Result) error {
 	}
 	var used throttle.Cost
 	if result.OK() {
-		used = r.API.Dialect.Usage.Read(result.Response.Body)
+		used = r.API.Dialect.Usage.Read(textOf(result))
 	}
+	cost := r.costOf(answered.asked, result)
+	defer r.window.wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if r.summary.Spent += cost; r.MaxSpend > 0 {
+		r.reserved -= answered.asked.Cost[limit.UnitSpend]
+	}
 	if r.summary.Tokens += used[upstream.Tokens]; result.OK() {
 		r.summary.Succeeded++
 	} else {

@@ -26,6 +26,8 @@ type state struct {
 	Batch string `json:"batch"`
 	// Queue is the private queue of the last run that made the calls itself.
 	Queue string `json:"queue,omitempty"`
+	// Shape stands for the template and the url, so that a change to those is told from one to a row.
+	Shape string `json:"shape,omitempty"`
 	// Limits is the embedded Redis's levels and cooldowns.
 	Limits []embedded.Key `json:"limits,omitempty"`
 	// Written is the size of the output when Limits was read, while a run may yet write more.

@@ -1,150 +1,135 @@
 package batch
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/httptask"
 )
 
-// headerWithin is how many lines may stand above the header.
-const headerWithin = 20
-
-// The last separator is in no line, and so reads a file of one column.
-var separators = []string{",", ";", "\t", "|", "\n"}
-
-// table reads the rows of a CSV or TSV file.
-type table struct {
-	in        *lines
-	template  *template
-	url       string
-	separator string
-	columns   []string
+// Table is a spreadsheet of the input's rows with their answers beside them.
+type Table struct {
+	path     string
+	extracts []extract
 }
 
-// findHeader looks for the first line that has every column of the template.
-// That line also tells the separator.
-func (t *table) findHeader() error {
-	var nearest []string
-	missing := t.missing(nil)
-	for t.in.number < headerWithin {
-		line, err := t.line()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
+// NewTable checks a path and each COLUMN=PATH, before any call is made.
+func NewTable(path string, extracts []string, in *Input, out string) (*Table, error) {
+	t := &Table{path: resolve(path)}
+	info, _ := os.Stat(path)
+	input, _ := in.file.Stat()
+	output, _ := os.Stat(out)
+	absolute, _ := filepath.Abs(path)
+	absoluteOut, _ := filepath.Abs(out)
+	switch extension := strings.ToLower(filepath.Ext(path)); {
+	case extension == ".xlsx" || extension == ".xls":
+		return nil, inputErrorf("--table writes CSV, which Excel opens: end its name in .csv")
+	case os.SameFile(info, input), os.SameFile(info, output), strings.HasPrefix(absolute, absoluteOut) && slices.Contains(besideOut, absolute[len(absoluteOut):]):
+		return nil, inputErrorf("--table %s must be a file of its own: neither the input nor --out", path)
+	case path == "-" || info != nil && !info.Mode().IsRegular():
+		return nil, inputErrorf("--table %s must be a regular file", path)
+	}
+	probe, err := os.CreateTemp(filepath.Dir(t.path), ".sluice-")
+	if err != nil {
+		return nil, inputErrorf("cannot write %s: %w", path, errors.Unwrap(err))
+	}
+	taken := append(in.header(), "error")
+	for _, text := range extracts {
+		e, fault := parseExtract(text)
+		if fault == nil && has(taken, e.column) {
+			fault = fmt.Errorf("the table has a column %q already", e.column)
 		}
-		for _, separator := range separators {
-			names, _ := splitCells(line, separator, func() (string, error) { return "", io.EOF })
-			for i := range names {
-				names[i] = columnName(names[i])
-			}
-			if len(names) < 2 && separator != "\n" || line == "" {
-				continue
-			}
-			lacks := t.missing(names)
-			if len(lacks) == 0 {
-				t.separator, t.columns = separator, names
-				return t.checkHeader()
-			}
-			if len(lacks) < len(missing) || len(lacks) == len(missing) && len(nearest) < 2 && len(names) > len(nearest) {
-				nearest, missing = names, lacks
-			}
+		if taken, t.extracts = append(taken, e.column), append(t.extracts, e); fault != nil {
+			err = inputErrorf("--extract %.80s: %w", text, fault)
 		}
 	}
-	return fmt.Errorf("no header has the template's columns %q; the nearest has %.40q", missing, nearest[:min(len(nearest), 20)])
+	return t, errors.Join(err, probe.Close(), os.Remove(probe.Name()))
 }
 
-func (t *table) missing(names []string) (lacks []string) {
-	for _, h := range t.template.holes {
-		if !slices.Contains(names, h.column) && !slices.Contains(lacks, h.column) {
-			lacks = append(lacks, h.column)
-		}
+// besideOut has the endings of the output and of the files that go with it.
+var besideOut = []string{"", ".state", ".lock"}
+
+func has(header []string, column string) bool {
+	return slices.ContainsFunc(header, func(name string) bool { return columnName(name) == columnName(column) })
+}
+
+// unique numbers a column of ours if the input has one of that name.
+func unique(header []string, column string) string {
+	name := column
+	for n := 2; has(header, name); n++ {
+		name = fmt.Sprint(column, "_", n)
 	}
-	return lacks
+	return name
 }
 
-func (t *table) checkHeader() error {
-	seen := map[string]bool{}
-	for _, name := range t.columns {
-		if seen[name] && name != "" {
-			return fmt.Errorf("line %d: the header has the column %q twice", t.in.number, name)
+// header is the input's own. For JSON Lines, it is what says which row a line is.
+func (in *Input) header() []string {
+	if in.sheet != nil {
+		return slices.Clone(in.sheet.header)
+	} else if in.hasMetadata {
+		return []string{"custom_id", "metadata"}
+	}
+	return []string{"custom_id"}
+}
+
+// cellsOf returns as many cells as the header has. A bad row's further ones join its last.
+func (in *Input) cellsOf(r *row, width int) []string {
+	cells := r.cells
+	if in.sheet == nil {
+		cells = []string{r.payload.CustomID, string(r.metadata)}[:width]
+	} else if len(cells) > width && !blank(cells[width:]) {
+		cells[width-1] = strings.Join(cells[width-1:], in.sheet.separator)
+	}
+	return append(cells, make([]string, width)...)[:width]
+}
+
+// separator is the input's semicolon, since Excel then expects one, and else what the table's name says.
+func (t *Table) separator(in *Input) rune {
+	if strings.EqualFold(filepath.Ext(t.path), ".tsv") {
+		return '\t'
+	} else if in.sheet != nil && in.sheet.separator == ";" {
+		return ';'
+	}
+	return ','
+}
+
+// write makes the table anew from the output, and warns of a path that no answer has.
+func (t *Table) write(ctx context.Context, j Job) error {
+	in, header, extracts := j.Input, j.Input.header(), t.extracts
+	width := len(header)
+	if len(extracts) == 0 {
+		extracts = []extract{{column: unique(header, "answer")}}
+	}
+	for _, e := range extracts {
+		header = append(header, e.column)
+	}
+	answered, found := false, make([]bool, len(extracts))
+	err := replaceFile(t.path, func(file *os.File) error {
+		out := newCSVWriter(file, t.separator(in))
+		out.write(append(header, unique(header, "error")))
+		return errors.Join(in.join(ctx, j.Out, func(r *row, result *httptask.Result) error {
+			cells := in.cellsOf(r, width)
+			for i, e := range extracts {
+				value, ok := e.from(result, j.API.Dialect.Estimate != nil)
+				cells, found[i] = append(cells, value), found[i] || ok
+			}
+			answered = answered || result != nil && result.OK()
+			out.write(append(cells, errorOf(result)))
+			return nil
+		}), out.flush())
+	})
+	if err != nil {
+		return fmt.Errorf("the results are safe in %s, but the table cannot be written; if a program has it open, close that and run the command again: %w", j.Out, err)
+	}
+	for i, e := range extracts {
+		if answered && !found[i] {
+			_, _ = fmt.Fprintf(j.Progress, "No reply has %s, so the column %s is empty. Paths begin inside response.body in %s.\n", e.path, e.column, j.Out)
 		}
-		seen[name] = true
 	}
 	return nil
-}
-
-func (t *table) line() (string, error) {
-	line, err := t.in.next()
-	return string(line), err
-}
-
-func (t *table) next() (*row, error) {
-	for {
-		line, err := t.line()
-		r := &row{line: t.in.number}
-		if errors.Is(err, errTooLong) {
-			r.fault = err
-			return r, nil
-		} else if err != nil {
-			return nil, err
-		}
-		// Many programs quote nothing in a TSV, so a quote may only seem to join rows.
-		wholeRows := t.separator == "\t" && strings.Count(line, "\t") == len(t.columns)-1
-		cells, err := splitCells(line, t.separator, func() (string, error) {
-			more, err := t.line()
-			wholeRows = wholeRows && strings.Count(more, "\t") == len(t.columns)-1
-			return more, err
-		})
-		if err == nil && wholeRows && t.in.number > r.line {
-			err = fmt.Errorf("a quote opens here and closes on line %d, but the lines between look like rows; put such cells in quotes, and double the quotes in them", t.in.number)
-		}
-		if err != nil {
-			// Where the next row begins is now anyone's guess.
-			return nil, fmt.Errorf("line %d: %w", r.line, err)
-		}
-		if !blank(cells) {
-			r.fault = t.fill(r, cells)
-			return r, nil
-		}
-	}
-}
-
-func blank(cells []string) bool { return strings.TrimSpace(strings.Join(cells, "")) == "" }
-
-// fill makes a request of a record. Columns that have no other use come back as metadata.
-func (t *table) fill(r *row, cells []string) (err error) {
-	values := make(map[string]string, len(cells))
-	for i, name := range t.columns {
-		if i < len(cells) && name != "" {
-			values[name] = cells[i]
-		} else if name != "" {
-			err = fmt.Errorf("the row has %d cells, and none for the column %q", len(cells), name)
-		}
-	}
-	r.payload = httptask.Payload{CustomID: strings.TrimSpace(values["custom_id"]), Tenant: strings.TrimSpace(values["tenant"]), URL: t.url}
-	switch {
-	case slices.ContainsFunc(cells, func(cell string) bool { return !utf8.ValidString(cell) }):
-		return errNotUTF8
-	case err != nil:
-		return err
-	case !blank(cells[min(len(t.columns), len(cells)):]):
-		return fmt.Errorf("the row has %d cells and the header %d; put a cell that holds %q in quotes", len(cells), len(t.columns), t.separator)
-	}
-	if r.payload.Body, err = t.template.fill(func(column string) string { return values[column] }, t.separator == ";"); err != nil {
-		return err
-	}
-	delete(values, "custom_id")
-	for _, h := range t.template.holes {
-		delete(values, h.column)
-	}
-	if len(values) > 0 {
-		r.metadata, err = httptask.Line(values)
-	}
-	return err
 }

@@ -49,7 +49,7 @@ func loadTemplate(arg string) (*template, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	source, err := io.ReadAll(io.LimitReader(text(file), mostRowBytes+1))
+	source, err := io.ReadAll(io.LimitReader(text(file, nil), mostRowBytes+1))
 	if err != nil {
 		return nil, err
 	} else if len(source) > mostRowBytes {
@@ -79,9 +79,6 @@ func parseTemplate(source string) (*template, error) {
 		done = at[1]
 	}
 	t.texts = append(t.texts, source[done:])
-	if len(t.holes) == 0 {
-		return nil, errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
-	}
 	sample, _ := t.fill(func(string) string { return "0" }, false)
 	return t, httptask.Explain(json.Unmarshal(sample, new(json.RawMessage)))
 }
@@ -106,4 +103,14 @@ func (t *template) fill(cell func(column string) string, semicolons bool) ([]byt
 		body = append(body, t.texts[i+1]...)
 	}
 	return body, nil
+}
+
+// columns lists those that it uses. A nil template has none.
+func (t *template) columns() (names []string) {
+	if t != nil {
+		for _, h := range t.holes {
+			names = append(names, h.column)
+		}
+	}
+	return names
 }

@@ -32,7 +32,7 @@ func (r *run) allWait(ctx context.Context) bool {
 func (r *run) watch(ctx context.Context) {
 	limiter := line.Of(r.Limiter)
 	first := r.counts()
-	shown := newProgress(r.Progress, r.Terminal, first)
+	shown := newProgress(r.Progress, r.Columns, first)
 	defer shown.end()
 	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
 	open, reason, asked := time.Now(), "", time.Time{}

@@ -51,7 +51,7 @@ func (w *window) await(ctx context.Context, ready func() bool) error {
 
 func (w *window) add(ctx context.Context, id string, r *row) error {
 	p := &pending{row: *r, size: len(r.payload.Body) + len(r.metadata)}
-	p.payload.Body = nil
+	p.payload.Body, p.cells = nil, nil
 	return w.await(ctx, func() bool {
 		if len(w.rows) > 0 && (len(w.rows) >= w.most || w.bytes+p.size > mostBytesOut) {
 			return false
@@ -113,9 +113,14 @@ func (w *window) take(id string) *row {
 	}
 	delete(w.rows, id)
 	w.bytes -= p.size
+	w.wake()
+	return &p.row
+}
+
+// wake has the feeder look again.
+func (w *window) wake() {
 	select {
 	case w.freed <- struct{}{}:
 	default:
 	}
-	return &p.row
 }

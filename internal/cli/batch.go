@@ -29,8 +29,9 @@ func batchCommand(s *settings) *cobra.Command {
 		Use:   "batch FILE --api NAME --out FILE",
 		Short: "Turn a file of requests into a file of results, in this process",
 		Long: `Sends each row of FILE ("-" for standard input) and writes a line of OpenAI's
-batch output for it. FILE is JSON Lines (OpenAI or Anthropic batch lines, or bare
-bodies with --url), or CSV or TSV with --template. Run the same command again to
+batch output for it. FILE is JSON Lines (OpenAI, Anthropic or Gemini batch lines,
+or bare bodies with --url), or CSV or TSV with --template or a --url that names
+columns. --table also writes a spreadsheet. Run the same command again to
 resume. With --redis, it shares the quota with the workers there.
 
 Without a config, flags describe the API. For the names openai, anthropic, gemini,
@@ -38,7 +39,9 @@ groq and github, the base URL, dialect and key variable have defaults.`,
 		Example: `  worker batch requests.jsonl --api openai --rpm 500 --tpm 200000 --out results.jsonl
   worker batch requests.jsonl --api openai --config sluice.yaml --dry-run
   worker batch texts.csv --api openai --url /v1/embeddings --out vectors.jsonl \
-      --template '{"model": "text-embedding-3-small", "input": "{{text}}"}'`,
+      --template '{"model": "text-embedding-3-small", "input": "{{text}}"}'
+  worker batch repos.csv --api github --url '/repos/{{owner}}/{{name}}' --out repos.jsonl \
+      --table stars.csv --extract stars=stargazers_count`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return b.run(cmd, args[0]) },
 	}
@@ -66,6 +69,9 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if b.api == "" || b.out == "" && !b.dryRun {
 		return usagef("batch needs --api NAME and --out FILE (see worker batch --help)")
 	}
+	if err := b.check(cmd); err != nil {
+		return err
+	}
 	api, c, err := b.describe(cmd)
 	if err != nil {
 		return err
@@ -89,7 +95,9 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if base := strings.TrimSuffix(api.BasePath, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
 		notef("The base URL ends in %[1]s and the rows' url begins with it, so the calls go to %[1]s%[1]s/…", base)
 	}
-	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, zapcore.WarnLevel), 3)}
+	// On a terminal the bar says what the run waits for, and warnings of retries would scroll over it.
+	least := map[bool]zapcore.Level{false: zapcore.WarnLevel, true: zapcore.ErrorLevel}[onTerminal()]
+	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, least), 3)}
 	if job.Redis, job.Local.Embedded, err = b.connectOrEmbed(ctx, []*httptask.API{api}); err != nil {
 		return err
 	}
@@ -98,7 +106,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	}
 	go c.Watch(ctx, job.Local.Logger)
 	defer context.AfterFunc(ctx, func() { notef("\nLetting the calls in flight finish. Ctrl-C again stops at once.") })()
-	return runJob(ctx, job)
+	return b.runJob(ctx, job)
 }
 
 // limiter takes the fleet's limits if neither a config nor a flag gives any.

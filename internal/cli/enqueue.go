@@ -54,7 +54,7 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 	flags.StringVar(&e.queue, "queue", "", "the asynq queue's `NAME` (default: the API's)")
 	flags.DurationVar(&e.retention, "retention", 0, "how long Redis keeps a result (default: 1h for one task, not at all for a FILE)")
 	flags.BoolVar(&e.cancel, "cancel", false, "cancel the waiting tasks of the batch that writes --out")
-	for _, name := range []string{"api", "out", "url", "template", "dry-run", "retry-failed", "cancel"} {
+	for _, name := range []string{"api", "out", "url", "template", "dry-run", "retry-failed", "cancel", "table", "extract", "encoding", "first", "max-spend"} {
 		root.MarkFlagsMutuallyExclusive("type", name)
 	}
 	return execute(root)
@@ -69,6 +69,9 @@ func (e *enqueueRun) run(cmd *cobra.Command, args []string) error {
 	case file && (e.api == "" || e.wait || e.payload != ""):
 		return usagef("a FILE needs --api NAME, and --out FILE to wait for its results (see enqueue --help)")
 	case file:
+		if err := e.check(cmd); err != nil {
+			return err
+		}
 		return e.manage(e.sendFile)(cmd, args)
 	case e.taskType == "" || e.payload == "":
 		return usagef("give --type and --payload, or a FILE and --api (see enqueue --help)")
@@ -161,7 +164,7 @@ func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) erro
 	if e.dryRun {
 		return dryRun(ctx, job)
 	} else if e.out != "" {
-		return runJob(ctx, job)
+		return e.runJob(ctx, job)
 	}
 	id, sum, err := batch.Send(ctx, job, e.retention)
 	notef("%d of %d rows enqueued. To cancel them: worker cancel --batch %s", sum.Succeeded, sum.Rows, id)

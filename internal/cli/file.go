@@ -1,42 +1,85 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/throttle"
 )
 
 // fileFlags are what worker batch and enqueue FILE share.
 type fileFlags struct {
-	api, out, url, template string
-	dryRun, retryFailed     bool
-	maxRetry                uint16
+	api, out, url, template   string
+	dryRun, retryFailed       bool
+	maxRetry                  uint16
+	table, encoding, maxSpend string
+	extracts                  []string
+	first                     uint32
 }
 
 func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.api, "api", "", "the `NAME` of the API to call")
-	flags.StringVar(&f.out, "out", "", "the `FILE` for the results; run the command again to resume it")
-	flags.StringVar(&f.url, "url", "", "the `PATH` to call, for rows that name none")
+	flags.StringVar(&f.out, "out", "", "the JSON Lines `FILE` for the results; run the command again to resume it")
+	flags.StringVar(&f.url, "url", "", "the `PATH` to call, for rows that name none; for CSV and TSV it may have {{column}}")
+	flags.StringVar(&f.table, "table", "", "also write the rows with their answers to this CSV `FILE`")
+	flags.StringArrayVar(&f.extracts, "extract", nil, "a column of --table and where it is in a reply, as `COLUMN=PATH` (default: the answer)")
+	flags.StringVar(&f.encoding, "encoding", "", "the `NAME` of the input's encoding, such as windows-1252 (default: UTF-8)")
+	flags.Uint32Var(&f.first, "first", 0, "run only the first `N` rows; a full run then goes on from them")
+	flags.StringVar(&f.maxSpend, "max-spend", "", "stop before the rows in --out have cost more than this `AMOUNT`, at the config's prices")
 	flags.StringVar(&f.template, "template", "", "for CSV and TSV: a `JSON` body with {{column}} for each cell, or a file that holds one")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
 	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure; being throttled spends none")
 }
 
-// job reads the input. The caller adds the API.
-func (f *fileFlags) job(ctx context.Context, path string) (batch.Job, error) {
-	in, err := batch.Open(ctx, batch.Source{Path: path, Stdin: os.Stdin, URL: f.url, Template: f.template})
-	return batch.Job{
-		Input: in, MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, Progress: os.Stderr, Terminal: onTerminal(),
-	}, err
+// check refuses flags that do not go together.
+func (f *fileFlags) check(cmd *cobra.Command) error {
+	changed := cmd.Flags().Changed
+	switch {
+	case len(f.extracts) > 0 && f.table == "":
+		return usagef("--extract needs --table FILE")
+	case (f.table != "" || changed("max-spend")) && f.out == "" && !f.dryRun:
+		return usagef("--table and --max-spend need --out FILE")
+	case changed("first") && f.first == 0:
+		return usagef("--first must be above zero")
+	}
+	if amount, err := throttle.ParseMoney(f.maxSpend); changed("max-spend") && amount == 0 {
+		return usagef("--max-spend: %w", cmp.Or(err, errors.New("must be above zero")))
+	}
+	if extension := strings.ToLower(filepath.Ext(f.out)); extension == ".csv" || extension == ".tsv" || extension == ".xlsx" {
+		notef("--out is always JSON Lines, whatever its name. For a spreadsheet, add --table FILE.csv, and name --out like results.jsonl.")
+	}
+	return nil
+}
+
+// job reads the input. The caller adds the API, and closes the input.
+func (f *fileFlags) job(ctx context.Context, path string) (job batch.Job, err error) {
+	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
+	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, MaxSpend: int64(maxSpend), Progress: os.Stderr}
+	if onTerminal() {
+		job.Columns = terminalColumns
+	}
+	job.Input, err = batch.Open(ctx, batch.Source{Path: path, Stdin: os.Stdin, URL: f.url, Template: f.template, Encoding: f.encoding, First: int(f.first)})
+	if err == nil && f.table != "" {
+		if job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out); err != nil {
+			job.Input.Close()
+		}
+	}
+	return job, err
 }
 
 func dryRun(ctx context.Context, job batch.Job) error {
@@ -56,14 +99,45 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	}
 	err = status.Align(os.Stdout, fmt.Sprintf("rows:\t%d\nbad rows:\t%d\nestimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n",
 		plan.Rows, plan.Bad, tokens, binding, duration))
+	if err == nil && len(plan.Models) > 0 {
+		err = status.Align(os.Stdout, modelTable(plan.Models))
+	}
 	if err == nil && plan.Bad > 0 {
 		return fmt.Errorf("%d of %d rows are bad", plan.Bad, plan.Rows)
 	}
 	return err
 }
 
+func modelTable(models map[string]*batch.ModelPlan) string {
+	text, notes := "\nMODEL\tROWS\tINPUT TOKENS\tOUTPUT TOKENS\tCOST\n", ""
+	var total int64
+	for _, name := range slices.Sorted(maps.Keys(models)) {
+		m, cost := models[name], "no price"
+		output := fmt.Sprint("up to ", m.Output)
+		if m.Uncapped > 0 {
+			output = strings.TrimPrefix(fmt.Sprintf("%s, and no cap on %d rows", output, m.Uncapped), "up to 0, and ")
+		}
+		if m.Cost != nil {
+			if cost, total = "up to "+rounded(*m.Cost), total+*m.Cost; m.Uncapped > 0 {
+				notes = "A row with no cap on its output is priced at the model's max_output.\n"
+			}
+		}
+		text += fmt.Sprintf("%s\t%d\tabout %d\t%s\t%s\n", status.Printable(name), m.Rows, m.Input, output, cost)
+	}
+	if total > 0 {
+		text += "\nestimated cost: up to " + rounded(total) + "\n"
+	}
+	return text + notes
+}
+
+// rounded writes an amount to a hundredth of a cent, upwards.
+func rounded(amount int64) string {
+	const step = limit.Currency / 10_000
+	return limit.FormatMoney((amount + step - 1) / step * step)
+}
+
 // runJob runs a batch to its end, and sums it up.
-func runJob(ctx context.Context, job batch.Job) error {
+func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
 	start := time.Now()
 	sum, err := batch.Run(ctx, job)
 	if sum.Rows == 0 && err != nil {
@@ -73,9 +147,23 @@ func runJob(ctx context.Context, job batch.Job) error {
 	if sum.Resumed > 0 {
 		earlier = fmt.Sprintf(" (%d answered earlier)", sum.Resumed)
 	}
-	notef("%d of %d rows succeeded, %d failed%s; %d tokens in %s. The results are in %s.",
-		sum.Succeeded, sum.Rows, sum.Failed, earlier, sum.Tokens, status.Duration(time.Since(start).Seconds()), job.Out)
+	spent, files := "", job.Out
+	if sum.Spent > 0 {
+		spent = ", and " + rounded(sum.Spent) + " spent"
+	}
+	if f.table != "" {
+		files += " and " + f.table
+	}
+	notef("%d of %d rows succeeded, %d failed%s; %d tokens in %s%s. The results are in %s.",
+		sum.Succeeded, sum.Rows, sum.Failed, earlier, sum.Tokens, status.Duration(time.Since(start).Seconds()), spent, files)
+	if later := job.Input.Later(); later > 0 {
+		notef("Leave out --first to go on with the other %d rows.", later)
+	}
 	switch left := sum.Rows - sum.Succeeded - sum.Failed; {
+	case errors.Is(err, batch.ErrMaxSpend):
+		return fmt.Errorf("%w; %d rows are left. Run the command with a higher amount to go on", err, left)
+	case err != nil && left == 0:
+		return err
 	case errors.Is(err, errInterrupted) && job.Local == nil:
 		return fmt.Errorf("%w with %d rows left; the fleet goes on with those it has. Run the same command to resume, or add --cancel", err, left)
 	case err != nil:

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"os"
 	"time"
 
@@ -22,4 +23,9 @@ func newLogger(level zapcore.LevelEnabler, copies int) *zap.Logger {
 		encoder = zapcore.NewConsoleEncoder(format)
 	}
 	return zap.New(zapcore.NewSamplerWithOptions(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level), 10*time.Second, copies, 0))
+}
+
+func terminalColumns() int {
+	columns, _, _ := term.GetSize(int(os.Stderr.Fd())) // it is 0 where that fails
+	return cmp.Or(columns, 80)
 }

@@ -55,6 +55,9 @@ func (w *serving) run(cmd *cobra.Command) error {
 	if w.api != "" && w.configPath() != "" {
 		return usagef("--api stands in for a config, and %s is named as well; use one or the other", w.configPath())
 	}
+	if empty := w.emptyRedis(); empty != "" && os.Getenv("KUBERNETES_SERVICE_HOST") != "" {
+		return usagef("%s is empty, and each pod would have a quota of its own; name the fleet's Redis, or leave %[1]s out for an embedded one", empty)
+	}
 	c, err := w.standIn.config(cmd, w.settings, w.api, config.ToCall)
 	if err != nil {
 		return err
@@ -77,7 +80,7 @@ func (w *serving) run(cmd *cobra.Command) error {
 	log := newLogger(level, 100)
 	options, metrics := worker.Options{Logger: log}, monitor.New(rdb)
 	if forStatus != nil {
-		options.Observer = metrics
+		options.Observer, metrics.Embedded = metrics, isEmbedded
 	}
 	server, err := service.New(rdb, c, options)
 	if err != nil {
@@ -88,7 +91,7 @@ func (w *serving) run(cmd *cobra.Command) error {
 		log.Info("serving the status page", zap.String("url", "http://"+forStatus.Addr().String()))
 	}
 	if isEmbedded {
-		notef("No Redis is named, so this worker runs an embedded one: nothing survives a restart.\nTo send it tasks, give enqueue this URL with --redis:")
+		notef("No Redis is named, so this worker runs an embedded one: it shares its quota with no other, and nothing survives a restart.\nTo send it tasks, give enqueue this URL with --redis:")
 		fmt.Println(w.redis)
 	}
 	var serving sync.WaitGroup

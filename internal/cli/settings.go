@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
@@ -23,9 +25,13 @@ import (
 )
 
 // settings are the flags that every command takes.
-type settings struct{ config, redis string }
+type settings struct {
+	config, redis string
+	flags         *pflag.FlagSet
+}
 
 func (s *settings) bind(root *cobra.Command) {
+	s.flags = root.PersistentFlags()
 	// The variables are no flag defaults, which --help would print, password and all.
 	root.PersistentFlags().StringVar(&s.config, "config", "", "the YAML config `FILE` (or SLUICE_CONFIG)")
 	root.PersistentFlags().StringVar(&s.redis, "redis", "", "a redis://, rediss://, redis+cluster:// or redis+sentinel:// `URL` (or SLUICE_REDIS)")
@@ -59,9 +65,25 @@ func (s *settings) connect(ctx context.Context) (redis.UniversalClient, error) {
 	return rdb, nil
 }
 
+// emptyRedis names a setting that was meant to name a Redis and is empty, as when a secret is missing.
+func (s *settings) emptyRedis() string {
+	_, set := os.LookupEnv("SLUICE_REDIS")
+	switch {
+	case s.redisURL() != "":
+	case s.flags.Changed("redis"):
+		return "--redis"
+	case set:
+		return "SLUICE_REDIS"
+	}
+	return ""
+}
+
 // connectOrEmbed starts an embedded Redis if none is named, and then reports so.
 func (s *settings) connectOrEmbed(ctx context.Context, apis []*httptask.API) (rdb redis.UniversalClient, isEmbedded bool, err error) {
 	if isEmbedded = s.redisURL() == ""; isEmbedded {
+		if empty := s.emptyRedis(); empty != "" {
+			notef("Warning: %s is empty, so this process has a quota of its own, and shares none with any other. Name the fleet's Redis, or leave %[1]s out.", empty)
+		}
 		server, err := embedded.Start()
 		if err != nil {
 			return nil, false, fmt.Errorf("starting the embedded Redis: %w", err)

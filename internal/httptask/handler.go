@@ -72,7 +72,7 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	result := Result{}
 	if err != nil {
 		err = h.noReply(err)
-		result = Failed("request_failed", err.Error())
+		result = Failed(RequestFailed, err.Error())
 	} else if body, err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
 		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
 		result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))

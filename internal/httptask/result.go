@@ -79,8 +79,11 @@ func Capture(ctx context.Context, r *Result) context.Context {
 	return context.WithValue(ctx, captureKey{}, r)
 }
 
-// TaskFailed is the error code of a task that ended with no call to show for it.
-const TaskFailed = "task_failed"
+// The error codes of a call that got no reply, and of a task that ended with no call to show for it.
+const (
+	RequestFailed = "request_failed"
+	TaskFailed    = "task_failed"
+)
 
 // ResultOf reads the result of a task with a BatchHeader that has ended.
 func ResultOf(info *asynq.TaskInfo) Result {

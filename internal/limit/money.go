@@ -25,12 +25,15 @@ const (
 	NoModel = "none"
 )
 
-// The units in which calls give their tokens. Cached ones are among the input.
+// The units in which calls give their tokens. Those that were cached or written
+// to a cache are among the input, and those of UnitCacheRead are beside it.
 const (
-	UnitTokens = "tokens"
-	UnitInput  = "input_tokens"
-	UnitOutput = "output_tokens"
-	UnitCached = "cached_tokens"
+	UnitTokens     = "tokens"
+	UnitInput      = "input_tokens"
+	UnitOutput     = "output_tokens"
+	UnitCached     = "cached_tokens"
+	UnitCacheWrite = "cache_write_tokens"
+	UnitCacheRead  = "cache_read_tokens"
 )
 
 // ErrNoPrice is for a call under a budget whose cost cannot be known.
@@ -119,8 +122,8 @@ func (s *Spec) priced(r Request) (Request, error) {
 	return r, nil
 }
 
-// spent is what a call cost: as it was settled, in money or in tokens, or else its estimate.
-func (s *Spec) spent(r Request, used Cost) int64 {
+// Spent is what a call cost: as it was settled, in money or in tokens, or else its estimate.
+func (s *Spec) Spent(r Request, used Cost) int64 {
 	if amount, given := used[UnitSpend]; given {
 		return amount
 	}
@@ -131,7 +134,10 @@ func (s *Spec) spent(r Request, used Cost) int64 {
 	switch {
 	case known && hasInput && (hasOutput || hasTotal || price.Output == 0):
 		cached := min(used[UnitCached], input)
-		return min(price.Of(Tokens{Input: input - cached, Cached: cached, Output: max(output, total-input)}), MaxUnits)
+		written := min(used[UnitCacheWrite], input-cached)
+		// Some providers count reasoning in the total alone.
+		output = max(output, total-input)
+		return min(price.Of(Tokens{Input: input - cached - written, Cached: cached + used[UnitCacheRead], CacheWrite: written, Output: output}), MaxUnits)
 	case known && hasTotal:
 		return min(price.Of(Tokens{Unknown: total}), MaxUnits)
 	}

@@ -231,7 +231,7 @@ func (p *Permit) finish() (request script.FinishRequest, settles bool) {
 	spec, r, used := &p.limiter.spec, p.request, p.used
 	request = script.FinishRequest{ID: p.id, At: p.grant.At, Priority: r.Priority, Weight: max(spec.Weights[r.Tenant], 1)}
 	if _, priced := r.Cost[UnitSpend]; priced || len(spec.Prices) > 0 || p.limiter.settles {
-		request.Spent, request.Month = spec.spent(r, used), MonthOf(time.Now())
+		request.Spent, request.Month = spec.Spent(r, used), MonthOf(time.Now())
 		used = Cost{}
 		maps.Copy(used, p.used)
 		used[UnitSpend] = request.Spent

@@ -22,16 +22,23 @@ var page embed.FS
 // Monitor is the page's http.Handler, a prometheus.Collector and a worker.Observer.
 type Monitor struct {
 	*metrics
-	sampler *sampler
-	mux     *http.ServeMux
+	// Embedded is set, before it serves, if its Redis is inside this process.
+	Embedded bool
+	sampler  *sampler
+	mux      *http.ServeMux
 }
 
 // New returns a monitor whose figures are stale until Run is called.
 func New(rdb redis.UniversalClient) *Monitor {
-	m := &Monitor{newMetrics(), &sampler{rdb: rdb, asks: make(chan chan struct{}), view: view{History: map[string][]point{}}}, http.NewServeMux()}
+	m := &Monitor{metrics: newMetrics(), mux: http.NewServeMux()}
+	m.sampler = &sampler{rdb: rdb, asks: make(chan chan struct{}), view: view{History: map[string][]point{}}}
 	files, _ := fs.Sub(page, "page") // the name is valid
 	m.mux.Handle("GET /", http.FileServerFS(files))
-	m.mux.HandleFunc("GET /page.json", func(w http.ResponseWriter, _ *http.Request) { writeJSON(w, m.sampler.current()) })
+	m.mux.HandleFunc("GET /page.json", func(w http.ResponseWriter, _ *http.Request) {
+		v := m.sampler.current()
+		v.Embedded = m.Embedded
+		writeJSON(w, v)
+	})
 	m.mux.HandleFunc("GET /task.json", m.lookUp)
 	return m
 }

@@ -28,7 +28,8 @@ type view struct {
 	status.Report
 	History map[string][]point `json:"history"`
 	// Stale is set while Redis does not answer.
-	Stale bool `json:"stale"`
+	Stale    bool `json:"stale"`
+	Embedded bool `json:"embedded"`
 }
 
 type point struct {

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -34,7 +35,9 @@ func Build(dir string) error {
 // Command is one of the built commands, with none of the user's own settings.
 func Command(name string, args ...string) *exec.Cmd {
 	cmd := exec.Command(filepath.Join(Bin, name), args...)
-	cmd.Env = append(os.Environ(), "SLUICE_CONFIG=", "SLUICE_REDIS=")
+	cmd.Env = slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return strings.HasPrefix(entry, "SLUICE_CONFIG=") || strings.HasPrefix(entry, "SLUICE_REDIS=") || strings.HasPrefix(entry, "KUBERNETES_")
+	})
 	return cmd
 }
 

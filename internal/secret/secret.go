@@ -20,6 +20,17 @@ func IsCredential(name string) bool {
 	return secret && !has("idempotency")
 }
 
+// Refused is the reason for a reply that refuses a call's key.
+const Refused = "the API key was refused"
+
+// Explain corrects a reason that speaks of a key, if the call had none.
+func Explain(reason string, sent *http.Request) string {
+	if !strings.Contains(reason, Refused) || Of(sent.Header, sent.URL) != "" {
+		return reason
+	}
+	return strings.Replace(reason, Refused, "no API key was sent, and the API wants one", 1)
+}
+
 // Of joins the credentials of a call, in an order that does not change.
 func Of(header http.Header, u *url.URL) string { return strings.Join(values(header, u), "\n") }
 

@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -15,7 +16,7 @@ const (
 )
 
 const (
-	keyRefused = "the API key was refused"
+	keyRefused = secret.Refused
 	noCredit   = "the account's credit is exhausted"
 	tooLarge   = "the request is larger than the quota"
 	dailyQuota = "the daily quota is spent"
@@ -132,7 +133,7 @@ func Anthropic() Dialect {
 		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 1) }),
 		Usage: Usage{
 			Object: "usage", Input: []string{"input_tokens", "cache_creation_input_tokens"}, Output: []string{"output_tokens"},
-			Cached: []string{"cache_read_input_tokens"}, CacheWrite: []string{"cache_creation_input_tokens"}, CachedApart: true,
+			CacheRead: []string{"cache_read_input_tokens"}, CacheWrite: []string{"cache_creation_input_tokens"},
 		},
 	}
 }

@@ -36,7 +36,8 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	resp, err := base.RoundTrip(t.outgoing(c, req))
+	req = t.outgoing(c, req)
+	resp, err := base.RoundTrip(req)
 	if err != nil {
 		c.unbilled = !isBilled(0, err)
 		c.judgeCut(err)
@@ -59,6 +60,7 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 		resp.Body = joined{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
 	}
 	reply := t.Dialect.Read(resp.StatusCode, resp.Header, start)
+	reply.Reason = secret.Explain(reply.Reason, req)
 	if c.report(reply); whole && (err == nil || resp.StatusCode/100 != 2) {
 		c.judge(reply)
 	} else {

@@ -18,16 +18,16 @@ type Usage struct {
 	Total string
 	// The fields of Input add up to [InputTokens], and those of Output to [OutputTokens].
 	Input, Output []string
-	// Cached and CacheWrite are the fields for input that was read from a cache, and written
-	// to it. Both are part of the input, unless CachedApart says that what was read is not.
-	Cached, CacheWrite []string
-	CachedApart        bool
+	// These fields have prices of their own. Cached is the part of the input that was read from
+	// a cache, and CacheWrite the part that was written to it. CacheRead was read beside the input.
+	Cached, CacheWrite, CacheRead []string
 	// NoRefund is set if the provider keeps what it charged on arrival, however little was used.
 	NoRefund bool
 }
 
 // Read returns the usage in a whole body, or nil if it has none.
 func (u Usage) Read(body []byte) throttle.Cost {
+	u.Cached, u.CacheWrite, u.CacheRead = nil, nil, nil // only a bill needs them
 	m := u.meter()
 	m.feed(body)
 	return m.total()
@@ -78,7 +78,7 @@ func (m *meter) scan(need int) {
 }
 
 func (m *meter) note(object []byte) {
-	for _, names := range [][]string{{m.Total}, m.Input, m.Output, m.Cached, m.CacheWrite} {
+	for _, names := range [][]string{{m.Total}, m.Input, m.Output, m.Cached, m.CacheWrite, m.CacheRead} {
 		for _, name := range names {
 			if n := gjson.GetBytes(object, name); name != "" && n.Type == gjson.Number && n.Num >= 0 && n.Num <= limit.MaxUnits/16 {
 				m.fields[name] = int64(n.Num)
@@ -93,7 +93,9 @@ func (m *meter) total() throttle.Cost {
 		return nil
 	}
 	used := throttle.Cost{}
-	for unit, names := range map[string][]string{InputTokens: m.Input, OutputTokens: m.Output} {
+	for unit, names := range map[string][]string{
+		InputTokens: m.Input, OutputTokens: m.Output, limit.UnitCached: m.Cached, limit.UnitCacheWrite: m.CacheWrite, limit.UnitCacheRead: m.CacheRead,
+	} {
 		for _, name := range names {
 			if n, ok := m.fields[name]; ok {
 				used[unit] += n
@@ -106,34 +108,4 @@ func (m *meter) total() throttle.Cost {
 	}
 	used[Tokens] = total
 	return used
-}
-
-func (m *meter) sum(names []string) (n int64, found bool) {
-	for _, name := range names {
-		part, ok := m.fields[name]
-		n, found = n+part, found || ok
-	}
-	return n, found
-}
-
-// billed returns the tokens by their prices, if the body has had any usage.
-func (m *meter) billed() (t limit.Tokens, found bool) {
-	if m == nil || m.total() == nil {
-		return t, false
-	}
-	input, hasInput := m.sum(m.Input)
-	total, hasTotal := m.fields[m.Total]
-	if !hasInput {
-		return limit.Tokens{Unknown: total}, hasTotal
-	}
-	t.Cached, _ = m.sum(m.Cached)
-	t.CacheWrite, _ = m.sum(m.CacheWrite)
-	t.Output, _ = m.sum(m.Output)
-	// Some providers count reasoning in the total alone.
-	t.Input, t.Output = input-t.CacheWrite, max(t.Output, total-input)
-	if !m.CachedApart {
-		t.Cached = min(t.Cached, input)
-		t.Input -= t.Cached
-	}
-	return t, true
 }

@@ -47,7 +47,8 @@ async function refresh() {
       problem = 'Redis does not answer.';
     } else {
       shown = new Date().toLocaleTimeString();
-      note.textContent = policies.length ? `The whole fleet, at ${shown}` : 'No worker has published a policy in this Redis.';
+      const whose = view.embedded ? 'This worker alone, on an embedded Redis that shares no quota and keeps nothing' : 'The whole fleet';
+      note.textContent = policies.length ? `${whose}, at ${shown}` : 'No worker has published a policy in this Redis.';
     }
   } catch {
     problem = 'The worker does not answer.';

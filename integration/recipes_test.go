@@ -1,0 +1,78 @@
+//go:build unix
+
+package integration
+
+import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+func block(section, language string) string {
+	_, rest, _ := strings.Cut(section, "```"+language+"\n")
+	text, _, _ := strings.Cut(rest, "```")
+	return text
+}
+
+// TestRecipes runs each as its page has it, but for the addresses.
+func TestRecipes(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../docs/recipes.md")
+	rig.Must(t, err)
+	for _, section := range strings.Split(string(page), "\n## ")[1:] {
+		title, _, _ := strings.Cut(section, "\n")
+		t.Run(title, func(t *testing.T) {
+			t.Parallel()
+			if code := block(section, "go"); code != "" {
+				program, err := os.ReadFile("../examples/steps/main.go") // another test runs it
+				rig.Must(t, err)
+				contains(t, string(program), code)
+				return
+			}
+			commands := block(section, "sh")
+			printed := cook(t, block(section, "yaml"), commands)
+			for _, line := range regexp.MustCompile(`(?m)^#> (.*)`).FindAllStringSubmatch(commands, -1) {
+				contains(t, printed, line[1])
+			}
+		})
+	}
+}
+
+// cook returns what a recipe's commands print. Each must succeed.
+func cook(t *testing.T, config, commands string) string {
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if strings.Contains(r.Header.Get("Authorization"), "revoked") {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		_, _ = io.WriteString(w, `{"usage":{"prompt_tokens":10,"completion_tokens":900}}`)
+	}))
+	t.Cleanup(api.Close)
+	dir := filepath.Dir(rig.WriteFile(t, "sluice.yaml", regexp.MustCompile(`https://\w+\.example\.com`).ReplaceAllString(config, api.URL)))
+	if strings.Contains(commands, "old/") {
+		rig.Must(t, os.Symlink(released(t), filepath.Join(dir, "old")))
+	} else if strings.Contains(commands, "curl") {
+		testredis.Program(t, "curl")
+	}
+	cmd := exec.Command(testredis.Program(t, "bash"), "-ec", strings.ReplaceAll(commands, "8000", testredis.FreePort(t)))
+	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Setpgid: true}
+	cmd.Env = []string{
+		"PATH=" + rig.Bin + ":" + os.Getenv("PATH"), "SLUICE_CONFIG=sluice.yaml", "SLUICE_REDIS=" + testredis.Start(t).URL(),
+		"API_KEY=key-1", "OLD_KEY=revoked-key", "EAST_KEY=key-2", "WEST_KEY=key-3", "WEB_TOKEN=token-1",
+	}
+	shell := rig.Start(t, cmd)
+	t.Cleanup(func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }) // its workers are in its group
+	if testredis.Eventually(t, patience, "the recipe has ended", shell.Exited); shell.Wait() != 0 {
+		t.Fatalf("it exited with %d:\n%s", shell.Wait(), shell.Output())
+	}
+	return shell.Output()
+}
