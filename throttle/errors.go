@@ -26,8 +26,6 @@ var (
 	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit or a pool needs Reserve or Wait")
 	// ErrNoPrice means that a policy has a budget, and no price for the request's model.
 	ErrNoPrice = limit.ErrNoPrice
-	// ErrNoMember means that a request is pinned to a member that the pool does not have.
-	ErrNoMember = limit.ErrNoMember
 )
 
 // PolicyError says what is wrong with a policy, or with a change to one.

@@ -38,15 +38,14 @@ var answerPaths = []string{
 	"candidates.0.content.parts.#(thought!=~true)#.text",
 }
 
-// from returns a reply's value, and whether it has one. An answer that is no AI's text is the whole reply.
-func (e extract) from(result *httptask.Result, ofAI bool) (string, bool) {
+// from returns a reply's value. An answer that is no AI's text is the whole reply.
+func (e extract) from(result *httptask.Result, ofAI bool) string {
 	if result == nil || !result.OK() {
-		return "", false
+		return ""
 	}
 	body := gjson.ParseBytes(result.Response.Body)
 	if e.path != "" {
-		value := body.Get(e.path)
-		return cellOf(value), value.Exists()
+		return cellOf(body.Get(e.path))
 	}
 	for i := 0; ofAI && i < len(answerPaths); i++ {
 		var text strings.Builder
@@ -55,10 +54,10 @@ func (e extract) from(result *httptask.Result, ofAI bool) (string, bool) {
 			text.WriteString(cellOf(piece))
 		}
 		if len(pieces) > 0 {
-			return text.String(), true
+			return text.String()
 		}
 	}
-	return cellOf(body), true
+	return cellOf(body)
 }
 
 // cellOf keeps a number as it was written.

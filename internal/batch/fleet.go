@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -43,6 +44,19 @@ func (f *fleet) prepare(ctx context.Context, retried []digest) (string, int, err
 		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.API.Queue, f.taskID(sum))
 	}
 	return f.API.Queue, fleetWindow, f.Redis.Del(ctx, cancelledKey(f.state.Batch)).Err()
+}
+
+func (f *fleet) recall(ctx context.Context, id string) (bool, error) {
+	task := broker.Ref{Queue: f.queue, ID: id}
+	phases, err := broker.Phases(ctx, f.Redis, []broker.Ref{task})
+	if err != nil || phases[0] == broker.Missing {
+		return false, err
+	}
+	// asynq refuses to delete a task that is running.
+	if phases[0] == broker.Finished || asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) != nil {
+		return true, nil
+	}
+	return false, line.Of(f.Limiter).Leave(ctx, task)
 }
 
 func (r *run) outstanding() []broker.Ref {

@@ -151,8 +151,15 @@ func (in *Input) Close() {
 // Rows is the number of rows that this run is for, bad ones too.
 func (in *Input) Rows() int { return in.taken }
 
-// Later is the number of rows that Source.First has left for another run.
-func (in *Input) Later() int { return len(in.rows) - in.taken }
+// Later is the number of unanswered rows that Source.First has left for another run.
+func (in *Input) Later() (n int) {
+	for _, e := range in.rows {
+		if int(e.line) > in.lastLine && !e.answered {
+			n++
+		}
+	}
+	return n
+}
 
 // shape stands for all that makes requests of a sheet's rows. It is empty for JSON Lines.
 func (in *Input) shape() string {

@@ -40,6 +40,9 @@ func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 	return l.state.Queue, max(2*cmp.Or(l.Local.Concurrency, dispatch.HandlersFor(line.Of(l.Limiter).Spec())), 512), err
 }
 
+// recall has nothing to do: each run has a queue of its own.
+func (*local) recall(context.Context, string) (bool, error) { return false, nil }
+
 func (l *local) restoreLimits(ctx context.Context) error {
 	if err := embedded.Restore(ctx, l.Redis, l.state.Limits); err != nil {
 		return err

@@ -3,6 +3,7 @@ package batch
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -60,13 +61,17 @@ func (p *progress) show(s Summary, waitingOn string) {
 	if s.Failed > 0 {
 		parts = append(parts, fmt.Sprint(s.Failed, " failed"))
 	}
-	parts = append(parts, left+" left", strconv.FormatFloat(rate, 'f', map[bool]int{true: 1}[rate < 10], 64)+"/s")
-	reason := "waits on " + strings.TrimPrefix(waitingOn, "the limit ")
-	// A line that fills the last column wraps. The tokens go first, and then the end of the reason.
+	parts = append(parts, left+" left")
+	extras := []string{strconv.FormatFloat(rate, 'f', map[bool]int{true: 1}[rate < 10], 64) + "/s"}
+	if s.Tokens > 0 {
+		extras = append(extras, short(s.Tokens)+" tokens")
+	}
+	reason := []string{"waits on " + strings.TrimPrefix(waitingOn, "the limit ")}
+	// A line that fills the last column wraps. The extras go first, and then the end of the reason.
 	room := p.columns() - 1
-	line := []rune(strings.Join(append(parts, short(s.Tokens)+" tokens", reason), ", "))
-	if len(line) > room || s.Tokens == 0 {
-		line = []rune(strings.Join(append(parts, reason), ", "))
+	var line []rune
+	for n := len(extras); n >= 0 && (line == nil || len(line) > room); n-- {
+		line = []rune(strings.Join(slices.Concat(parts, extras[:n], reason), ", "))
 	}
 	if len(line) > room {
 		line = append(line[:max(room-1, 0)], '…')

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ var errFinished = errors.New("every row has its line")
 type runner interface {
 	// prepare readies Redis, and says where tasks go and how many may be out.
 	prepare(ctx context.Context, retried []digest) (queue string, most int, err error)
+	// recall takes back a task that an earlier run has left. It reports whether that is too late, since its call has begun.
+	recall(ctx context.Context, id string) (begun bool, err error)
 	// collect passes results to run.record until the context ends.
 	collect(ctx context.Context) error
 }
@@ -62,13 +65,17 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 
 	ctx, r.stop = context.WithCancelCause(ctx)
 	var helpers sync.WaitGroup
-	helpers.Go(func() { r.stop(r.feed(ctx)) })
+	helpers.Go(func() { r.stop(r.feed(ctx, calls)) })
 	helpers.Go(func() { r.watch(ctx) })
 	err = calls.collect(ctx)
 	r.stop(err)
 	helpers.Wait()
 	if err = errors.Join(err, out.sync()); err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
+	}
+	if j.Local == nil && r.window.size() == 0 && r.summary.done() == r.summary.Rows {
+		r.state.OnFleet = false
+		err = errors.Join(err, r.state.save())
 	}
 	if j.Table != nil {
 		err = errors.Join(err, j.Table.write(context.WithoutCancel(ctx), j))
@@ -84,11 +91,14 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
+	if r.state.OnFleet && r.state.Shape != r.Input.shape() {
+		return inputErrorf("the template or --url has changed, and the fleet may still have rows of the last run; put it back to collect them, or stop them with --cancel and choose another --out")
+	}
 	queue, most, err := calls.prepare(ctx, before.retried)
 	if err != nil {
 		return err
 	}
-	r.state.Shape = r.Input.shape()
+	r.state.Shape, r.state.OnFleet = r.Input.shape(), r.state.OnFleet || r.Local == nil
 	if err := r.state.save(); err != nil {
 		return err
 	}
@@ -103,17 +113,20 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 func (r *run) taskID(sum digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
 
 // feed enqueues rows as the window has room, and returns errFinished when all are answered.
-func (r *run) feed(ctx context.Context) error {
+func (r *run) feed(ctx context.Context, calls runner) error {
 	producer, retention := r.producer(), keptFor
 	if r.Local != nil {
 		retention = 0
 	}
+	var ceiling spendCap
 	err := r.Input.unanswered(ctx, func(next *row) error {
-		if next.fault != nil {
+		if next.fault != nil && ceiling.reached {
+			return nil
+		} else if next.fault != nil {
 			return r.record(next, httptask.Failed(invalidRow, next.fault.Error()))
 		}
 		if next.asked = r.request(next); r.MaxSpend > 0 {
-			if err := r.afford(ctx, next.asked.Cost[limit.UnitSpend]); err != nil {
+			if send, err := ceiling.allows(ctx, r, calls, next); !send {
 				return err
 			}
 		}
@@ -137,13 +150,14 @@ func (r *run) feed(ctx context.Context) error {
 			}
 		}
 	})
-	if err == nil {
+	if err == nil || errors.Is(err, ErrMaxSpend) {
 		err = r.window.drain(ctx)
 	}
-	if err == nil {
-		return errFinished
+	if err == nil && ceiling.reached && r.counts().done() < r.Input.Rows() {
+		return fmt.Errorf("%w %s: %s is spent, and the next row may cost %s", ErrMaxSpend,
+			limit.FormatMoney(r.MaxSpend), limit.FormatMoney(r.counts().Spent), limit.FormatMoney(ceiling.next))
 	}
-	return err
+	return cmp.Or(err, errFinished)
 }
 
 // record writes a row's line, or stops the run.

@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/tidwall/gjson"
@@ -75,11 +74,10 @@ func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 	return spent, err
 }
 
-// afford waits until the most that a row may cost fits beside what is spent, and what the rows
-// that are out may cost. If it does not fit with none out, it returns ErrMaxSpend.
-func (r *run) afford(ctx context.Context, most int64) error {
-	var fits bool
-	err := r.window.await(ctx, func() bool {
+// afford waits until the most that a row may cost fits beside what is spent, and what
+// the rows that are out may cost. It gives up if that does not fit with none out.
+func (r *run) afford(ctx context.Context, most int64) (fits bool, err error) {
+	err = r.window.await(ctx, func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		if fits = r.summary.Spent+r.reserved+most <= r.MaxSpend; fits {
@@ -87,9 +85,35 @@ func (r *run) afford(ctx context.Context, most int64) error {
 		}
 		return fits || r.reserved == 0 && len(r.window.rows) == 0
 	})
-	if err == nil && !fits {
-		return fmt.Errorf("%w %s: %s is spent, and the next row may cost %s", ErrMaxSpend,
-			limit.FormatMoney(r.MaxSpend), limit.FormatMoney(r.counts().Spent), limit.FormatMoney(most))
+	return fits, err
+}
+
+// spendCap is how far a feeder has come with its MaxSpend.
+type spendCap struct {
+	reached bool
+	// next is the most that the row may cost which did not fit, and past counts the rows from there on.
+	next int64
+	past int
+}
+
+// allows reports whether a row is to be sent. Past the cap, that is only one whose call an
+// earlier run has had made already. It returns ErrMaxSpend once there can be no more of those.
+func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) (bool, error) {
+	most := next.asked.Cost[limit.UnitSpend]
+	if !c.reached {
+		if fits, err := r.afford(ctx, most); fits || err != nil {
+			return fits, err
+		}
+		c.reached, c.next = true, most
 	}
-	return err
+	if c.past++; c.past > fleetWindow {
+		return false, ErrMaxSpend
+	}
+	begun, err := calls.recall(ctx, r.taskID(next.sum))
+	if begun {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.reserved += most
+	}
+	return begun, err
 }

@@ -28,6 +28,8 @@ type state struct {
 	Queue string `json:"queue,omitempty"`
 	// Shape stands for the template and the url, so that a change to those is told from one to a row.
 	Shape string `json:"shape,omitempty"`
+	// OnFleet is set while a fleet may have tasks of the batch that no run has collected.
+	OnFleet bool `json:"on_fleet,omitempty"`
 	// Limits is the embedded Redis's levels and cooldowns.
 	Limits []embedded.Key `json:"limits,omitempty"`
 	// Written is the size of the output when Limits was read, while a run may yet write more.

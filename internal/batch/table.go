@@ -18,19 +18,22 @@ type Table struct {
 	extracts []extract
 }
 
-// NewTable checks a path and each COLUMN=PATH, before any call is made.
-func NewTable(path string, extracts []string, in *Input, out string) (*Table, error) {
+// NewTable checks a path and each COLUMN=PATH, before any call is made. read has the other files that the run reads.
+func NewTable(path string, extracts []string, in *Input, out string, read ...string) (*Table, error) {
 	t := &Table{path: resolve(path)}
 	info, _ := os.Stat(path)
 	input, _ := in.file.Stat()
-	output, _ := os.Stat(out)
+	isRead := slices.ContainsFunc(append(read, out), func(other string) bool {
+		same, _ := os.Stat(other)
+		return os.SameFile(info, same)
+	})
 	absolute, _ := filepath.Abs(path)
 	absoluteOut, _ := filepath.Abs(out)
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case extension == ".xlsx" || extension == ".xls":
 		return nil, inputErrorf("--table writes CSV, which Excel opens: end its name in .csv")
-	case os.SameFile(info, input), os.SameFile(info, output), strings.HasPrefix(absolute, absoluteOut) && slices.Contains(besideOut, absolute[len(absoluteOut):]):
-		return nil, inputErrorf("--table %s must be a file of its own: neither the input nor --out", path)
+	case os.SameFile(info, input), isRead, strings.HasPrefix(absolute, absoluteOut) && slices.Contains(besideOut, absolute[len(absoluteOut):]):
+		return nil, inputErrorf("--table %s must be a file of its own: not the input, --out, the template or the config", path)
 	case path == "-" || info != nil && !info.Mode().IsRegular():
 		return nil, inputErrorf("--table %s must be a regular file", path)
 	}
@@ -98,7 +101,7 @@ func (t *Table) separator(in *Input) rune {
 	return ','
 }
 
-// write makes the table anew from the output, and warns of a path that no answer has.
+// write makes the table anew from the output, and warns of replies that leave a column empty.
 func (t *Table) write(ctx context.Context, j Job) error {
 	in, header, extracts := j.Input, j.Input.header(), t.extracts
 	width := len(header)
@@ -108,17 +111,20 @@ func (t *Table) write(ctx context.Context, j Job) error {
 	for _, e := range extracts {
 		header = append(header, e.column)
 	}
-	answered, found := false, make([]bool, len(extracts))
+	answered, filled := 0, make([]int, len(extracts))
 	err := replaceFile(t.path, func(file *os.File) error {
 		out := newCSVWriter(file, t.separator(in))
 		out.write(append(header, unique(header, "error")))
 		return errors.Join(in.join(ctx, j.Out, func(r *row, result *httptask.Result) error {
 			cells := in.cellsOf(r, width)
 			for i, e := range extracts {
-				value, ok := e.from(result, j.API.Dialect.Estimate != nil)
-				cells, found[i] = append(cells, value), found[i] || ok
+				if cells = append(cells, e.from(result, j.API.Dialect.Estimate != nil)); cells[width+i] != "" {
+					filled[i]++
+				}
 			}
-			answered = answered || result != nil && result.OK()
+			if result != nil && result.OK() {
+				answered++
+			}
 			out.write(append(cells, errorOf(result)))
 			return nil
 		}), out.flush())
@@ -127,8 +133,10 @@ func (t *Table) write(ctx context.Context, j Job) error {
 		return fmt.Errorf("the results are safe in %s, but the table cannot be written; if a program has it open, close that and run the command again: %w", j.Out, err)
 	}
 	for i, e := range extracts {
-		if answered && !found[i] {
+		if answered > 0 && filled[i] == 0 && e.path != "" {
 			_, _ = fmt.Fprintf(j.Progress, "No reply has %s, so the column %s is empty. Paths begin inside response.body in %s.\n", e.path, e.column, j.Out)
+		} else if filled[i] < answered {
+			_, _ = fmt.Fprintf(j.Progress, "%d of the %d good replies leave the column %s empty; %s has them whole.\n", answered-filled[i], answered, e.column, j.Out)
 		}
 	}
 	return nil

@@ -109,6 +109,8 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	// A provider's usual key goes only to its usual address, unless it is asked for.
 	if f.baseURL == "" || f.keyEnv != "" {
 		err = setKey(e.Headers, cmp.Or(f.keyEnv, usual.keyEnv), providers[dialect].keyHeader)
+	} else if os.Getenv(usual.keyEnv) != "" {
+		notef("No key is sent to --base-url. To send it the usual one, add --key-env %s.", usual.keyEnv)
 	}
 	api.Endpoints.Set("", e)
 	return api, err

@@ -76,7 +76,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	job, err := b.job(ctx, path)
+	job, err := b.job(ctx, path, b.configPath())
 	if err != nil {
 		return err
 	}

@@ -155,7 +155,7 @@ func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) erro
 	if err != nil {
 		return err
 	}
-	job, err := e.job(ctx, args[0])
+	job, err := e.job(ctx, args[0], e.configPath())
 	if err != nil {
 		return err
 	}

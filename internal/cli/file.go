@@ -67,7 +67,7 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 }
 
 // job reads the input. The caller adds the API, and closes the input.
-func (f *fileFlags) job(ctx context.Context, path string) (job batch.Job, err error) {
+func (f *fileFlags) job(ctx context.Context, path, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
 	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, MaxSpend: int64(maxSpend), Progress: os.Stderr}
 	if onTerminal() {
@@ -75,7 +75,7 @@ func (f *fileFlags) job(ctx context.Context, path string) (job batch.Job, err er
 	}
 	job.Input, err = batch.Open(ctx, batch.Source{Path: path, Stdin: os.Stdin, URL: f.url, Template: f.template, Encoding: f.encoding, First: int(f.first)})
 	if err == nil && f.table != "" {
-		if job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out); err != nil {
+		if job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out, f.template, configPath); err != nil {
 			job.Input.Close()
 		}
 	}
@@ -148,8 +148,10 @@ func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
 		earlier = fmt.Sprintf(" (%d answered earlier)", sum.Resumed)
 	}
 	spent, files := "", job.Out
-	if sum.Spent > 0 {
-		spent = ", and " + rounded(sum.Spent) + " spent"
+	if sum.Spent > 0 && job.MaxSpend > 0 {
+		spent = ", and " + rounded(sum.Spent) + " spent by all runs"
+	} else if sum.Spent > 0 {
+		spent = ", and " + rounded(sum.Spent) + " spent by this run"
 	}
 	if f.table != "" {
 		files += " and " + f.table

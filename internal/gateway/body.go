@@ -81,6 +81,8 @@ func (g *Gateway) readBody(r *request) ([]byte, error) {
 // isUpload reports whether a body is passed on as it arrives, since nothing in it says what the call costs.
 func (r *request) isUpload() bool {
 	kind := strings.ToLower(r.Header.Get("Content-Type"))
-	mayBeJSON := kind == "" || strings.Contains(kind, "json") && !strings.Contains(kind, "jsonl") && !strings.Contains(kind, "ndjson")
+	// These two are what fetch and curl call a body by default.
+	unnamed := kind == "" || strings.HasPrefix(kind, "text/plain") || strings.HasPrefix(kind, "application/x-www-form-urlencoded")
+	mayBeJSON := unnamed || strings.Contains(kind, "json") && !strings.Contains(kind, "jsonl") && !strings.Contains(kind, "ndjson")
 	return !mayBeJSON && (r.ContentLength < 0 || r.ContentLength > min(smallUpload, r.bounds.MaxBody, r.bounds.MaxUpload))
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
@@ -59,9 +61,11 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 	}
 	// The cause names hosts, which are the operator's business.
 	g.log.Warn("the gateway could not serve a request", zap.String("policy", a.Policy.Name), zap.String("error", text))
-	switch {
+	switch failure, _ := errors.AsType[*net.OpError](err); {
 	case errors.Is(err, throttle.ErrUnavailable):
 		return refuse(http.StatusServiceUnavailable, "the gateway cannot reach Redis")
+	case failure != nil && failure.Op == "dial":
+		return refuse(http.StatusBadGateway, "the gateway cannot connect to the API, so the call was not made")
 	case errors.Is(err, context.DeadlineExceeded):
 		return refuse(http.StatusGatewayTimeout, "the API did not answer within %s; the call may have been carried out", status.Duration(a.Timeout.Seconds()))
 	}
@@ -69,8 +73,11 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 }
 
 func tooLongAWait(a *api, p throttle.Probe) *refusal {
+	if p.Limit == limit.Paused || p.Limit == limit.TenantPaused {
+		return &refusal{status: http.StatusTooManyRequests, message: "the request waited for " + status.Cause(p.Limit) + ", whose end is not known", retryAfter: usualMaxWait}
+	}
 	wait := status.Duration(p.RetryAfter.Seconds())
-	r := refuse(http.StatusTooManyRequests, "the request would wait about %s more for %s, which is longer than its Sluice-Max-Wait allows", wait, status.Cause(p.Limit))
+	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", status.Cause(p.Limit), wait)
 	if rule, _ := line.Of(a.limiter).Spec().Find(p.Limit); rule != nil && rule.Unit == throttle.Spend && p.RetryAfter > time.Minute {
 		r.code, r.message = budgetSpent, fmt.Sprintf("the budget %q is spent; it has room again in %s", p.Limit, wait)
 	}

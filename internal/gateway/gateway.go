@@ -65,6 +65,8 @@ type api struct {
 	*httptask.API
 	limiter *throttle.Limiter
 	proxy   *httputil.ReverseProxy
+	// open ends as the gateway's does, or with errReloaded.
+	open context.Context
 }
 
 // New returns a gateway. If the config has no clients, it makes a token and returns that too.
@@ -99,7 +101,7 @@ func (g *Gateway) current() *view {
 		if old != nil && old.setup == setup {
 			v.apis[name] = old.apis[name]
 		} else {
-			v.apis[name] = g.newAPI(configured, setup.Limiters[i])
+			v.apis[name] = g.newAPI(setup.Replaced, configured, setup.Limiters[i])
 		}
 	}
 	g.view.Store(v)

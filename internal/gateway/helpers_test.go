@@ -38,6 +38,8 @@ type site struct {
 	redis redis.UniversalClient
 	line  *line.Line
 	stop  func()
+	// reload reads the config again, with one text in place of another.
+	reload func(old, replacement string)
 
 	mu    sync.Mutex
 	calls []*http.Request
@@ -54,12 +56,13 @@ func start(t *testing.T, apiKeys, gatewayKeys string, api http.HandlerFunc) *sit
 		api(w, r)
 	}))
 	t.Cleanup(upstream.Close)
-	c, err := config.Parse("sluice.yaml", fmt.Appendf(nil, `
+	text := fmt.Sprintf(`
 apis:
   api: {base_url: "%[1]s/base?sig=a-signature-9", headers: {Authorization: Bearer %[2]s}, %[3]s}
   other: {base_url: "%[1]s"}
 gateway: {clients: {web: {token: %[4]s}, fixed: {token: token-of-fixed, apis: [api], tenant: acme, max_priority: 5}}, %[5]s}`,
-		upstream.URL, apiKey, apiKeys, token, gatewayKeys), config.ToCall)
+		upstream.URL, apiKey, apiKeys, token, gatewayKeys)
+	c, err := config.Parse("sluice.yaml", []byte(text), config.ToCall)
 	rig.Must(t, err)
 	server, err := service.New(s.redis, c, worker.Options{Logger: zap.NewNop()})
 	rig.Must(t, err)
@@ -71,6 +74,11 @@ gateway: {clients: {web: {token: %[4]s}, fixed: {token: token-of-fixed, apis: [a
 	running.Go(func() { g.Serve(ctx, listener) })
 	running.Go(func() { _ = server.Run(ctx) })
 	s.url, s.line, s.stop = "http://"+listener.Addr().String(), line.Of(server.Current().Limiters[0]), cancel
+	s.reload = func(old, replacement string) {
+		c, err := config.Parse("sluice.yaml", []byte(strings.Replace(text, old, replacement, 1)), config.ToCall)
+		rig.Must(t, err)
+		rig.Must(t, server.Reload(ctx, c))
+	}
 	t.Cleanup(func() {
 		cancel()
 		running.Wait()

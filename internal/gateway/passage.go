@@ -29,10 +29,11 @@ type passage struct {
 	*request
 	// ctx ends when the client leaves, and open when the gateway has requests stop waiting.
 	ctx, open context.Context
-	to        *url.URL
-	getBody   func() (io.ReadCloser, error)
-	asked     limit.Request
-	until     time.Time
+	// path is under the API's base URL.
+	path    *url.URL
+	getBody func() (io.ReadCloser, error)
+	asked   limit.Request
+	until   time.Time
 	// turn is one that it has been given and not yet used. since is when it first came to the line.
 	turn    *feedback.Call
 	since   int64
@@ -62,20 +63,27 @@ func (p *passage) readTerms() error {
 		return err
 	}
 	wait, err := parseWait("Sluice-Max-Wait", p.Header.Get("Sluice-Max-Wait"), usualMaxWait)
-	p.to, p.asked, p.until = p.api.Address(path), limit.Request(standing), time.Now().Add(max(wait, leastWait))
+	p.path, p.asked, p.until = path, limit.Request(standing), time.Now().Add(max(wait, leastWait))
 	return err
 }
 
 func (p *passage) describe(body []byte) (err error) {
-	seen := p.api.Dialect.Describe(p.api.limiter, p.to.Path, body)
+	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, body)
 	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
 	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
 	return err
 }
 
-func (p *passage) wait() (*feedback.Call, error) {
+func (p *passage) firstTurn(body []byte) (err error) {
+	if err = p.describe(body); err == nil {
+		p.turn, err = p.wait(p.api.open)
+	}
+	return err
+}
+
+func (p *passage) wait(open context.Context) (*feedback.Call, error) {
 	limiter := line.Of(p.api.limiter)
-	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, Bound: p.Patience(), Paced: true, Since: p.since, Gateway: p.open})
+	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, Bound: p.Patience(), Paced: true, Since: p.since, Gateway: open, Arrived: &p.since})
 	switch {
 	case err != nil:
 		return nil, err
@@ -103,7 +111,7 @@ func (p *passage) Admit() (turn *feedback.Call, err error) {
 	if turn, p.turn = p.turn, nil; turn != nil {
 		return turn, nil
 	}
-	return p.wait()
+	return p.wait(p.open)
 }
 
 // Patience implements line.Remote.

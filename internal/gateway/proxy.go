@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"log"
 	"maps"
@@ -35,8 +36,12 @@ func (b *buffers) Get() []byte {
 
 func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferBytes]byte)(buffer)) }
 
-func (g *Gateway) newAPI(configured *httptask.API, limiter *throttle.Limiter) *api {
-	a := &api{API: configured, limiter: limiter}
+var errReloaded = errors.New("the config was reloaded")
+
+func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, limiter *throttle.Limiter) *api {
+	open, end := context.WithCancelCause(g.open)
+	context.AfterFunc(replaced, func() { end(errReloaded) })
+	a := &api{API: configured, limiter: limiter, open: open}
 	a.proxy = &httputil.ReverseProxy{
 		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: rewrite, ModifyResponse: a.screen,
@@ -72,9 +77,15 @@ func (g *Gateway) proxy(r *request) error {
 		}
 	}
 	// It waits here, before the proxy has copied it, so that those who wait take little memory.
-	err := p.describe(described)
-	if err == nil {
-		p.turn, err = p.wait()
+	err := p.firstTurn(described)
+	for errors.Is(err, errReloaded) {
+		// It keeps its place, under the new config's limits and members.
+		if newer := g.current().apis[r.api.Policy.Name]; newer == nil {
+			err = refuse(http.StatusNotFound, "the API has been taken out of the config")
+		} else {
+			r.api = newer
+			err = p.firstTurn(described)
+		}
 	}
 	if err == nil {
 		err = p.pass()
@@ -88,7 +99,7 @@ func (g *Gateway) proxy(r *request) error {
 // rewrite takes out of a request all that is for the gateway, or could send it elsewhere. The API's own headers come later.
 func rewrite(pr *httputil.ProxyRequest) {
 	p, out := passageOf(pr.In), pr.Out
-	out.URL, out.Host, out.TransferEncoding, out.Trailer = p.to, "", nil, nil
+	out.URL, out.Host, out.TransferEncoding, out.Trailer = p.api.Address(p.path), "", nil, nil
 	if p.getBody != nil {
 		out.GetBody = p.getBody
 		out.Body, _ = p.getBody() // it cannot fail

@@ -173,7 +173,7 @@ func TestSpentBudgetIsAnErrorThatSDKsDoNotRetry(t *testing.T) {
 	s := start(t, "dialect: openai, prices: {m: {input: 1, output: 1000}}, limits: [{name: budget, spend: 0.15/month}]", "", ok)
 	const body = `{"model":"m","max_tokens":100}`
 	// A body is read whatever its type is said to be, and as the API would read it.
-	s.expect(s.send("POST", "/proxy/api/x", `{"model":"m","model":"dear"}`, "Content-Type", "text/plain"), 400, `no price for the model \"dear\"`)
+	s.expect(s.send("POST", "/proxy/api/x", `{"model":"m","model":"dear"}`+strings.Repeat(" ", 1<<20), "Content-Type", "text/plain"), 400, `no price for the model \"dear\"`)
 	s.expect(s.send("POST", "/proxy/api/x", body), 200, "")
 	testredis.Eventually(t, patience, "the call is settled", func() bool {
 		status, _ := s.line.Status(t.Context(), limit.Request{})
@@ -226,4 +226,21 @@ func TestBounds(t *testing.T) {
 	rig.Must(t, s.line.Resume(t.Context()))
 	s.awaitWaiting(0)
 	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 100)), 200, "")
+}
+
+func TestWaitingCallersFollowAReloadAndGoRoundADeadMember(t *testing.T) {
+	const pool = "pool: [{name: old, limits: [{name: requests, rate: 1/min}]}]"
+	s := start(t, pool, "", ok)
+	s.expect(s.send("GET", "/proxy/api/x", ""), 200, "")
+	answers := make(chan answer)
+	for range 6 {
+		go func() { answers <- s.send("POST", "/proxy/api/x", "{}", "Sluice-Max-Wait", "1h") }()
+	}
+	s.awaitWaiting(6)
+	s.reload(pool, `pool: [{name: dead, base_url: "http://127.0.0.1:`+testredis.FreePort(t)+`"}, {name: new}]`)
+	for range 6 {
+		if got := <-answers; got.status != 200 || got.header.Get("Sluice-Member") != "new" {
+			t.Errorf("got %+v", got)
+		}
+	}
 }

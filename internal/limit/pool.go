@@ -9,6 +9,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/sluice/sluice/internal/script"
@@ -57,6 +58,20 @@ func (l *Limiter) route(r Request) string {
 		return keyPrefer + l.preferred(r.Affinity)
 	}
 	return ""
+}
+
+// sizeKey gives the requests that are too large for some members a lane of their own, so that smaller ones can pass them.
+func (s *Spec) sizeKey(r Request) string {
+	over := 0
+	for i := 0; len(s.Pool) > 0 && i < len(s.Limits); i++ {
+		if l := &s.Limits[i]; l.Member != "" && l.Kind != KindLeaky && CostOf(r.Cost, l.Unit) > l.QuotaOf(r.Value(l.Per)).Burst {
+			over++
+		}
+	}
+	if over == 0 {
+		return ""
+	}
+	return "&@over=" + strconv.Itoa(over)
 }
 
 // preferred names the first and second choice of an affinity. Each member draws a

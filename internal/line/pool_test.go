@@ -20,6 +20,10 @@ func member(name string, perSec int64) throttle.Member {
 	return throttle.Member{Name: name, Limits: perSecond(perSec, 1)}
 }
 
+func sized(name string, n int64) throttle.Member {
+	return throttle.Member{Name: name, Limits: []throttle.Limit{{Name: "tokens", Unit: "tokens", Rate: throttle.PerSecond(n)}}}
+}
+
 func withPool(t *testing.T, members []throttle.Member, test func(*fleet)) {
 	withPolicy(t, throttle.Policy{Pool: members, NoLearning: true}, test)
 }
@@ -205,9 +209,6 @@ func TestPinnedTasksNeitherStarveNorHoldUpOthers(t *testing.T) {
 }
 
 func TestLargeTaskGoesToAMemberThatCanHoldIt(t *testing.T) {
-	sized := func(name string, n int64) throttle.Member {
-		return throttle.Member{Name: name, Limits: []throttle.Limit{{Name: "tokens", Unit: "tokens", Rate: throttle.PerSecond(n)}}}
-	}
 	withPool(t, []throttle.Member{sized("small", 100), sized("big", 1000)}, func(f *fleet) {
 		f.flood(150, limit.Request{Tenant: "x", Cost: limit.Cost{"tokens": 50}})
 		f.arrives("large", limit.Request{Tenant: "y", Cost: limit.Cost{"tokens": 900}})
@@ -231,6 +232,52 @@ func TestOneModelAtItsMembersLimitsHoldsUpNoOther(t *testing.T) {
 		f.serves(3 * time.Second)
 		for _, model := range []string{"m", "n"} {
 			f.about(model, f.byMember(0, model)["a"]+f.byMember(0, model)["b"], 32, 2)
+		}
+	})
+}
+
+func TestOlderPinnedTasksKeepTheirMemberFromTheirOwnTenantsLaterOnes(t *testing.T) {
+	for _, per := range []string{"", "model"} {
+		x, y := member("x", 2), member("y", 20)
+		x.Limits = append(x.Limits, throttle.Limit{Name: "loose", Rate: throttle.PerSecond(1000), Per: per})
+		withPool(t, []throttle.Member{x, y}, func(f *fleet) {
+			for i := range 230 {
+				if i < 30 {
+					f.joins(fmt.Sprint("pinned", i), limit.Request{Member: "x"})
+				} else {
+					f.joins(fmt.Sprint("free", i), plain)
+				}
+			}
+			f.serves(5 * time.Second)
+			f.about("pinned calls", f.byMember(0, "pinned")["x"], 11, 1)
+			f.about("free calls", f.byMember(0, "free")["y"], 102, 3)
+		})
+	}
+}
+
+func TestSmallTasksPassLargeOnesThatWaitForAnotherMember(t *testing.T) {
+	withPool(t, []throttle.Member{sized("small", 100), sized("big", 1000)}, func(f *fleet) {
+		for i := range 10 {
+			f.joins(fmt.Sprint("large", i), tokens(900))
+		}
+		for i := range 100 {
+			f.joins(fmt.Sprint("little", i), tokens(10))
+		}
+		f.serves(3 * time.Second)
+		f.about("large calls", f.byMember(0, "large")["big"], 4, 1)
+		f.about("little calls at the small member", f.byMember(0, "little")["small"], 40, 3)
+	})
+}
+
+func TestLateRefusalOfAReplacedKeyHoldsNothing(t *testing.T) {
+	withLimits(t, perSecond(10, 10), func(f *fleet) {
+		f.Rotate("", "old")
+		call := f.reserves(plain)
+		call.Credential = f.Credential("")
+		f.Rotate("", "new")
+		f.ok(call.Refuse(f.Context(), feedback.Refusal{Kind: feedback.Blocked}))
+		if status, _ := f.Status(f.Context(), plain); len(status.Stops) > 0 || !call.Waits() {
+			f.Errorf("the status has %+v", status.Stops)
 		}
 	})
 }

@@ -25,6 +25,8 @@ type Caller struct {
 	// Gateway is set for a gateway's request, and ends when that is to stop waiting. Such a
 	// caller gives up as soon as it expects to pass its bound, and its leases are brief.
 	Gateway context.Context
+	// Arrived, if set, is told its arrival when it is given a place.
+	Arrived *int64
 }
 
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
@@ -46,7 +48,9 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	request.Since = c.Since
 	for start := time.Now(); ; {
 		request.ID, request.Bound = brief+l.NewID(), max(c.Bound-time.Since(start), 0)
-		request.MaxWait = min(request.Bound, maxSleep)
+		if request.MaxWait = min(request.Bound, maxSleep); request.Remote && request.Bound == 0 {
+			request.Since, request.HasTurn = 0, false
+		}
 		turn, err := l.stand(ctx, c, request)
 		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
 			turn, err = l.withoutRedis(ctx, c, request.Bound, err)
@@ -123,7 +127,9 @@ func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (
 		l.Release(request.Keys, request.ID) // the script may have run
 	}
 	if turn.Placed {
-		l.callers.place(l, request.Name)
+		if l.callers.place(l, request.Name); c.Arrived != nil {
+			*c.Arrived = turn.Since
+		}
 		timer := time.NewTimer(request.Bound - time.Since(asked))
 		defer timer.Stop()
 		select {
@@ -135,9 +141,7 @@ func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (
 		case <-timer.C:
 			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
 			if request.Remote {
-				if place, _ := script.Locate.Run(ctx, l.Runner(), request.Waiter); place.Verdict != 0 {
-					turn.Probe = place.Probe // its client is told when to come back
-				}
+				turn = Turn{Placed: true} // it asks once more, to learn how long a new request would wait
 			}
 		case <-ctx.Done():
 			err = ctx.Err()

@@ -3,6 +3,7 @@ package monitor
 import (
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/status"
 )
 
@@ -64,10 +65,16 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 				emit(members, one[m.State == name], p.Name, m.Name, name)
 			}
 		}
+		if len(p.Members) > 0 {
+			emit(binding, one[p.Binding == limit.Pool], p.Name, limit.Pool)
+		}
 		if p.Spend != nil {
 			out <- prometheus.MustNewConstMetric(spend, prometheus.CounterValue, p.Spend.Total.Float(), p.Name)
 		}
 		for _, l := range p.Limits {
+			if l.Unit == "spend" {
+				l.Used, l.PerSecond = l.Used/limit.Currency, l.PerSecond/limit.Currency
+			}
 			emit(used, l.Used, p.Name, l.Name)
 			emit(binding, one[p.Binding == l.Name], p.Name, l.Name)
 			if l.PerSecond > 0 {

@@ -24,7 +24,11 @@ type Setup struct {
 	// Limiters has each API's, in the config's order.
 	Limiters []*throttle.Limiter
 
-	server *worker.Server
+	// Replaced ends when a reload has put another in its place.
+	Replaced context.Context
+
+	server  *worker.Server
+	replace context.CancelFunc
 }
 
 // Service is a worker whose config can be replaced while it runs.
@@ -45,6 +49,7 @@ func New(rdb redis.UniversalClient, c *config.Config, o worker.Options) (*Servic
 
 func (s *Service) setUp(c *config.Config) (*Setup, error) {
 	setup := &Setup{Config: c}
+	setup.Replaced, setup.replace = context.WithCancel(context.Background())
 	setup.server = worker.NewServer(s.rdb, worker.Config{Options: s.options, Concurrency: c.Concurrency, Queues: c.Queues, ShutdownTimeout: c.ShutdownTimeout})
 	for _, api := range c.APIs {
 		limiter, err := throttle.New(s.rdb, api.Policy)
@@ -66,7 +71,9 @@ func (s *Service) Reload(ctx context.Context, c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	s.current.Swap(setup).Follow(c)
+	old := s.current.Swap(setup)
+	old.Follow(c)
+	old.replace()
 	select {
 	case s.next <- setup:
 		return nil

@@ -123,7 +123,7 @@ type Failure struct {
 var (
 	httpStatus = regexp.MustCompile(`HTTP \d{3}`)
 	// particular matches what differs from task to task: quoted text, JSON, IDs and long numbers.
-	particular = regexp.MustCompile(`(?s)"[^"]*"?|[{<].*|\b[0-9a-f-]*\d{4}[0-9a-f-]*| \(policy .*`)
+	particular = regexp.MustCompile(`(?s)"[^"]*"?|[{<].*|\b[0-9a-f-]*\d{4}[0-9a-f-]*| \(policy .*|; it has room again.*`)
 )
 
 // Reason is an error without what it quotes of a payload or a reply, so that it can be shown and grouped.
@@ -132,7 +132,7 @@ func Reason(text string) string {
 		text = text[:at[1]]
 	}
 	text = particular.ReplaceAllStringFunc(text, func(found string) string {
-		if found[0] == ' ' {
+		if found[0] == ' ' || found[0] == ';' {
 			return ""
 		}
 		return "…"

@@ -142,6 +142,8 @@ func (l Limit) left(remaining, capacity int64) string {
 // use words units a second, or what is spent of a budget.
 func (l Limit) use(units float64, budget Use) string {
 	switch {
+	case budget.Spent != nil && *budget.Reserved > 0:
+		return fmt.Sprintf("%s spent, %s reserved", budget.Spent, budget.Reserved)
 	case budget.Spent != nil:
 		return budget.Spent.String() + " spent"
 	case l.Unit == "spend":

@@ -84,7 +84,7 @@ func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) 
 		if state.Paused || state.Stopped() != nil || place.Limit == limit.Cooldown && Stoppage(state) != "" {
 			t.WaitingOn = Stoppage(state)
 		}
-		if !state.Paused && state.Stopped() == nil {
+		if !state.Paused && state.Stopped() == nil && place.Limit != limit.TenantPaused {
 			t.RunsIn = new(place.Wait.Seconds())
 		}
 		return t, nil

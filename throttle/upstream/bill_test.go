@@ -115,7 +115,7 @@ func TestTransportDirectsACallAndGoesRoundARevokedKey(t *testing.T) {
 		if rig.Must(t, err); resp.StatusCode != http.StatusUnauthorized {
 			t.Errorf("a call that is pinned to it got %d", resp.StatusCode)
 		}
-		if _, err := post(upstream.WithRequest(t.Context(), throttle.Request{Member: "north"}), t, transport, "/", "{}"); !errors.Is(err, throttle.ErrNoMember) {
+		if _, err := post(upstream.WithRequest(t.Context(), throttle.Request{Member: "north"}), t, transport, "/", "{}"); err == nil || !strings.Contains(err.Error(), "has east, west") {
 			t.Errorf("got %v", err)
 		}
 	})

@@ -153,3 +153,8 @@ func (w *watched) Close() error {
 	w.stop()
 	return w.ReadCloser.Close()
 }
+
+// hasChoice reports whether another member of a pool could take the call.
+func (c *call) hasChoice() bool {
+	return len(c.payer.Limiter().Spec().Pool) > 1 && c.payer.Request().Member == ""
+}

@@ -39,12 +39,18 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	req = t.outgoing(c, req)
 	resp, err := base.RoundTrip(req)
 	if err != nil {
-		c.unbilled = !isBilled(0, err)
-		c.judgeCut(err)
+		var reply Reply
+		if c.unbilled = !isBilled(0, err); c.unbilled && c.hasChoice() && c.ctx.Err() == nil {
+			// A call that never connected is not at fault, and another member may take it.
+			reply = Reply{Class: SlowDown, Down: true, Reason: "the connection failed"}
+			c.judge(reply)
+		} else {
+			c.judgeCut(err)
+		}
 		if _ = c.end(nil); c.release != nil {
 			c.release()
 		}
-		return nil, Reply{}, err
+		return nil, reply, err
 	}
 	c.unbilled = !isBilled(resp.StatusCode, nil)
 	// The usage in the reply to a GET is other work's, such as a stored batch's.

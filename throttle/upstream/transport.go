@@ -32,7 +32,7 @@ const maxTries = 8
 //
 // Outside a task a call stands in line, and when told to slow down it waits and
 // goes again, up to 8 times. So does one that a member of a pool turns away for its
-// key or its quota. Any other bad reply is returned as it came.
+// key or its quota, or that cannot connect to it. Any other bad reply is returned as it came.
 type Transport struct {
 	Limiter *throttle.Limiter
 	Dialect Dialect
@@ -79,13 +79,19 @@ func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, e
 	return req, given, nil
 }
 
-// goesAgain reports whether a call outside a task is worth another try after a reply.
-func goesAgain(c *call, reply Reply, tries int) bool {
-	if line.TermsOf(c.ctx).Remote != nil && reply.Class != Blocked {
-		return true // its own time bounds it
+// goesAgain reports whether a call outside a task is worth another try, and after how long. It adds to the call's history.
+func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, history *feedback.History) (sitOut time.Duration, again bool) {
+	if reply.Class == SlowDown && answered {
+		var err error
+		if *history, sitOut, err = c.payer.Next(nil); err != nil || sitOut > patience(c.ctx) {
+			return 0, false
+		}
 	}
-	elsewhere := len(c.payer.Limiter().Spec().Pool) > 1 && c.payer.Request().Member == ""
-	return tries < maxTries && (reply.Class == SlowDown || elsewhere)
+	if line.TermsOf(c.ctx).Remote != nil && reply.Class != Blocked && answered {
+		return sitOut, true // its own time bounds it
+	}
+	newKey := t.Direct != nil && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
+	return sitOut, tries < maxTries && (reply.Class == SlowDown || c.hasChoice() || newKey)
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -113,21 +119,18 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			c.payer.History, since = history, c.payer.Since
 		}
 		resp, reply, err := t.send(c, req)
-		if err != nil || reply.Class < SlowDown {
+		if reply.Class < SlowDown || c.inTask && err != nil {
 			return resp, err
-		}
-		if c.inTask {
+		} else if c.inTask {
 			_ = resp.Body.Close()
 			return nil, &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
 		}
-		var sitOut time.Duration
-		if reply.Class == SlowDown {
-			history, sitOut, err = c.payer.Next(nil)
+		sitOut, again := t.goesAgain(c, reply, try, err == nil, &history)
+		if !again || hasBody(req) && req.GetBody == nil {
+			return resp, err
+		} else if err == nil {
+			_ = resp.Body.Close()
 		}
-		if !goesAgain(c, reply, try) || hasBody(req) && req.GetBody == nil || err != nil || sitOut > patience(req.Context()) {
-			return resp, nil
-		}
-		_ = resp.Body.Close()
 		if err := limit.Sleep(req.Context(), sitOut); err != nil {
 			return nil, err
 		}

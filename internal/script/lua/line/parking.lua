@@ -81,12 +81,13 @@ end
 -- promote readies the first lane behind a bucket that someone can serve. One at a
 -- time is enough, and keeps a busy model from costing a step for each of its tenants.
 -- A lane that others wait behind keeps its ticket, or they would take what it waited for.
+-- So does one that waited for a member, which a waiter that can have any would take first.
 function parking.promote(bucket_id)
   for _ = 1, PAGE do
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
     local others = release(first.lane, first.ticket, bucket_id)
-    if others or select(3, position(first.lane)) then
+    if others or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
       ready.file_with(first.lane, first.ticket)
       call('HSET', WHERE, first.lane.name, format('%d ', first.ticket))
     else

@@ -6,7 +6,7 @@
 --              ends in " +" is no flow's: it has come back from parking on its own ticket
 -- flows        hash of flow -> its entry
 -- more:FLOW    sorted set of the flow's other lanes, by when they joined it
--- luacheck: read globals key limits scope
+-- luacheck: read globals key limits now scope
 
 local places, turns, lanes = use('places'), use('turns'), use('lanes')
 local FLOWS = key.line('flows')
@@ -44,10 +44,17 @@ local function queue_in_flow(lane, first, waited)
   call('ZADD', key.line('more', flow_of(lane)), format('%d', rank), lane.name)
 end
 
--- file adds a lane to its flow: last, or next if it has waited already.
+-- file adds a lane to its flow: last, or next if it has waited already. Where lanes go
+-- by arrival, one whose first waiter is older than the leader's takes the lead.
 function ready.file(lane, waited)
-  if call('HEXISTS', FLOWS, flow_of(lane)) == 0 then return lead_flow(lane) end
-  queue_in_flow(lane, by_arrival and lanes.first(lane), waited)
+  local member = call('HGET', FLOWS, flow_of(lane))
+  if not member then return lead_flow(lane) end
+  local first, leader = by_arrival and lanes.first(lane), entry_of(member)
+  local leaders_first = first and first.since < now and lanes.first(leader.lane)
+  if not leaders_first or leaders_first.since <= first.since then return queue_in_flow(lane, first, waited) end
+  call('ZREM', key.line('ready', lane.class), member)
+  queue_in_flow(leader.lane, leaders_first)
+  lead_flow(lane)
 end
 
 function ready.file_with(lane, ticket)

@@ -8,7 +8,7 @@ local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
 local PAGE = 50
 local CONFIRM_WITHIN = 3 * SECOND
-local CALLERS_GONE = 10 * SECOND  -- after which the places of a silent process's callers are dropped
+local CALLERS_GONE = 3 * SECOND   -- after which the places of a silent process's callers are dropped
 local AUDIT_AFTER = 30 * SECOND   -- after which the tasks of a class that nobody asks for are checked
 
 local tidy = {}

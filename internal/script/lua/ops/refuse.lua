@@ -45,6 +45,10 @@ local function hear(gate, request, reply)
   if request.at == 0 and kind == 'pace' or kind == 'wait' then return cool(gate, request, kind) end
   local scopes, breaker = use('scopes'), nil
   if request.at == 0 then request.at = now end
+  if kind == 'hold' and not scopes.is_own(request.credential) then
+    reply.excused = true -- its key has been replaced since
+    return
+  end
   if kind == 'hold' or kind == 'pace' or request.max_down > 0 then
     local wait = request.wait
     if request.overlong then request.wait = min(wait, RETRY_LONG) end

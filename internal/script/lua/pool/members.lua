@@ -91,7 +91,7 @@ local function refusal(options)
   return best
 end
 
--- eligible returns the options of a call, and whether another call could have more.
+-- eligible returns the options of a call and, if another call could have more, that one's.
 -- With none, the third result is as from hopeless.
 function members.eligible(options, keys, cost)
   for _, o in ipairs(options) do o.refusal = {hopeless(o.list, cost)} end
@@ -103,7 +103,8 @@ function members.eligible(options, keys, cost)
   local able = on_duty(those(options, function(o) return not o.refusal[1] end))
   if not able[1] then return able, false, refusal(options) end
   if names ~= '' and not pinned[1] then able = preferred(able, names, cost) end
-  return able, #able < #open or able[1].standby and not open[#open].standby
+  local restricted = #able < #open or able[1].standby and not open[#open].standby
+  return able, restricted and open
 end
 
 -- any_in reports whether a call with these keys, but for its member, has one that is not out.

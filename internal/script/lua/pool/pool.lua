@@ -90,18 +90,18 @@ end
 
 function pool.add_buckets(list, keys, cost, paced)
   local all = members.options(list, keys, cost, paced)
-  local options, restricted, refusal = members.eligible(all, keys, cost)
+  local options, others, refusal = members.eligible(all, keys, cost)
   list.refusal, list.cost, list.narrowed_by = refusal, cost, keys_of(all)
   if refusal then return end
-  list.options, list.restricted = options, restricted
-  add(list, '*', list.narrowed_by, not restricted and options, cost)
-  if restricted then add(list, soonest(options, cost, #options > 1 and 1 or 0).name, list.narrowed_by, options, cost) end
+  list.options, list.others = options, others
+  add(list, '*', list.narrowed_by, not others and options, cost)
+  if others then add(list, soonest(options, cost, #options > 1 and 1 or 0).name, list.narrowed_by, options, cost) end
 end
 
 -- leave_to_earlier keeps a waiter off the members that earlier ones are parked for.
 -- It returns the bucket of such a one that is to be promoted first.
 function pool.leave_to_earlier(entry, list)
-  if list.restricted then return nil end
+  if list.others then return nil end
   for _, o in ipairs(list.options) do
     local rival, promote = use('parking').rivals(entry, add({}, o.name, list.narrowed_by), list.cost)
     o.kept = rival ~= nil
