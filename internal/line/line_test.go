@@ -299,3 +299,14 @@ func TestFallbackDelayCountsHowFastTheLineMoves(t *testing.T) {
 		}
 	})
 }
+
+func TestATenantsOrderHoldsAcrossQueuesBehindItsOwnLimit(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "each", Rate: throttle.PerSecond(2), Burst: 1, Per: "tenant"}}, func(f *fleet) {
+		f.served.Queues["other"] = 0
+		f.flood(5, of("a"))
+		f.serves(100 * ms)
+		_, err := f.Join(line.Task{Ref: line.TaskRef{Queue: "other", ID: "late"}, Type: "call", Request: of("a")})
+		f.ok(err)
+		f.servesInOrder(time.Minute, "a2 a3 a4 a5 late")
+	})
+}

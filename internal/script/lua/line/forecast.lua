@@ -26,17 +26,16 @@ local function rivals(p, list)
   return found, scale
 end
 
--- ahead_of returns the cost that goes before a waiter, by bucket, and the number of calls. Its
--- tenant's other lanes go first where the line stops, and take turns with its own where they park.
-local function ahead_of(p, found, scale, parked)
-  local ahead, calls, own_turns, tickets = {}, 0, lanes.length(p.lane) + 1, turns.step(p)
+-- ahead_of returns the cost that goes before a waiter, by bucket, and the number of calls.
+local function ahead_of(p, list)
+  local found, scale = rivals(p, list)
+  local ahead, calls, tickets = {}, 0, turns.step(p)
   for _, r in ipairs(found) do
-    r.before = parked and r.first.lane.turn == p.lane.turn and min(r.length, own_turns) or r.length
-    if r.first.lane.turn == p.lane.turn then tickets = tickets + r.before * turns.step(r.first) end
+    if r.first.lane.turn == p.lane.turn then tickets = tickets + r.length * turns.step(r.first) end
   end
   local used = {} -- by tenant, the tickets that its other lanes have taken
   for _, r in ipairs(found) do
-    local lane, n = r.first.lane, r.before
+    local lane, n = r.first.lane, r.length
     if lane.turn ~= p.lane.turn then
       if lane.priority == p.lane.priority then
         local step = turns.step(r.first)
@@ -46,28 +45,27 @@ local function ahead_of(p, found, scale, parked)
       n = n * scale
     end
     local cost = parse_cost(r.first.cost)
-    calls, r.list = calls + n, r.list or buckets_for(lane.keys, cost, true)
-    for _, b in ipairs(r.list) do
+    calls = calls + n
+    for _, b in ipairs(buckets_for(lane.keys, cost, true)) do
       ahead[b.id] = min((ahead[b.id] or 0) + floor(n * (cost[b.limit.unit] or 0)), 1e15)
     end
   end
-  return {cost = ahead, calls = calls}
+  return ahead, calls
 end
 
 -- It returns the time, and the bucket that binds.
 return function(p, list, cost)
-  local found, scale = rivals(p, list)
-  local if_shared, if_keyed = ahead_of(p, found, scale, false), ahead_of(p, found, scale, true)
+  local ahead, calls = ahead_of(p, list)
   local at, binding, gap = now, nil, use('pace').gap()
   for _, b in ipairs(list) do
-    local unit, ahead = b.limit.unit, b.keyed and if_keyed or if_shared
+    local unit = b.limit.unit
     -- One that needs a certain member also waits for those before it that can have any.
     if b.limit.kind == 'pool' and not b.options and list.others[1] then b.options = list.others end
     local open_ended = b.paused or b.algorithm.release and not state.took
-    local time = open_ended and now or b.algorithm.earliest(b, cost[unit] or 0, ahead.cost[b.id] or 0)
+    local time = open_ended and now or b.algorithm.earliest(b, cost[unit] or 0, ahead[b.id] or 0)
     if gap and unit ~= 'requests' and unit ~= '~' then
       -- Those ahead may use much less than their estimates, which the line's pace shows.
-      time = min(time, max(now + floor((ahead.calls + 1) * gap), (b.algorithm.earliest(b, cost[unit] or 0, 0))))
+      time = min(time, max(now + floor((calls + 1) * gap), (b.algorithm.earliest(b, cost[unit] or 0, 0))))
     end
     if time > at then at, binding = min(time, now + NEVER), b end
   end

@@ -126,9 +126,13 @@ function parking.rivals(entry, list, cost)
     local first = time and first_behind(b.id)
     if first then
       local is_due = time + 0 <= now
-      local by_ticket = first.ticket < entry.ticket or
+      local goes_first = first.ticket < entry.ticket or
         first.ticket == entry.ticket and (not entry.own_ticket or first.lane.name < entry.lane.name)
-      if first.order < entry.order or first.order == entry.order and by_ticket then
+      -- Lanes that differ only in their class go by arrival, as a tenant's tasks and its callers.
+      local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
+      local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
+      if theirs then goes_first = theirs.since < entry.place.since end
+      if first.order < entry.order or first.order == entry.order and goes_first then
         return b, is_due or not classes.is_live(first.lane.class)
       end
       if is_due then due[#due + 1] = b.id end

@@ -7,8 +7,8 @@ local sources = {}
 
 local function before(a, b)
   if a.order ~= b.order then return a.order < b.order end
-  -- One tenant's flows share a ticket, so they go by arrival.
-  local one_turn = a.lane.turn == b.lane.turn and not a.own_ticket and not b.own_ticket
+  -- One tenant's flows share a ticket, so they go by arrival. So do lanes that differ only in their class.
+  local one_turn = a.lane.turn == b.lane.turn and (a.lane.keys == b.lane.keys or not a.own_ticket and not b.own_ticket)
   if a.ticket ~= b.ticket and not one_turn then return a.ticket < b.ticket end
   return a.place.since < b.place.since
 end
