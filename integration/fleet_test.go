@@ -79,7 +79,7 @@ func TestEmbeddedWorkerPrintsTheURLThatEnqueueNeeds(t *testing.T) {
 		t.Error(enqueue.Output())
 	}
 	f.RedisURL = url
-	f.Start("enqueue", "--type", "http:api", "--payload", `{"url":"/x","body":{"status":401}}`, "--wait").Await("the API key was refused")
+	f.Start("enqueue", "--type", "http:api", "--payload", `{"url":"/x","body":{"status":401}}`, "--wait").Await("no API key was sent")
 	f.Start("enqueue", "--type", "http:api", "--payload", `{"url":"/x"}`, "--queue", "other", "--wait").Await("a worker for the queue other")
 	worker.Stop()
 }
