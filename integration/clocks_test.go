@@ -32,7 +32,7 @@ func skewedWorker(t *testing.T) string {
 		`var skew = func() int64 { text, _ := syscall.Getenv("SKEW_SECONDS"); n, _ := atoi(text); return int64(n) }()`
 	overlay, _ := json.Marshal(map[string]map[string]string{"Replace": {path: rig.WriteFile(t, "time.go", patched)}})
 	binary := filepath.Join(t.TempDir(), "worker")
-	rig.Go(t, ".", nil, "build", "-gcflags=all=-N -l", "-overlay", rig.WriteFile(t, "overlay.json", string(overlay)), "-o", binary, rig.Module+"/cmd/worker")
+	rig.Go(t, ".", nil, "build", "-gcflags=all=-N -l -dwarf=false", "-overlay", rig.WriteFile(t, "overlay.json", string(overlay)), "-o", binary, rig.Module+"/cmd/worker")
 	return binary
 }
 

@@ -45,7 +45,8 @@ func release(t *testing.T) string {
 	return dir
 }
 
-func fromZip(t *testing.T, repo string) (proxy string, env []string) {
+// fromZip returns the environment in which go finds the release in a zip, and all else at the proxies.
+func fromZip(t *testing.T, repo, proxies string) []string {
 	dir := t.TempDir()
 	versions := filepath.Join(dir, rig.Module, "@v")
 	rig.Must(t, os.MkdirAll(versions, 0o755))
@@ -58,12 +59,12 @@ func fromZip(t *testing.T, repo string) (proxy string, env []string) {
 	} {
 		rig.Must(t, os.WriteFile(filepath.Join(versions, name), []byte(text), 0o644))
 	}
-	return "file://" + dir + ",", nil
+	return []string{"GOPROXY=file://" + dir + "," + proxies}
 }
 
-func fromGit(_ *testing.T, repo string) (proxy string, env []string) {
-	return "", []string{
-		"GONOPROXY=" + rig.Module, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
+func fromGit(_ *testing.T, repo, proxies string) []string {
+	return []string{
+		"GOPROXY=" + proxies, "GONOPROXY=" + rig.Module, "GIT_ALLOW_PROTOCOL=file", "GIT_CONFIG_COUNT=1",
 		"GIT_CONFIG_KEY_0=url.file://" + repo + ".insteadOf", "GIT_CONFIG_VALUE_0=https://" + rig.Module,
 	}
 }
@@ -77,11 +78,11 @@ func TestInstallAndUse(t *testing.T) {
 	known := strings.Fields(rig.Go(t, root, nil, "env", "GOMODCACHE", "GOPROXY"))
 	dependencies := "file://" + filepath.Join(known[0], "cache", "download") + "," + known[1]
 
-	for name, source := range map[string]func(*testing.T, string) (string, []string){"zip": fromZip, "git": fromGit} {
+	for name, source := range map[string]func(*testing.T, string, string) []string{"zip": fromZip, "git": fromGit} {
 		t.Run(name, func(t *testing.T) {
 			dir := t.TempDir()
-			proxy, env := source(t, repo)
-			env = append(env, "GOPROXY="+proxy+dependencies, "GOSUMDB=off", "GOBIN="+dir, "GOMODCACHE="+t.TempDir(), "GOFLAGS=-modcacherw -trimpath")
+			env := append(source(t, repo, dependencies), "GOSUMDB=off", "GOBIN="+dir, "GOMODCACHE="+t.TempDir(),
+				"GOFLAGS=-modcacherw -trimpath "+os.Getenv("GOFLAGS"))
 			rig.Go(t, dir, env, "install", rig.Module+"/cmd/...@"+version)
 			rig.Bin = dir
 			server := testredis.Start(t)
