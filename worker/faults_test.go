@@ -37,6 +37,9 @@ func TestLoneTaskThatFindsTheAPIDownGetsItsAttempts(t *testing.T) {
 
 func TestRunOfBadTasksGetsExactlyItsAttempts(t *testing.T) {
 	onBoth(t, throttle.Limit{Name: "requests", Rate: throttle.PerSecond(20), Burst: 1}, func(s *shop) {
+		// With more handlers, a sixth bad task may be booked before the API is stopped. If it
+		// fails after that, it is taken for a trial, and the run gets a second attempt for free.
+		s.handlers = 1
 		for i := range 60 {
 			s.send(strconv.Itoa(i), asynq.MaxRetry(0))
 		}

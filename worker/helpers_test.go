@@ -30,6 +30,7 @@ type shop struct {
 	client    *worker.Client
 	plain     *asynq.Client
 	inspector *asynq.Inspector
+	handlers  int
 
 	mu   sync.Mutex
 	runs map[string]int
@@ -53,7 +54,7 @@ func onBoth(t *testing.T, limit throttle.Limit, test func(*shop)) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := &shop{T: t, runs: map[string]int{}}
+			s := &shop{T: t, handlers: 8, runs: map[string]int{}}
 			var err error
 			s.rdb, _, err = redisurl.Open(start(t))
 			s.ok(err)
@@ -75,7 +76,7 @@ func (s *shop) ok(err error) {
 
 func (s *shop) server() *worker.Server {
 	return worker.NewServer(s.rdb, worker.Config{
-		Options: worker.Options{Logger: zap.NewNop()}, Concurrency: 8,
+		Options: worker.Options{Logger: zap.NewNop()}, Concurrency: s.handlers,
 		Queues: map[string]int{"default": 2, "other": 1}, RetryJitter: backoff.Jitter{Initial: time.Millisecond},
 	})
 }
