@@ -36,6 +36,34 @@ func TestOrderIsPriorityThenTenantsThenArrival(t *testing.T) {
 	})
 }
 
+func TestTenantsGoRoundInTheOrderThatTheyCameWhateverTheirNames(t *testing.T) {
+	for _, per := range []string{"", "model"} {
+		t.Run("per "+per, func(t *testing.T) {
+			withLimits(t, []throttle.Limit{{Name: "requests", Rate: throttle.PerSecond(1), Burst: 1, Per: per}}, func(f *fleet) {
+				keys := map[string]string{"model": "m"}
+				f.arrives("first", limit.Request{Keys: keys})
+				for _, tenant := range []string{"z", "b", "y", "a"} {
+					f.flood(2, limit.Request{Tenant: tenant, Keys: keys})
+				}
+				f.servesInOrder(time.Minute, "z1 b1 y1 a1 z2 b2 y2 a2")
+				f.leavesNothing()
+			})
+		})
+	}
+}
+
+func TestTaskThatReturnsByItsDelayIsNotToldTooShortAWait(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		f.arrives("first", plain)
+		for i := range 50 {
+			f.arrives(fmt.Sprint(i), of(fmt.Sprint(i)))
+		}
+		if wait := f.asks("49").Probe.Wait; wait != 50*time.Second {
+			f.Errorf("the last of 50 tenants is told %v", wait)
+		}
+	})
+}
+
 func TestWeightsGiveMoreTurns(t *testing.T) {
 	withPolicy(t, throttle.Policy{Limits: perSecond(1, 1), Weights: map[string]int{"a": 3}}, func(f *fleet) {
 		f.arrives("first", plain)

@@ -46,11 +46,11 @@ local function holds(claim, b, entry)
     call('HDEL', CLAIMS, b.id)
     return false
   end
-  local ticket, parked_behind = parking.position(p.lane)
-  if not ticket or parked_behind == '' or parked_behind == b.id or not classes.is_live(p.lane.class) then return false end
-  claim.lane, claim.ticket, claim.parked_behind = p.lane, ticket, parked_behind
+  local spot, parked_behind = parking.position(p.lane)
+  if not spot or parked_behind == '' or parked_behind == b.id or not classes.is_live(p.lane.class) then return false end
+  claim.lane, claim.spot, claim.parked_behind = p.lane, spot, parked_behind
   local order = classes.order(p.lane)
-  return order < entry.order or order == entry.order and ticket < entry.ticket
+  return order < entry.order or order == entry.order and spot.ticket < entry.ticket
 end
 
 local function delays(claim, b, n)
@@ -64,7 +64,7 @@ function claims.against(entry, list, cost)
   for _, b in ipairs(drawn_on(list, cost)) do
     local claim = read(b)
     if holds(claim, b, entry) and delays(claim, b, cost[b.limit.unit]) then
-      parking.pin(claim.lane, claim.ticket, claim.parked_behind)
+      parking.pin(claim.lane, claim.spot, claim.parked_behind)
       return b
     end
   end

@@ -49,6 +49,12 @@ function lanes.rank(p)
   return low
 end
 
+-- before is about how many of the line go before a waiter of some rank, if each lane has a turn in each round.
+function lanes.before(rank)
+  local rivals = max(call('ZCARD', key.line('oldest')) - 1, 0)
+  return min(rank + (rank + 1) * rivals, places.size - 1)
+end
+
 -- insert puts a waiter in its order, unless it is there. It returns its rank,
 -- and whether the lane is new.
 function lanes.insert(p)

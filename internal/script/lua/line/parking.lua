@@ -1,10 +1,10 @@
 -- A lane that waits for its own tenant's or model's bucket is parked behind that
 -- bucket, so that it holds up nobody else and no pull has to step over it.
 --
--- held:BUCKET  sorted set of "ticket lane" by order
+-- held:BUCKET  sorted set of "ticket.stamp lane" by order; see ready.lua
 -- parked       sorted set of those buckets, by when they should have room
--- where        hash of lane -> "ticket bucket"; with no bucket, it is ready on that ticket.
---              A "!" after the ticket says that others wait for the lane's claims
+-- where        hash of lane -> "ticket.stamp bucket"; with no bucket, it is ready on that ticket.
+--              A "!" after the stamp says that others wait for the lane's claims
 -- drawn        hash of "bucket tenant!priority" -> the tenant's last ticket behind that bucket
 -- luacheck: read globals forget key now put state
 
@@ -23,28 +23,33 @@ local function any()
   return occupied
 end
 
+-- position returns a lane's spot, which is its ticket and stamp, and the bucket that it is behind.
 local function position(lane)
-  local ticket, pinned, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+)(!?) (.*)')
-  return ticket and ticket + 0, bucket_id, pinned == '!'
+  local ticket, stamp, pinned, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+)([.%d]*)(!?) (.*)')
+  return ticket and {ticket = ticket + 0, stamp = stamp}, bucket_id, pinned == '!'
 end
 parking.position = position
 
 -- pin has a parked lane keep its ticket when it is promoted.
-function parking.pin(lane, ticket, bucket_id)
-  call('HSET', WHERE, lane.name, format('%d! %s', ticket, bucket_id))
+function parking.pin(lane, spot, bucket_id)
+  call('HSET', WHERE, lane.name, format('%d%s! %s', spot.ticket, spot.stamp, bucket_id))
 end
 
-local function hold(lane, ticket, bucket_id, order)
-  call('ZADD', key.line('held', bucket_id), order, format('%016d %s', ticket, lane.name))
-  call('HSET', WHERE, lane.name, format('%d %s', ticket, bucket_id))
+local function member_of(lane, spot)
+  return format('%016d%s %s', spot.ticket, spot.stamp, lane.name)
+end
+
+local function hold(lane, spot, bucket_id, order)
+  call('ZADD', key.line('held', bucket_id), order, member_of(lane, spot))
+  call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
   occupied = true
 end
 
 local function first_behind(bucket_id)
   local first = call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')
   if not first[1] then return nil end
-  local ticket, name = match(first[1], '(%d+) (%S+)')
-  return {lane = places.lane(name), ticket = tonumber(ticket), order = first[2] + 0}
+  local ticket, stamp, name = match(first[1], '(%d+)(%S*) (%S+)')
+  return {lane = places.lane(name), ticket = tonumber(ticket), stamp = stamp, order = first[2] + 0}
 end
 
 -- park moves a ready lane behind a bucket. A time says when that has room.
@@ -61,7 +66,7 @@ function parking.park(entry, b, time)
     call('HSET', DRAWN, field, format('%d', ticket))
   end
   ready.remove(entry)
-  hold(lane, ticket, b.id, entry.order)
+  hold(lane, {ticket = ticket, stamp = entry.stamp}, b.id, entry.order)
   if not time then return end
   local recheck = b.algorithm.recheck or RECHECK
   if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / PAGE) end
@@ -69,10 +74,10 @@ function parking.park(entry, b, time)
 end
 
 -- release takes a lane from behind a bucket, which is then due if others are left.
-local function release(lane, ticket, bucket_id)
+local function release(lane, spot, bucket_id)
   local held, field = key.line('held', bucket_id), bucket_id .. ' ' .. lane.turn
-  call('ZREM', held, format('%016d %s', ticket, lane.name))
-  if (call('HGET', DRAWN, field) or math.huge) + 0 <= ticket then call('HDEL', DRAWN, field) end
+  call('ZREM', held, member_of(lane, spot))
+  if (call('HGET', DRAWN, field) or math.huge) + 0 <= spot.ticket then call('HDEL', DRAWN, field) end
   local others = call('EXISTS', held) == 1
   if others then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
   return others
@@ -86,10 +91,10 @@ function parking.promote(bucket_id)
   for _ = 1, PAGE do
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
-    local others = release(first.lane, first.ticket, bucket_id)
+    local others = release(first.lane, first, bucket_id)
     if others or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
-      ready.file_with(first.lane, first.ticket)
-      call('HSET', WHERE, first.lane.name, format('%d ', first.ticket))
+      ready.file_with(first.lane, first)
+      call('HSET', WHERE, first.lane.name, format('%d%s ', first.ticket, first.stamp))
     else
       ready.file(first.lane, true)
       call('HDEL', WHERE, first.lane.name)
@@ -127,7 +132,7 @@ function parking.rivals(entry, list, cost)
     if first then
       local is_due = time + 0 <= now
       local goes_first = first.ticket < entry.ticket or
-        first.ticket == entry.ticket and (not entry.own_ticket or first.lane.name < entry.lane.name)
+        first.ticket == entry.ticket and (not entry.own_ticket or member_of(first.lane, first) < member_of(entry.lane, entry))
       -- Lanes that differ only in their class go by arrival, as a tenant's tasks and its callers.
       local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
       local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
@@ -149,21 +154,21 @@ end
 
 -- unfile takes an empty lane out of the line, wherever it is.
 function parking.unfile(lane)
-  local ticket, bucket_id = position(lane)
-  if not ticket then return ready.unfile(lane) end
-  if bucket_id == '' then return ready.unfile_with(lane, ticket) end
-  release(lane, ticket, bucket_id)
+  local spot, bucket_id = position(lane)
+  if not spot then return ready.unfile(lane) end
+  if bucket_id == '' then return ready.unfile_with(lane, spot) end
+  release(lane, spot, bucket_id)
   call('HDEL', WHERE, lane.name)
 end
 
 -- mend makes sure that a lane is where the line believes, which it is unless keys were lost.
 function parking.mend(lane)
-  local ticket, bucket_id = position(lane)
-  if not ticket then return ready.mend(lane) end
-  if bucket_id == '' then return ready.file_with(lane, ticket) end
+  local spot, bucket_id = position(lane)
+  if not spot then return ready.mend(lane) end
+  if bucket_id == '' then return ready.file_with(lane, spot) end
   call('ZADD', PARKED, 'NX', 0, bucket_id)
-  if not call('ZSCORE', key.line('held', bucket_id), format('%016d %s', ticket, lane.name)) then
-    hold(lane, ticket, bucket_id, classes.order(lane))
+  if not call('ZSCORE', key.line('held', bucket_id), member_of(lane, spot)) then
+    hold(lane, spot, bucket_id, classes.order(lane))
   end
 end
 

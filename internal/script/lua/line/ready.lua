@@ -2,8 +2,9 @@
 -- lanes in one class at one priority. It has one entry, so a tenant gets the same
 -- turns however many lanes it has, and its lanes go round.
 --
--- ready:CLASS  sorted set of "ticket lane" by negated priority. An entry that
---              ends in " +" is no flow's: it has come back from parking on its own ticket
+-- ready:CLASS  sorted set of "ticket.stamp lane" by negated priority. The stamp, which may be
+--              absent, is when the ticket was drawn, and orders those that are equal. An entry
+--              that ends in " +" is no flow's: it has come back from parking on its own ticket
 -- flows        hash of flow -> its entry
 -- more:FLOW    sorted set of the flow's other lanes, by when they joined it
 -- luacheck: read globals key limits now scope
@@ -17,8 +18,8 @@ local function flow_of(lane)
 end
 
 local function entry_of(member)
-  local ticket, name, own = match(member, '(%d+) (%S+)( ?)')
-  return {member = member, ticket = tonumber(ticket), lane = places.lane(name), own_ticket = own ~= ''}
+  local ticket, stamp, name, own = match(member, '(%d+)(%S*) (%S+)( ?)')
+  return {member = member, ticket = tonumber(ticket), stamp = stamp, lane = places.lane(name), own_ticket = own ~= ''}
 end
 
 local function add(lane, member)
@@ -26,8 +27,11 @@ local function add(lane, member)
   call('ZADD', key.line('ready', lane.class), 0 - lane.priority, member)
 end
 
-local function lead_flow(lane)
-  local member = format('%016d %s', turns.ticket(lane), lane.name)
+-- lead_flow gives a lane its flow's entry. It keeps the stamp of a former one whose ticket is unspent.
+local function lead_flow(lane, former)
+  local ticket = turns.ticket(lane)
+  local stamp = former and former.ticket == ticket and former.stamp or format('.%016d', places.stamp())
+  local member = format('%016d%s %s', ticket, stamp, lane.name)
   call('HSET', FLOWS, flow_of(lane), member)
   add(lane, member)
 end
@@ -54,11 +58,16 @@ function ready.file(lane, waited)
   if not leaders_first or leaders_first.since <= first.since then return queue_in_flow(lane, first, waited) end
   call('ZREM', key.line('ready', lane.class), member)
   queue_in_flow(leader.lane, leaders_first)
-  lead_flow(lane)
+  lead_flow(lane, leader)
 end
 
-function ready.file_with(lane, ticket)
-  add(lane, format('%016d %s +', ticket, lane.name))
+local function own_member(lane, spot)
+  return format('%016d%s %s +', spot.ticket, spot.stamp, lane.name)
+end
+
+-- file_with readies a lane on the ticket and stamp that it had when it was parked.
+function ready.file_with(lane, spot)
+  add(lane, own_member(lane, spot))
 end
 
 -- other_lane returns one of the lanes that follow an entry's in its flow, counted from 0.
@@ -75,7 +84,7 @@ function ready.remove(entry)
   local following = ready.other_lane(entry, 0)
   if not following then return call('HDEL', FLOWS, flow_of(lane)) end
   call('ZREM', key.line('more', flow_of(lane)), following.name)
-  lead_flow(following)
+  lead_flow(following, entry)
 end
 
 -- unfile takes a lane out of its flow, wherever in it that is.
@@ -86,8 +95,8 @@ function ready.unfile(lane)
   call('ZREM', key.line('more', flow_of(lane)), lane.name)
 end
 
-function ready.unfile_with(lane, ticket)
-  ready.remove(entry_of(format('%016d %s +', ticket, lane.name)))
+function ready.unfile_with(lane, spot)
+  ready.remove(entry_of(own_member(lane, spot)))
 end
 
 -- mend puts back what is missing of a lane's flow, as after an eviction.

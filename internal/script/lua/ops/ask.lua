@@ -63,7 +63,7 @@ local function wait(request, p, old, list, cost)
     places.remove(old)
     waiters.keep(p)
     in_lane = use('lanes').rank(p)
-    before = min(before - 1, in_lane * call('ZCARD', key.line('oldest')))
+    before = use('lanes').before(in_lane)
   else
     if old then waiters.remove(old) end
     if aside_until then places.add(p, aside_until) else in_lane = waiters.add(p) end

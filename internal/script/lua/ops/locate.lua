@@ -1,5 +1,5 @@
 -- Where one waiter stands in line.
--- luacheck: read globals buckets_for DENIED key now parse_cost probe
+-- luacheck: read globals buckets_for DENIED now parse_cost probe
 
 local places = use('places')
 
@@ -7,8 +7,7 @@ return function(request)
   local p = places.read(request.name)
   if not p then return {} end
   local rank = p.aside and 0 or use('lanes').rank(p)
-  local rivals = max(call('ZCARD', key.line('oldest')) - 1, 0)
-  local before = min(rank + (rank + 1) * rivals, places.size - 1)
+  local before = use('lanes').before(rank)
   local cost = parse_cost(p.cost)
   local reply = probe(DENIED, use('pace').fallback(buckets_for(p.lane.keys, cost, true), cost, before, rank))
   reply.waited, reply.deferrals, reply.ahead = max(now - p.since, 0), p.deferrals, before
