@@ -51,6 +51,7 @@ type Gateway struct {
 	viewing sync.Mutex
 	// These count the requests that have no reply yet, and their bodies in memory and on disk.
 	waiting, inMemory, onDisk tally
+	collector                 collector
 }
 
 // view is a config as the gateway serves it.
@@ -150,7 +151,11 @@ func (g *Gateway) serve(r *request, proxied bool) error {
 	if !g.waiting.take(1, r.bounds.MaxWaiting) {
 		return refuse(http.StatusServiceUnavailable, "%d requests wait in this gateway already, which is its max_waiting", r.bounds.MaxWaiting)
 	}
-	r.release = sync.OnceFunc(func() { g.waiting.give(1) })
+	g.collector.follow(&g.waiting)
+	r.release = sync.OnceFunc(func() {
+		g.waiting.give(1)
+		g.collector.follow(&g.waiting)
+	})
 	defer func() { r.release() }()
 	if proxied {
 		return g.proxy(r)
