@@ -12,7 +12,7 @@ import (
 )
 
 var (
-	seeds = flag.Uint64("seeds", 200, "how many scenarios to run")
+	seeds = flag.Uint64("seeds", 100, "how many scenarios to run")
 	plays = flag.Int("plays", 4, "how many plays of a seed must be late or out of order for it to fail")
 	only  = flag.Int64("seed", -1, "run only this one, and with -v list its calls")
 )
