@@ -119,6 +119,25 @@ func TestRevokedMemberCostsOnlyItsOwnQuota(t *testing.T) {
 	}
 }
 
+func TestLoneTaskLeavesTheMemberThatRefusedItsKey(t *testing.T) {
+	spare := member("spare", 10)
+	spare.Standby = true
+	for _, other := range []throttle.Member{member("b", 10), spare} {
+		for _, request := range []limit.Request{plain, {Affinity: "one prompt"}} {
+			withPool(t, []throttle.Member{member("a", 10), other}, func(f *fleet) {
+				f.flood(1, request)
+				first := f.ran[0]
+				revoked := first.Permit.Grant().Member
+				f.ok(f.refuses(first.id, first.Turn, feedback.Refusal{Kind: feedback.Blocked, Reason: "revoked"}))
+				f.answers(5*time.Second, only(revoked, feedback.Blocked))
+				if counts := f.byMember(0, ""); len(f.ran) != 2 || counts[revoked] != 1 {
+					f.Errorf("%+v: the calls went to %v, want one to %s and then one to the other", request, counts, revoked)
+				}
+			})
+		}
+	}
+}
+
 func TestNewKeyEndsAMembersHoldAtOnce(t *testing.T) {
 	withPool(t, []throttle.Member{member("a", 10), member("b", 10)}, func(f *fleet) {
 		f.Rotate("b", "old")

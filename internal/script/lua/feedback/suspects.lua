@@ -1,6 +1,6 @@
 -- A task whose call failed is set aside until it is known whose fault that was.
 -- Its history then ends in ";kind,began,failed,credential,error", and afterwards in ";".
--- luacheck: read globals GUILTY key now
+-- luacheck: read globals GUILTY key now pool
 
 local places, scopes = use('places'), use('scopes')
 local SHORT, LONG = SECOND, 3 * SECOND -- how long calls in flight get to speak: with nobody else in line, and with others
@@ -34,8 +34,8 @@ function suspects.verdict(p)
     scopes.open(closed)
     return 'guilty'
   end
-  -- With nobody else to try, it is the trial itself.
-  return closed.next <= now and 'cleared' or nil
+  -- With nobody else to try, it goes to another member, or else is the trial itself.
+  return (closed.next <= now or pool and use('members').any_in(p.lane.keys)) and 'cleared' or nil
 end
 
 -- trial_from picks the waiter of a lane to make a trial: from the far end, since bad

@@ -126,6 +126,8 @@ local function step(pull, s)
   -- A waiter that is not to wait goes at once, to be told so.
   if verdict and s.own then return admit(pull, s, list, cost, now, probe(verdict, time, cause)) end
   if verdict then return use('sources').count(s) end
+  -- The trial of a task that has failed before settles nothing, so it could be repeated for ever.
+  if list.options and match(entry.place.history, ';') then use('pool').spare_trial(list) end
 
   local rival, promote, due = parking.rivals(entry, list, cost)
   if list.options and not rival then

@@ -109,6 +109,15 @@ function pool.leave_to_earlier(entry, list)
   end
 end
 
+-- spare_trial keeps a waiter off the members that are out, if it can have another.
+function pool.spare_trial(list)
+  local options, any_in = list.options, false
+  for _, o in ipairs(options) do any_in = any_in or not o.out end
+  for i = any_in and #options or 0, 1, -1 do
+    if options[i].out then table.remove(options, i) end
+  end
+end
+
 -- trial_is_due reports whether the call would go to a member that is stopped.
 function pool.trial_is_due(list)
   for _, o in ipairs(list.options) do
