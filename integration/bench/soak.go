@@ -62,6 +62,7 @@ func runSoak(t *trial) {
 		}
 		if outrun {
 			s.Run("worker", "resume", "api")
+			time.Sleep(time.Second) // so that the fault meets calls in flight
 		}
 		if due && sent < soakTasks {
 			s.mistreat()
