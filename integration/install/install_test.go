@@ -77,12 +77,15 @@ func TestInstallAndUse(t *testing.T) {
 	// The dependencies come from the module cache that this test was built from, if they are there.
 	known := strings.Fields(rig.Go(t, root, nil, "env", "GOMODCACHE", "GOPROXY"))
 	dependencies := "file://" + filepath.Join(known[0], "cache", "download") + "," + known[1]
+	// Each source starts with an empty module cache at one path, so that the dependencies are compiled once.
+	modules := t.TempDir()
 
 	for name, source := range map[string]func(*testing.T, string, string) []string{"zip": fromZip, "git": fromGit} {
 		t.Run(name, func(t *testing.T) {
+			rig.Must(t, os.RemoveAll(modules))
 			dir := t.TempDir()
-			env := append(source(t, repo, dependencies), "GOSUMDB=off", "GOBIN="+dir, "GOMODCACHE="+t.TempDir(),
-				"GOFLAGS=-modcacherw -trimpath "+os.Getenv("GOFLAGS"))
+			env := append(source(t, repo, dependencies), "GOSUMDB=off", "GOBIN="+dir, "GOMODCACHE="+modules,
+				"GOFLAGS=-modcacherw "+os.Getenv("GOFLAGS"))
 			rig.Go(t, dir, env, "install", rig.Module+"/cmd/...@"+version)
 			rig.Bin = dir
 			server := testredis.Start(t)

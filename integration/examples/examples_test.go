@@ -1,6 +1,7 @@
 //go:build unix
 
-package install
+// Package examples runs the programs in the examples folder.
+package examples
 
 import (
 	"regexp"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/sluice/sluice/internal/rig"
 )
+
+const root = "../.."
 
 func TestExamplesRun(t *testing.T) {
 	for name, want := range map[string]string{
