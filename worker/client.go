@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
@@ -101,7 +102,7 @@ func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 				return info.Result, nil
 			}
 		}
-		if err := limit.Sleep(ctx, pause); err != nil {
+		if err := sched.Of(c.rdb).Sleep(ctx, pause); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,10 @@ package worker
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
+
+	"github.com/sluice/sluice/internal/sched"
 )
 
 var errSlowRedis = errors.New("no answer from Redis within the task's timeout")
@@ -11,29 +14,26 @@ var errSlowRedis = errors.New("no answer from Redis within the task's timeout")
 // inTime runs f, and gives up on it before the task's timeout, which asynq would
 // count as a failure. An f that was given up on runs to its end, and late gets
 // its result. A timeout that is further off than go-redis's own needs no guard.
-func inTime[T any](ctx context.Context, f func() (T, error), late func(T)) (T, error) {
+func inTime[T any](ctx context.Context, s sched.Scheduler, f func() (T, error), late func(T)) (T, error) {
 	deadline, ok := ctx.Deadline()
 	if !ok || time.Until(deadline) > 5*time.Minute {
 		return f()
 	}
-	type result struct {
-		value T
-		err   error
-	}
-	results, gaveUp := make(chan result), make(chan struct{})
-	go func() {
-		value, err := f()
-		select {
-		case results <- result{value, err}:
-		case <-gaveUp:
+	var value T
+	var err error
+	// decided is set by whichever comes first: the end of f, or giving up on it.
+	var decided atomic.Bool
+	done := make(chan struct{})
+	s.Go(func() {
+		defer close(done)
+		value, err = f()
+		if decided.Swap(true) {
 			late(value)
 		}
-	}()
-	select {
-	case r := <-results:
-		return r.value, r.err
-	case <-time.After(time.Until(deadline) * 3 / 4):
-		close(gaveUp)
+	})
+	s.AwaitWithin(context.Background(), done, time.Until(deadline)*3/4)
+	if !decided.Swap(true) {
 		return *new(T), errSlowRedis
 	}
+	return value, err
 }

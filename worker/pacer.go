@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // Options are the settings that a [Pacer] and a [Server] share.
@@ -38,6 +39,7 @@ type Options struct {
 type Pacer struct {
 	rdb     redis.UniversalClient
 	options Options
+	sched   sched.Scheduler
 	log     *zap.Logger
 	// rare logs each message at most once in 10 s.
 	rare       *zap.Logger
@@ -47,7 +49,7 @@ type Pacer struct {
 
 // NewPacer returns a pacer for an asynq server on this Redis.
 func NewPacer(rdb redis.UniversalClient, o Options) *Pacer {
-	p := &Pacer{rdb: rdb, options: o, log: o.Logger}
+	p := &Pacer{rdb: rdb, options: o, sched: sched.Of(rdb), log: o.Logger}
 	if p.log == nil {
 		p.log = zap.Must(zap.NewProduction(zap.WithCaller(false), zap.AddStacktrace(zap.PanicLevel)))
 	}
@@ -102,17 +104,17 @@ func (p *Pacer) adopt(cfg asynq.Config, types []string) (asynq.RedisConnOpt, asy
 		return broker.WithSteps(base(), conn)
 	}
 	cfg.Concurrency = concurrency
-	cfg.TaskCheckInterval = time.Microsecond // conn does the waiting
+	cfg.TaskCheckInterval = time.Nanosecond // conn does the waiting
 	cfg.DelayedTaskCheckInterval = cmp.Or(cfg.DelayedTaskCheckInterval, time.Second)
 	cfg.ShutdownTimeout = cmp.Or(cfg.ShutdownTimeout, limit.Forever) // each task's own timeout still ends it
 	if cfg.Logger == nil {
 		cfg.Logger = p.log.Named("asynq").Sugar()
 	}
 	cfg.Logger, cfg.LogLevel = conn.Logger(cfg.Logger, cfg.LogLevel), min(cfg.LogLevel, asynq.InfoLevel)
-	return conn, hideDeferrals(cfg, conn)
+	return conn, p.hideDeferrals(cfg, conn)
 }
 
-func hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
+func (p *Pacer) hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
 	isFailure, retryDelay, onError := cfg.IsFailure, cfg.RetryDelayFunc, cfg.ErrorHandler
 	if retryDelay == nil {
 		retryDelay = asynq.DefaultRetryDelayFunc
@@ -127,6 +129,7 @@ func hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config {
 		return retryDelay(retried, err, task)
 	}
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
+		p.sched.Enter("failed " + broker.RefOf(ctx).ID)
 		if d, ok := errors.AsType[*deferral](err); ok {
 			conn.Spare(broker.RefOf(ctx), time.Now().Add(d.delay))
 			return

@@ -95,6 +95,7 @@ func (s *Server) Run(ctx context.Context) error {
 		return err
 	}
 	<-ctx.Done()
+	s.pacer.sched.Enter("shutdown")
 	server.Shutdown()
 	return nil
 }

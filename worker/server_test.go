@@ -10,8 +10,8 @@ import (
 
 	"github.com/hibiken/asynq"
 
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
@@ -48,7 +48,7 @@ func TestShutdownLetsARunningCallFinish(t *testing.T) {
 		started := make(chan struct{})
 		stop := s.serve(func(ctx context.Context, _ *asynq.Task) error {
 			close(started)
-			return limit.Sleep(ctx, time.Second)
+			return sched.Sleep(ctx, time.Second)
 		})
 		s.send("long")
 		<-started

@@ -87,7 +87,7 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	if err := job.Describe(t.route, task); err != nil {
 		return t.giveUp(ctx, job.Waiter, err)
 	}
-	turn, err := inTime(ctx, func() (line.Turn, error) { return job.Admit(ctx) }, func(late line.Turn) {
+	turn, err := inTime(ctx, t.pacer.sched, func() (line.Turn, error) { return job.Admit(ctx) }, func(late line.Turn) {
 		if late.Permit != nil {
 			_ = late.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
@@ -105,7 +105,7 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 		job.Waiter.Request = *revised
 	}
 	admitted := turn
-	turn, putErr := inTime(ctx, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted, err) }, func(line.Turn) {})
+	turn, putErr := inTime(ctx, t.pacer.sched, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted, err) }, func(line.Turn) {})
 	if errors.Is(putErr, ErrRefused) {
 		return final{fmt.Errorf("%w: %w", putErr, err)}
 	}
@@ -168,7 +168,7 @@ func (t *throttled) giveUp(ctx context.Context, waiter line.Task, cause error) e
 
 // tell has the limiter hear something, which is not worth failing the task for.
 func (t *throttled) tell(ctx context.Context, f func(context.Context) error) {
-	_, err := inTime(ctx, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
+	_, err := inTime(ctx, t.pacer.sched, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
 	t.noteFailure(ctx, err)
 }
 

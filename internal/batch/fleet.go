@@ -11,8 +11,8 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -70,7 +70,7 @@ func (r *run) outstanding() []broker.Ref {
 
 func (f *fleet) collect(ctx context.Context) error {
 	answered := time.Now()
-	for pause := 20 * time.Millisecond; limit.Sleep(ctx, pause) == nil; pause = min(2*pause, pollEvery) {
+	for pause := 20 * time.Millisecond; sched.Sleep(ctx, pause) == nil; pause = min(2*pause, pollEvery) {
 		n, err := f.poll(ctx)
 		if err == nil {
 			answered = time.Now()

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/worker"
 )
@@ -109,7 +110,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 }
 
 func (l *local) keepSaving(ctx context.Context) {
-	for pause := saveEvery; limit.Sleep(ctx, pause) == nil; {
+	for pause := saveEvery; sched.Sleep(ctx, pause) == nil; {
 		start := time.Now()
 		if err := l.saveLimits(new(l.out.written())); err != nil {
 			l.stop(err)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -145,7 +146,7 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 			} else if time.Since(failingSince) > outageEndured {
 				return fmt.Errorf("cannot enqueue: %w", err)
 			}
-			if limit.Sleep(ctx, 50*time.Millisecond) != nil {
+			if sched.Sleep(ctx, 50*time.Millisecond) != nil {
 				return context.Cause(ctx)
 			}
 		}

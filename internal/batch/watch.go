@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/status"
 )
 
@@ -36,7 +37,7 @@ func (r *run) watch(ctx context.Context) {
 	defer shown.end()
 	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
 	open, reason, asked := time.Now(), "", time.Time{}
-	for limit.Sleep(ctx, 250*time.Millisecond) == nil {
+	for sched.Sleep(ctx, 250*time.Millisecond) == nil {
 		now := r.counts()
 		limits, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {

@@ -2,9 +2,10 @@ package broker
 
 import (
 	"context"
-	"math/rand/v2"
 	"strconv"
 	"time"
+
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // Attempt is a task that this server has made active. It must be given to Start or to Defer.
@@ -61,7 +62,8 @@ func (c *Conn) Start(a *Attempt, ended func()) {
 	}
 	c.mu.Unlock()
 	if waits {
-		c.background.Go(func() { c.Defer(a, time.Now().Add(time.Second+rand.N(time.Second)), "sluice: deferred after a crash") })
+		back := time.Now().Add(sched.Between(time.Second, 2*time.Second))
+		c.sched.GoIn(&c.background, func() { c.Defer(a, back, "sluice: deferred after a crash") })
 		return
 	}
 	c.ready <- a

@@ -1,8 +1,11 @@
 package broker
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -50,7 +53,7 @@ func (w *witness) heard(seconds int64) {
 
 func (c *Conn) keepBeating(queue string) {
 	var w witness
-	for pause := time.Duration(0); sleep(pause, c.closed); {
+	for pause := time.Duration(0); !c.sched.AwaitWithin(context.Background(), c.closed, pause); {
 		if pause = beatEvery; c.beat(context.Background(), queue, &w) != nil {
 			pause = beatEvery / 8
 		}
@@ -95,7 +98,7 @@ func (c *Conn) beat(ctx context.Context, queue string, w *witness) error {
 func (c *Conn) heldIn(queue string) (held []*Attempt) {
 	var expired []Ref
 	c.mu.Lock()
-	for a := range c.held {
+	for _, a := range slices.SortedFunc(maps.Keys(c.held), byTaskAndOwner) {
 		switch {
 		case a.Ref.Queue != queue:
 		case c.running[a.Ref] == a && time.Since(a.leased) > leaseTime:
@@ -109,6 +112,10 @@ func (c *Conn) heldIn(queue string) (held []*Attempt) {
 		c.Abandon(task)
 	}
 	return held
+}
+
+func byTaskAndOwner(a, b *Attempt) int {
+	return cmp.Or(cmp.Compare(a.Ref.ID, b.Ref.ID), cmp.Compare(a.owner, b.owner))
 }
 
 // cancelLost has asynq cancel the handler of an attempt that is no longer this
@@ -128,15 +135,3 @@ func (c *Conn) cancelLost(ctx context.Context, task Ref, asked []*Attempt) {
 }
 
 func (c *Conn) cancelChannel() string { return cancelChannel + ":" + c.name }
-
-// sleep reports whether the time has passed before a channel was closed.
-func sleep(d time.Duration, closed <-chan struct{}) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return true
-	case <-closed:
-		return false
-	}
-}

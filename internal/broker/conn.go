@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // Conn is the Redis client of one asynq server. It stands between the two to:
@@ -21,6 +23,7 @@ import (
 type Conn struct {
 	redis.UniversalClient
 	options Options
+	sched   sched.Scheduler
 	endings pipe
 	name    string
 	serial  atomic.Int64
@@ -59,7 +62,7 @@ const handOverWithin = 5 * time.Second
 // NewConn wraps a client, which stays open when the Conn is closed.
 func NewConn(rdb redis.UniversalClient, o Options) *Conn {
 	c := &Conn{
-		UniversalClient: rdb, options: o, endings: pipe{rdb: rdb}, name: rand.Text()[:10],
+		UniversalClient: rdb, options: o, sched: sched.Of(rdb), endings: pipe{rdb: rdb, sched: sched.Of(rdb)}, name: rand.Text()[:10],
 		ready: make(chan *Attempt, o.Concurrency), stopped: make(chan struct{}), closed: make(chan struct{}),
 		held: map[*Attempt]bool{}, running: map[Ref]*Attempt{},
 	}
@@ -67,7 +70,7 @@ func NewConn(rdb redis.UniversalClient, o Options) *Conn {
 	c.start = func() {
 		once.Do(func() {
 			for _, queue := range o.Queues {
-				c.background.Go(func() { c.keepBeating(queue) })
+				c.sched.GoIn(&c.background, func() { c.keepBeating(queue) })
 			}
 			o.OnStart()
 		})
@@ -77,7 +80,7 @@ func NewConn(rdb redis.UniversalClient, o Options) *Conn {
 		c.stopping.Store(true)
 		o.OnStop()
 		for start := time.Now(); len(c.ready) > 0 && time.Since(start) < handOverWithin; {
-			time.Sleep(time.Millisecond)
+			_ = c.sched.Sleep(context.Background(), time.Millisecond)
 		}
 		close(c.stopped)
 	})
@@ -89,9 +92,10 @@ func (c *Conn) MakeRedisClient() any { return c }
 
 // Close is the last thing that asynq's server does.
 func (c *Conn) Close() error {
+	c.sched.Enter("close")
 	c.stop()
 	close(c.closed)
-	c.background.Wait()
+	c.sched.Wait(&c.background)
 	c.options.OnClose()
 	return nil
 }
@@ -136,6 +140,7 @@ func (c *Conn) next() *redis.Cmd {
 		a.leased = time.Now()
 		return redis.NewCmdResult(string(a.message), nil)
 	case <-c.stopped:
+		time.Sleep(time.Millisecond) // asynq asks again at once, until it has stopped too
 	case <-time.After(time.Second):
 	}
 	return redis.NewCmdResult(nil, redis.Nil)

@@ -60,6 +60,6 @@ func (c *Conn) persist(write func() *redis.Cmd) *redis.Cmd {
 		if c.stopping.Load() {
 			lastTries--
 		}
-		time.Sleep(delay)
+		_ = c.sched.Sleep(context.Background(), delay)
 	}
 }

@@ -6,6 +6,8 @@ import (
 	"sync"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // runner sends a script, or adds it to a pipeline.
@@ -14,7 +16,8 @@ type runner func(context.Context, redis.Scripter) *redis.Cmd
 // pipe sends scripts that are ready together in one round trip. None waits for
 // company: tasks that were admitted together just tend to end together.
 type pipe struct {
-	rdb redis.UniversalClient
+	rdb   redis.UniversalClient
+	sched sched.Scheduler
 
 	mu      sync.Mutex
 	next    *trip
@@ -35,10 +38,10 @@ func (p *pipe) send(ctx context.Context, run runner) *redis.Cmd {
 	cmd := run(ctx, mine)
 	if !p.sending {
 		p.sending = true
-		go p.flush()
+		p.sched.Go(p.flush)
 	}
 	p.mu.Unlock()
-	<-mine.done
+	p.sched.Await(context.Background(), mine.done)
 	return cmd
 }
 

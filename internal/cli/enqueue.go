@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -139,7 +139,7 @@ func (e *enqueueRun) sendOne(ctx context.Context, f *fleet, _ []string) error {
 
 // explainWait says, now and then, why a task has not run.
 func explainWait(ctx context.Context, f *fleet, sent *asynq.TaskInfo) {
-	for pause := 2 * time.Second; limit.Sleep(ctx, pause) == nil; pause = min(2*pause, time.Minute) {
+	for pause := 2 * time.Second; sched.Sleep(ctx, pause) == nil; pause = min(2*pause, time.Minute) {
 		if status.Unserved(f.rdb, sent.Queue) {
 			notef("Waiting on a worker for the queue %s.", status.Printable(sent.Queue))
 		} else if info, err := status.Find(f.rdb, sent.ID); err == nil {

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // This file is ${file:PATH}: a value that is read from a file, and again when that changes.
@@ -75,7 +75,7 @@ func (c *Config) Follow(newer *Config) {
 // Watch follows the files that values were read from, until the context ends. If one turns bad, the old value stays.
 func (c *Config) Watch(ctx context.Context, log *zap.Logger) {
 	seen := maps.Clone(c.files)
-	for len(seen) > 0 && limit.Sleep(ctx, lookEvery) == nil {
+	for len(seen) > 0 && sched.Sleep(ctx, lookEvery) == nil {
 		var changed []string
 		for path, before := range seen {
 			// Parse reports a file that cannot be read.

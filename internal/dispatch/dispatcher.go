@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/backoff"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 const (
@@ -45,6 +46,7 @@ type Dispatcher struct {
 	rdb    redis.UniversalClient
 	log    *zap.Logger
 	jitter backoff.Jitter
+	sched  sched.Scheduler
 
 	settings Settings
 	queues   []string // by priority, the highest first
@@ -69,7 +71,7 @@ type Dispatcher struct {
 // New returns a dispatcher with no server yet.
 func New(rdb redis.UniversalClient, log *zap.Logger, jitter backoff.Jitter) *Dispatcher {
 	d := &Dispatcher{
-		rdb: rdb, log: log, jitter: jitter, pending: make(chan struct{}, 1),
+		rdb: rdb, log: log, jitter: jitter, sched: sched.Of(rdb), pending: make(chan struct{}, 1),
 		routes: map[string]*Route{}, jobs: map[*broker.Attempt]*Job{}, paused: map[string]bool{},
 	}
 	d.unpaced = d.handlers.add(false)
@@ -95,7 +97,7 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 		d.handlers.noteUnpaced()
 	}
 	d.conn = broker.NewConn(d.rdb, broker.Options{
-		Concurrency: d.handlers.free, Queues: d.queues, OnStart: d.start, OnStop: d.stop, OnClose: d.running.Wait, OnCrash: d.noteCrash,
+		Concurrency: d.handlers.free, Queues: d.queues, OnStart: d.start, OnStop: d.stop, OnClose: d.wait, OnCrash: d.noteCrash,
 	})
 	return d.conn, d.handlers.free
 }
@@ -113,11 +115,11 @@ func (d *Dispatcher) start() {
 	defer d.mu.Unlock()
 	d.started = true
 	for _, p := range d.pullers {
-		d.running.Go(func() { p.run(d.ctx) })
+		d.sched.GoIn(&d.running, func() { p.run(d.ctx) })
 	}
-	d.running.Go(func() { d.feed(d.ctx) })
-	d.running.Go(func() { d.watch(d.ctx) })
-	d.running.Go(func() { warnOfEviction(d.ctx, d.rdb, d.log) })
+	d.sched.GoIn(&d.running, func() { d.feed(d.ctx) })
+	d.sched.GoIn(&d.running, func() { d.watch(d.ctx) })
+	d.sched.GoIn(&d.running, func() { warnOfEviction(d.ctx, d.rdb, d.log) })
 }
 
 // stopWithin bounds how long a shutdown waits for a Redis that does not answer.
@@ -126,15 +128,14 @@ const stopWithin = 5 * time.Second
 func (d *Dispatcher) stop() {
 	d.cancel()
 	stopped := make(chan struct{})
-	go func() {
-		d.running.Wait()
+	d.sched.Go(func() {
+		d.wait()
 		close(stopped)
-	}()
-	select {
-	case <-stopped:
-	case <-time.After(stopWithin):
-	}
+	})
+	d.sched.AwaitWithin(context.Background(), stopped, stopWithin)
 }
+
+func (d *Dispatcher) wait() { d.sched.Wait(&d.running) }
 
 func (d *Dispatcher) noteCrash(task broker.Ref, failed bool) {
 	if failed {
@@ -142,7 +143,7 @@ func (d *Dispatcher) noteCrash(task broker.Ref, failed bool) {
 		return
 	}
 	d.log.Warn("a worker has died, and its tasks run again", zap.String("queue", task.Queue))
-	signal(d.pending)
+	sched.Signal(d.pending)
 }
 
 func (d *Dispatcher) allPullers() []*puller {

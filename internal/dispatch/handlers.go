@@ -1,6 +1,10 @@
 package dispatch
 
-import "sync"
+import (
+	"sync"
+
+	"github.com/sluice/sluice/internal/sched"
+)
 
 // greed sets how much of a shared worker one policy may have: it gets a further
 // handler only while it runs at most greed times as many as would then be free.
@@ -99,14 +103,7 @@ func (h *handlers) wake() {
 	for i := range h.parties {
 		if p := h.parties[(h.turn+i)%len(h.parties)]; p.hungry && h.allowance(p) > 0 {
 			p.hungry = false
-			signal(p.freed)
+			sched.Signal(p.freed)
 		}
-	}
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
 	}
 }

@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -63,19 +64,15 @@ func (j *joiner) join(t line.Task) (script.Probe, error) {
 	if index == 0 {
 		j.send(g)
 	}
-	if <-g.done; index >= len(g.probes) {
+	j.line.Scheduler().Await(context.Background(), g.done)
+	if index >= len(g.probes) {
 		return script.Probe{}, g.err
 	}
 	return g.probes[index], nil
 }
 
 func (j *joiner) send(g *group) {
-	timer := time.NewTimer(joinWithin)
-	defer timer.Stop()
-	select {
-	case <-g.full:
-	case <-timer.C:
-	}
+	j.line.Scheduler().AwaitWithin(context.Background(), g.full, joinWithin)
 	j.mu.Lock()
 	if j.group == g {
 		j.group = nil

@@ -8,7 +8,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 )
 
@@ -19,13 +18,13 @@ func (p *puller) adoptLegacy(ctx context.Context) {
 	if ctx.Err() != nil || p.adopting.Swap(true) {
 		return
 	}
-	p.running.Go(func() {
+	p.sched.GoIn(&p.running, func() {
 		defer p.adopting.Store(false)
 		start := time.Now()
 		if err := p.adopt(ctx); err != nil && ctx.Err() == nil {
 			p.log.Warn("cannot take over the line of an earlier release", zap.String("policy", p.line.Spec().Name), zap.Error(err))
 		}
-		_ = limit.Sleep(ctx, max(10*time.Since(start), errorPause))
+		_ = p.sched.Sleep(ctx, max(10*time.Since(start), errorPause))
 	})
 }
 

@@ -3,7 +3,7 @@ package dispatch
 import (
 	"cmp"
 	"context"
-	"math/rand/v2"
+	"math/rand"
 	"slices"
 	"sync"
 	"time"
@@ -47,10 +47,7 @@ func (d *Dispatcher) feed(ctx context.Context) {
 		for f.taken, f.since = 0, time.Now(); ctx.Err() == nil && f.step(ctx); {
 			continue
 		}
-		select {
-		case <-d.pending:
-		case <-ctx.Done():
-		}
+		d.sched.Await(ctx, d.pending)
 	}
 }
 
@@ -66,21 +63,16 @@ func (f *feeder) step(ctx context.Context) bool {
 			return more
 		}
 	}
-	timer := time.NewTimer(sortEvery - time.Since(f.since))
-	defer timer.Stop()
-	select {
-	case <-f.unpaced.freed:
-	case <-ctx.Done():
-	case <-timer.C:
-		for start := time.Now(); f.taken < fastEnough && f.sort() && time.Since(start) < sortEvery && ctx.Err() == nil; {
-			continue
-		}
-		f.taken, f.since = 0, time.Now()
-		if !f.anyPending(ctx) {
-			return false
-		}
+	// Sorting is not put off once it is due, or handlers that keep coming free would put it off for ever.
+	untilSort := sortEvery - time.Since(f.since)
+	if untilSort > 0 && f.sched.AwaitWithin(ctx, f.unpaced.freed, untilSort) || ctx.Err() != nil {
+		return true
 	}
-	return true
+	for start := time.Now(); f.taken < fastEnough && f.sort() && time.Since(start) < sortEvery && ctx.Err() == nil; {
+		continue
+	}
+	f.taken, f.since = 0, time.Now()
+	return f.anyPending(ctx)
 }
 
 // anyPending spares a worker whose handlers are all busy a script at every turn.
@@ -123,7 +115,8 @@ func (f *feeder) ask(attempts []*broker.Attempt, withHandlers bool) []*Job {
 			byPuller[j.route.puller] = append(byPuller[j.route.puller], j)
 		}
 	}
-	for p, own := range byPuller {
+	for _, p := range f.allPullers() {
+		own := byPuller[p]
 		asks := make([]line.Asking, len(own))
 		for i, j := range own {
 			room := withHandlers && f.handlers.move(f.unpaced, p.party)
@@ -149,7 +142,7 @@ func (f *feeder) describe(attempts []*broker.Attempt) []*Job {
 		j := &Job{Attempt: a, Waiter: waiterOf(a), party: f.unpaced}
 		jobs[i] = j
 		if r := f.routeOf(a.Type); r != nil {
-			all.Go(func() {
+			f.sched.GoIn(&all, func() {
 				var err error
 				if j.Waiter.Request, err = r.requestEarly(a.Task()); err == nil {
 					j.route = r
@@ -157,7 +150,7 @@ func (f *feeder) describe(attempts []*broker.Attempt) []*Job {
 			})
 		}
 	}
-	all.Wait()
+	f.sched.Wait(&all)
 	return jobs
 }
 
@@ -176,10 +169,10 @@ func (f *feeder) sort() bool {
 			turn = *j.turn
 			j.route.sorted(turn.Probe)
 		}
-		all.Go(func() {
+		f.sched.GoIn(&all, func() {
 			f.conn.Defer(j.Attempt, time.Now().Add(f.Delay(turn, j.Deadline)), DeferredBy+turn.Probe.Limit)
 		})
 	}
-	all.Wait()
+	f.sched.Wait(&all)
 	return more
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -100,27 +101,17 @@ func (p *puller) run(ctx context.Context) {
 		switch full := len(pulled.Turns) == room; {
 		case err != nil:
 			p.log.Warn("cannot pull waiting tasks", zap.String("policy", p.line.Spec().Name), zap.Error(err))
-			_ = limit.Sleep(ctx, errorPause)
+			_ = p.sched.Sleep(ctx, errorPause)
 		case pulled.Empty:
 			p.active.Store(false)
 			p.tasks.AwaitGrowth(ctx)
 		case full && spare == 0 && !pulled.More:
 			p.active.Store(true)
-			p.awaitHandler(ctx)
+			p.sched.AwaitWithin(ctx, p.party.freed, fullPause)
 		default:
 			p.active.Store(true)
 			p.tasks.Rest(ctx, pulled.Next)
 		}
-	}
-}
-
-func (p *puller) awaitHandler(ctx context.Context) {
-	timer := time.NewTimer(fullPause)
-	defer timer.Stop()
-	select {
-	case <-p.party.freed:
-	case <-timer.C:
-	case <-ctx.Done():
 	}
 }
 
@@ -132,7 +123,7 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 		var n int
 		n, left, err = p.take(left, pause >= takeWithin/2)
 		if started += n; len(left) > 0 && err == nil {
-			time.Sleep(pause)
+			_ = p.sched.Sleep(context.Background(), pause)
 		}
 	}
 	if err != nil {
@@ -159,9 +150,9 @@ func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left 
 		byQueue[turn.Ref.Queue] = append(byQueue[turn.Ref.Queue], turn.Ref.ID)
 	}
 	found := map[string][]broker.Found{}
-	for queue, ids := range byQueue {
+	for _, queue := range slices.Sorted(maps.Keys(byQueue)) {
 		var failure error
-		found[queue], failure = p.conn.Take(context.Background(), queue, ids)
+		found[queue], failure = p.conn.Take(context.Background(), queue, byQueue[queue])
 		err = errors.Join(err, failure)
 	}
 	var unused, back []line.PulledTurn

@@ -37,7 +37,7 @@ func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Reque
 	if i < 0 {
 		p := newPuller(d, l)
 		if i, d.pullers = len(d.pullers), append(d.pullers, p); d.started {
-			d.running.Go(func() { p.run(d.ctx) })
+			d.sched.GoIn(&d.running, func() { p.run(d.ctx) })
 		}
 	}
 	return &Route{puller: d.pullers[i], describe: describe, sorted: sorted}

@@ -3,12 +3,11 @@ package dispatch
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"time"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 const (
@@ -55,7 +54,7 @@ func (d *Dispatcher) watch(ctx context.Context) {
 			pullers[next%len(pullers)].tasks.Grew()
 			looked, next = time.Now(), next+1
 		}
-		if limit.Sleep(ctx, poll*3/4+rand.N(poll/2+1)) != nil {
+		if d.sched.Sleep(ctx, sched.Between(poll*3/4, poll*5/4)) != nil {
 			return
 		}
 	}
@@ -92,7 +91,7 @@ func (w watcher) look(ctx context.Context, queue string, pullers []*puller) erro
 		}
 	}
 	if pending.Val() > 0 {
-		signal(w.pending)
+		sched.Signal(w.pending)
 	}
 	return nil
 }

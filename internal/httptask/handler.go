@@ -19,8 +19,8 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/dispatch"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -203,7 +203,7 @@ func store(ctx context.Context, task *asynq.Task, result Result, data []byte, su
 		if _, err = task.ResultWriter().Write(data); err == nil || time.Since(start) > time.Minute {
 			return err
 		}
-		if err := limit.Sleep(ctx, time.Second/4); err != nil {
+		if err := sched.Sleep(ctx, time.Second/4); err != nil {
 			return err
 		}
 	}

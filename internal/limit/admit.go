@@ -66,15 +66,3 @@ func (l *Limiter) ReserveWithoutRedis(ctx context.Context, cause error, r Reques
 	}
 	return permit, p, err
 }
-
-// Sleep waits for a time, or until the context ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

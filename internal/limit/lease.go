@@ -33,10 +33,10 @@ type lease struct {
 func (p *Permit) startLease() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lease.renewal = time.AfterFunc(p.renewEvery(), p.renew)
+	p.lease.renewal = p.limiter.sched.AfterFunc(p.renewEvery(), p.renew)
 	// Under "hold", a call stops once the fleet may have given its slot away.
 	if p.limiter.spec.Outage == OutageHold {
-		p.lease.expiry = time.AfterFunc(LeaseTime-time.Since(p.grant.Sent), func() {
+		p.lease.expiry = p.limiter.sched.AfterFunc(LeaseTime-time.Since(p.grant.Sent), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.lease.stop(ErrLeaseLost)
@@ -114,7 +114,7 @@ func (l *Limiter) Release(keys, id string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if len(l.owed) == 0 {
-		time.AfterFunc(releaseEvery, l.releaseOwed)
+		l.sched.AfterFunc(releaseEvery, l.releaseOwed)
 	}
 	if l.owedSince = time.Now(); len(l.owed) < maxOwed {
 		l.owed = append(l.owed, script.FinishRequest{Demand: script.Demand{Keys: keys, Cost: "-"}, ID: id})
@@ -134,7 +134,7 @@ func (l *Limiter) releaseOwed() {
 	if l.owed = l.owed[len(released):]; len(l.owed) == 0 || time.Since(l.owedSince) > maxOwedFor {
 		l.owed = nil
 	} else {
-		time.AfterFunc(releaseEvery, l.releaseOwed)
+		l.sched.AfterFunc(releaseEvery, l.releaseOwed)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -19,6 +20,7 @@ import (
 type Limiter struct {
 	spec     Spec
 	runner   *script.Runner
+	sched    sched.Scheduler
 	worker   string
 	keyNames []string
 	leased   bool
@@ -47,7 +49,10 @@ type Limiter struct {
 
 // New returns a limiter whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, spec Spec) *Limiter {
-	l := &Limiter{spec: spec, worker: rand.Text()[:12], keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute)}
+	l := &Limiter{
+		spec: spec, sched: sched.Of(rdb), worker: rand.Text()[:12],
+		keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute),
+	}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
 		l.settles = l.settles || limit.Unit == UnitSpend || limit.Strict && limit.Unit != UnitRequests
@@ -67,6 +72,9 @@ func (l *Limiter) Spec() *Spec { return &l.spec }
 
 // Runner returns what runs the policy's script.
 func (l *Limiter) Runner() *script.Runner { return l.runner }
+
+// Scheduler returns the scheduler of the limiter's process.
+func (l *Limiter) Scheduler() sched.Scheduler { return l.sched }
 
 // Leased reports whether calls hold slots, which they must give back.
 func (l *Limiter) Leased() bool { return l.leased }

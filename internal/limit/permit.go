@@ -79,7 +79,7 @@ func (p *Permit) Await(ctx context.Context) error {
 func (p *Permit) await(ctx context.Context) error {
 	l := p.limiter
 	if p.grant.Wait > 0 {
-		if err := Sleep(ctx, p.Delay()); err != nil {
+		if err := l.sched.Sleep(ctx, p.Delay()); err != nil {
 			return err
 		}
 		if voided, err := p.voided(ctx); voided || err != nil && l.spec.Outage == OutageHold {

@@ -1,6 +1,8 @@
 package limit
 
 import (
+	"cmp"
+	"slices"
 	"sync"
 	"time"
 
@@ -46,7 +48,7 @@ func (l *Limiter) Passed(scope script.Scope, grant script.Grant) {
 	// A store in this process is told at once too, since that is cheap and leaves no timer behind.
 	now := s.watched && (grant.Trial || l.runner.Redis() == nil)
 	if s.watched && !now && s.timer == nil {
-		s.timer = time.AfterFunc(tellWithin, l.tellSuccesses)
+		s.timer = l.sched.AfterFunc(tellWithin, l.tellSuccesses)
 	}
 	s.mu.Unlock()
 	if now {
@@ -73,5 +75,8 @@ func (s *successes) take() (passed []script.PassedRequest) {
 		}
 		s.byScope = nil
 	}
+	slices.SortFunc(passed, func(a, b script.PassedRequest) int {
+		return cmp.Or(cmp.Compare(a.Keys, b.Keys), cmp.Compare(a.Credential, b.Credential))
+	})
 	return passed
 }

@@ -2,10 +2,12 @@ package line
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -18,8 +20,9 @@ const (
 
 // caller is a goroutine that waits in line.
 type caller struct {
-	// turn gets its answer, or a zero Turn if it should ask again.
-	turn chan Turn
+	// answered is closed once turn is set. A zero Turn tells the caller to ask again.
+	answered chan struct{}
+	turn     Turn
 	// placed is when it was given its place, and zero before.
 	placed time.Time
 }
@@ -40,7 +43,7 @@ func (c *callers) freed() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.puller != nil {
-		signal(c.puller.freed)
+		sched.Signal(c.puller.freed)
 	}
 }
 
@@ -51,7 +54,7 @@ func (c *callers) expect(name string) *caller {
 	if c.waiting == nil {
 		c.waiting = map[string]*caller{}
 	}
-	c.waiting[name] = &caller{turn: make(chan Turn, 1)}
+	c.waiting[name] = &caller{answered: make(chan struct{})}
 	return c.waiting[name]
 }
 
@@ -68,7 +71,8 @@ func (c *callers) place(l *Line, name string) {
 		return
 	}
 	c.puller = l.newPuller()
-	go c.pull(c.puller)
+	puller := c.puller
+	l.Scheduler().Go(func() { c.pull(puller) })
 }
 
 // answer ends a caller's wait. It reports whether it was still waiting.
@@ -80,9 +84,11 @@ func (c *callers) answer(name string, turn Turn) bool {
 		return false
 	}
 	delete(c.waiting, name)
-	if w.turn <- turn; !w.placed.IsZero() {
+	w.turn = turn
+	close(w.answered)
+	if !w.placed.IsZero() {
 		if c.placed--; c.placed == 0 {
-			signal(c.puller.freed)
+			sched.Signal(c.puller.freed)
 		}
 	}
 	return true
@@ -110,6 +116,7 @@ func (c *callers) placedBefore(t time.Time, ifOver int64) (names []string) {
 			names = append(names, name)
 		}
 	}
+	slices.Sort(names)
 	if int64(len(names)) <= ifOver {
 		return nil
 	}

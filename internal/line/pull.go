@@ -2,10 +2,13 @@ package line
 
 import (
 	"context"
+	"maps"
 	"net/url"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -29,15 +32,8 @@ func (l *Line) newPuller() *Puller {
 // NewPuller returns a worker's puller. Only one goroutine may pull with it.
 func (l *Line) NewPuller() *Puller {
 	p := l.newPuller()
-	l.OnFreed(func() { signal(p.freed) })
+	l.OnFreed(func() { sched.Signal(p.freed) })
 	return p
-}
-
-func signal(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // Served is what a worker can run.
@@ -73,10 +69,7 @@ type Pulled struct {
 }
 
 func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
-	select {
-	case <-p.grew: // this pull sees what the signal was for
-	default:
-	}
+	sched.Poll(p.grew) // this pull sees what the signal was for
 	p.serial, p.pulledAt = p.serial+1, time.Now()
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
 	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
@@ -95,8 +88,8 @@ func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
 // handlers are free. Unless Confirm follows, the tasks get their places back.
 func (p *Puller) Pull(served Served, room, spare int) (Pulled, error) {
 	request := script.PullRequest{Room: room, Spare: spare}
-	for queue, rank := range served.Queues {
-		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: rank})
+	for _, queue := range slices.Sorted(maps.Keys(served.Queues)) {
+		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: served.Queues[queue]})
 	}
 	for _, name := range served.Types {
 		request.Types = append(request.Types, script.Type{Name: url.QueryEscape(name)})
@@ -133,15 +126,10 @@ func (p *Puller) Return(turns []PulledTurn) error {
 }
 
 // Grew says that a waiter may have joined the line.
-func (p *Puller) Grew() { signal(p.grew) }
+func (p *Puller) Grew() { sched.Signal(p.grew) }
 
 // AwaitGrowth returns when Grew has been called since the last pull.
-func (p *Puller) AwaitGrowth(ctx context.Context) {
-	select {
-	case <-p.grew:
-	case <-ctx.Done():
-	}
-}
+func (p *Puller) AwaitGrowth(ctx context.Context) { p.line.Scheduler().Await(ctx, p.grew) }
 
 // Rest returns when the line is worth another pull: after a time, or sooner if
 // it has grown or quota was given back.
@@ -150,17 +138,25 @@ func (p *Puller) Rest(ctx context.Context, wait time.Duration) {
 		return
 	}
 	until := time.Now().Add(wait)
+	if p.restUntilGrowth(ctx, wait) {
+		p.line.Scheduler().AwaitWithin(ctx, p.freed, min(time.Until(until), gatherFor-time.Since(p.pulledAt)))
+	}
+}
+
+// restUntilGrowth reports whether the line grew before the time had passed or quota was given back.
+func (p *Puller) restUntilGrowth(ctx context.Context, wait time.Duration) bool {
+	defer p.line.Scheduler().Suspend()()
+	if sched.Poll(p.freed) {
+		return false
+	}
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
-	for grew := p.grew; ; grew = nil {
-		select {
-		case <-grew:
-			timer.Reset(min(time.Until(until), gatherFor-time.Since(p.pulledAt)))
-			continue
-		case <-p.freed:
-		case <-timer.C:
-		case <-ctx.Done():
-		}
-		return
+	select {
+	case <-p.grew:
+		return true
+	case <-p.freed:
+	case <-timer.C:
+	case <-ctx.Done():
 	}
+	return false
 }

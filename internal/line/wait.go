@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -132,25 +133,33 @@ func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (
 		}
 		timer := time.NewTimer(request.Bound - time.Since(asked))
 		defer timer.Stop()
+		resume := l.Scheduler().Suspend()
 		select {
-		case answer := <-w.turn:
+		case <-w.answered:
+		case <-timer.C:
+		case <-ctx.Done():
+		case <-closed:
+		}
+		resume()
+		switch {
+		case ctx.Err() != nil:
+			err = ctx.Err()
+		case sched.Poll(w.answered):
+			answer := w.turn
 			if answer.Since = turn.Since; answer.Permit != nil {
 				_, _ = answer.Permit.Exchange(ctx, c.Request) // the demand is the same, so this only names the request
 			}
 			return answer, nil
-		case <-timer.C:
-			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
-			if request.Remote {
-				turn = Turn{Placed: true} // it asks once more, to learn how long a new request would wait
-			}
-		case <-ctx.Done():
-			err = ctx.Err()
-		case <-closed:
+		case sched.Poll(closed):
 			err = context.Cause(c.Gateway)
+		case request.Remote:
+			turn = Turn{Placed: true} // it asks once more, to learn how long a new request would wait
+		default:
+			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
 		}
 	}
 	if !l.callers.answer(request.Name, Turn{}) {
-		l.abandon(request.Name, <-w.turn)
+		l.abandon(request.Name, w.turn)
 	} else if turn.Placed {
 		l.abandon(request.Name, turn)
 	}
@@ -181,5 +190,5 @@ func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, c
 	if err == nil {
 		pause /= 8 // a slot of the stand-in's may soon be free
 	}
-	return Turn{}, limit.Sleep(ctx, min(pause, left))
+	return Turn{}, l.Scheduler().Sleep(ctx, min(pause, left))
 }

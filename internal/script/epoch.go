@@ -2,7 +2,6 @@ package script
 
 import (
 	"context"
-	"sync"
 	"time"
 )
 
@@ -13,27 +12,37 @@ const epochLasts = 12 * time.Millisecond
 // Epochs change when reservations are voided: all of them, or those of one value of a key.
 type Epochs struct{ Epoch, KeyedEpoch int64 }
 
+// epochReading is one read of the epochs, which several sleepers share.
 type epochReading struct {
-	at   time.Time
-	read func() (Epochs, error)
+	began time.Time
+	// done is closed once the fields below are set.
+	done   chan struct{}
+	epochs Epochs
+	err    error
 }
 
 // Epochs returns them as of a moment ago, and no earlier than since.
 func (r *Runner) Epochs(ctx context.Context, since time.Time) (Epochs, error) {
 	r.mu.Lock()
-	if r.epoch.at.Before(since) || time.Since(r.epoch.at) >= epochLasts {
-		r.epoch = epochReading{time.Now(), sync.OnceValues(func() (Epochs, error) {
-			return r.store.epoch(context.WithoutCancel(ctx), r.stateKey)
-		})}
+	reading := r.epoch
+	stale := reading == nil || reading.began.Before(since) || time.Since(reading.began) >= epochLasts
+	if stale {
+		reading = &epochReading{began: time.Now(), done: make(chan struct{})}
+		r.epoch = reading
 	}
-	read := r.epoch.read
 	r.mu.Unlock()
-	return read()
+	if stale {
+		reading.epochs, reading.err = r.store.epoch(context.WithoutCancel(ctx), r.stateKey)
+		close(reading.done)
+	} else {
+		r.sched.Await(context.Background(), reading.done)
+	}
+	return reading.epochs, reading.err
 }
 
 // forgetEpoch follows an operation of this runner that may have changed it.
 func (r *Runner) forgetEpoch() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.epoch = epochReading{}
+	r.epoch = nil
 }

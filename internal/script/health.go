@@ -69,10 +69,10 @@ func (r *Runner) refuseIfDown(c *Call) error {
 		return nil
 	}
 	r.busy = true
-	go func() {
+	r.sched.Go(func() {
 		r.send(context.Background(), nil)
 		r.sendQueued()
-	}()
+	})
 	return r.health.err
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/memstore"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // maxOps bounds one run of the script, and so how long it holds Redis.
@@ -40,6 +41,7 @@ type Runner struct {
 	store    store
 	rdb      redis.UniversalClient // nil for an in-process store
 	stateKey string
+	sched    sched.Scheduler
 
 	nonces    string
 	serial    atomic.Int64
@@ -50,12 +52,15 @@ type Runner struct {
 	busy   bool
 	queue  []*Call
 	health health
-	epoch  epochReading
+	epoch  *epochReading
 }
 
 // New returns a runner whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, o Options) *Runner {
-	r := &Runner{options: o, store: redisStore{rdb}, rdb: rdb, stateKey: LimitsPrefix(o.Policy) + "state", nonces: rand.Text()[:12]}
+	r := &Runner{
+		options: o, store: redisStore{rdb}, rdb: rdb, stateKey: LimitsPrefix(o.Policy) + "state",
+		sched: sched.Of(rdb), nonces: rand.Text()[:12],
+	}
 	if rdb == nil {
 		r.store, r.options.Quick = localStore{memstore.New()}, nil
 	}
@@ -109,14 +114,13 @@ func (r *Runner) do(ctx context.Context, c *Call) error {
 	}
 	r.enqueue(c)
 	r.mu.Unlock()
-	select {
-	case <-c.done:
-	case <-ctx.Done():
-		if !c.settled.Swap(true) {
-			return ctx.Err()
-		}
-		<-c.done
+	if r.sched.Await(ctx, c.done) {
+		return c.err
 	}
+	if !c.settled.Swap(true) {
+		return ctx.Err()
+	}
+	r.sched.Await(context.Background(), c.done)
 	return c.err
 }
 
@@ -132,7 +136,7 @@ func (r *Runner) doAll(calls []*Call) (answered int, err error) {
 	if err != nil {
 		return 0, err
 	}
-	<-calls[len(calls)-1].done
+	r.sched.Await(context.Background(), calls[len(calls)-1].done)
 	for i, c := range calls {
 		if c.err != nil {
 			return i, c.err
@@ -149,7 +153,7 @@ func (r *Runner) enqueue(calls ...*Call) {
 	r.queue = append(r.queue, calls...)
 	if !r.busy && len(r.queue) > 0 {
 		r.busy = true
-		go r.sendQueued()
+		r.sched.Go(r.sendQueued)
 	}
 }
 
@@ -177,7 +181,7 @@ func (r *Runner) sendQueued() {
 		r.send(context.Background(), wanted)
 		for _, c := range wanted {
 			if c.settled.Swap(true) && c.err == nil && c.late != nil {
-				go c.late()
+				r.sched.Go(c.late)
 			}
 			close(c.done)
 		}

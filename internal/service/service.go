@@ -13,7 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -100,7 +100,7 @@ func (s *Service) Run(ctx context.Context) error {
 					return
 				}
 				s.options.Logger.Warn("cannot start on the new config yet", zap.Error(err))
-				_ = limit.Sleep(own, time.Second)
+				_ = sched.Sleep(own, time.Second)
 			}
 		})
 		var err error
@@ -122,6 +122,6 @@ func (s *Service) keepSharing(ctx context.Context, c *config.Config) {
 		if c.Share(ctx, s.rdb) != nil {
 			pause = time.Second
 		}
-		_ = limit.Sleep(ctx, pause)
+		_ = sched.Sleep(ctx, pause)
 	}
 }

@@ -131,7 +131,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		} else if err == nil {
 			_ = resp.Body.Close()
 		}
-		if err := limit.Sleep(req.Context(), sitOut); err != nil {
+		if err := line.Of(t.Limiter).Scheduler().Sleep(req.Context(), sitOut); err != nil {
 			return nil, err
 		}
 		if req = req.WithContext(req.Context()); hasBody(req) {
