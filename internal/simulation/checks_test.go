@@ -26,11 +26,15 @@ type judge struct {
 // check returns the first promise that a run broke.
 func check(s *scenario, left []string) error {
 	j := judge{s, historyOf(s.waiters)}
-	for _, promise := range []func() error{j.quotaHolds, j.eachRanOnce, j.noQuotaIdled, j.orderHolds, j.turnsAreEven, j.keptUpWithTheIdeal} {
+	for _, promise := range []func() error{j.quotaHolds, j.eachRanOnce, j.tasksReachTheLine, j.noQuotaIdled, j.orderHolds, j.turnsAreEven, j.keptUpWithTheIdeal} {
 		if err := promise(); err != nil {
 			return err
 		}
 	}
+	return leavesNothing(left)
+}
+
+func leavesNothing(left []string) error {
 	if len(left) > 0 {
 		return fmt.Errorf("leftovers: %v never expire", left)
 	}
@@ -51,14 +55,24 @@ func (j judge) quotaHolds() error {
 func (j judge) eachRanOnce() error {
 	for _, w := range j.waiters {
 		if w.starts > 1 || w.starts < 1 && w.givesUp == 0 && w.queue != unserved {
-			return fmt.Errorf("count: %v started %d times", w, max(w.starts, 0))
+			return fmt.Errorf("count: %v started %d times", w, w.starts)
+		}
+	}
+	return nil
+}
+
+// tasksReachTheLine is about a plain client's tasks, which a worker must first find.
+func (j judge) tasksReachTheLine() error {
+	for _, w := range j.waiters {
+		if w.joined-w.arrives > 2*prompt {
+			return fmt.Errorf("idle: %v came at %v", w, w.arrives)
 		}
 	}
 	return nil
 }
 
 func (w *waiter) waitsAt(t time.Duration) bool {
-	return w.arrives <= t && (w.starts > 0 && t < w.started || w.starts < 1 && t < w.givesUp)
+	return w.joined <= t && (w.starts > 0 && t < w.started || w.starts < 1 && t < w.givesUp)
 }
 
 func (j judge) startable(w *waiter, t time.Duration) bool {
@@ -87,8 +101,8 @@ func (j judge) savedFor(w *waiter, t time.Duration) bool {
 // noQuotaIdled also shows that nobody waits for a stranger, or for one that gave up.
 func (j judge) noQuotaIdled() error {
 	for _, w := range j.waiters {
-		since := w.arrives
-		for t := w.arrives; w.waitsAt(t); t += sample {
+		since := w.joined
+		for t := w.joined; w.waitsAt(t); t += sample {
 			if !j.startable(w, t) || len(j.lacking(j.policy.Limits, w, t)) > 0 || j.savedFor(w, t) {
 				since = t + sample
 			} else if t-since > prompt {
@@ -129,7 +143,7 @@ func (j judge) orderHolds() error {
 		for _, a := range j.waiters {
 			r, other := a.request, b.request
 			sameLane := a.queue == b.queue && (a.queue != "" || a.process == b.process) && r.Tenant == other.Tenant && maps.Equal(r.Keys, other.Keys)
-			if sameLane && r.Priority == other.Priority && a.arrives < b.arrives && a.waitsAt(b.started+together) {
+			if sameLane && r.Priority == other.Priority && a.place < b.place && a.waitsAt(b.started+together) {
 				return fmt.Errorf("order: %v went before the earlier %v", b, a)
 			}
 			if r.Priority > other.Priority && j.ready(a, b) {

@@ -1,6 +1,6 @@
-// Package simulation has only tests. They run the real script, pullers and callers
-// through random work on a virtual clock, and judge what started when:
+// Package simulation has only tests. They play random work through real workers, producers and
+// callers in a virtual world, with and without faults, and judge the calls that were made:
 //
-//	go test ./internal/simulation -seeds 20000 -plays 1 -timeout 2h
-//	go test ./internal/simulation -run Seeds -seed 1234 -v
+//	go test ./internal/simulation -seeds 5000 -timeout 2h
+//	go test ./internal/simulation -run 'FleetWithFaults' -seed 1234 -v
 package simulation

@@ -99,7 +99,7 @@ func (h history) lacking(limits []throttle.Limit, w *waiter, t time.Duration) (l
 }
 
 // freeWorker returns a worker that has a handler for a waiter at a time, or -1. A caller is its own, and has 0.
-func (h history) freeWorker(workers []worker, w *waiter, t time.Duration) int {
+func (h history) freeWorker(workers []workerSpec, w *waiter, t time.Duration) int {
 	if w.queue == "" {
 		return 0
 	}

@@ -6,15 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/virtual"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -33,16 +29,15 @@ type pooledAPI struct {
 	deadKind feedback.Kind
 	budget   int64
 	takes    time.Duration
-	requests [poolRows]limit.Request
+	requests [poolRows]throttle.Request
 	uses     [poolRows]int64
 	start    time.Time
 
-	mu           sync.Mutex
-	calls        map[string][]time.Duration
-	spent        map[string]int64
-	by           [poolRows]string
-	done, failed [poolRows]int
-	lastDone     time.Duration
+	calls    map[string][]time.Duration
+	spent    map[string]int64
+	by       [poolRows]string
+	done     [poolRows]int
+	lastDone time.Duration
 }
 
 func newPooledAPI(seed uint64) *pooledAPI {
@@ -66,7 +61,7 @@ func newPooledAPI(seed uint64) *pooledAPI {
 	}
 	pins, affinities := pick(random, 0, 0, 10), pick(random, 0, 0, 3)
 	for row := range poolRows {
-		r := limit.Request{Tenant: fmt.Sprint("t", row%3), Keys: map[string]string{"model": "m"}, Cost: limit.Cost{throttle.Spend: reserved}}
+		r := throttle.Request{Tenant: fmt.Sprint("t", row%3), Keys: map[string]string{"model": "m"}, Cost: throttle.Cost{throttle.Spend: reserved}}
 		if pins > 0 && row%pins == 0 {
 			r.Member = "m0"
 		} else if affinities > 0 && row%affinities == 1 {
@@ -77,13 +72,7 @@ func newPooledAPI(seed uint64) *pooledAPI {
 	return a
 }
 
-func (a *pooledAPI) task(row int) line.Task {
-	return line.Task{Ref: line.TaskRef{Queue: "a", ID: strconv.Itoa(row)}, Type: "call", Request: a.requests[row]}
-}
-
 func (a *pooledAPI) answer(row int, member string) feedback.Kind {
-	a.mu.Lock()
-	defer a.mu.Unlock()
 	now := time.Since(a.start)
 	if a.calls[member] = append(a.calls[member], now); member == a.dead && now > time.Second {
 		return a.deadKind
@@ -93,35 +82,26 @@ func (a *pooledAPI) answer(row int, member string) feedback.Kind {
 	return ""
 }
 
-func (a *pooledAPI) attempt(ctx context.Context, puller *line.Puller, row int, turn line.Turn) bool {
-	if call := turn.Permit; call != nil {
-		var cause error
-		if fits, _ := call.Exchange(ctx, a.requests[row]); fits && call.Await(ctx) == nil {
-			kind := a.answer(row, call.Grant().Member)
-			if time.Sleep(a.takes); kind == "" {
-				call.Accept()
-				call.Settle(limit.Cost{throttle.Spend: a.uses[row]})
-				return call.Done(ctx) == nil
-			}
-			call.Settle(limit.Cost{throttle.Spend: 0})
-			cause = errors.Join(errors.New(string(kind)), call.Refuse(ctx, feedback.Refusal{Kind: kind, Reason: string(kind)}), call.Done(ctx))
-		}
-		if turn, _ = puller.PutBack(ctx, a.task(row), turn, cause); turn.Placed {
-			return false
-		}
+func (a *pooledAPI) handle(ctx context.Context, run attempt) error {
+	kind := a.answer(run.task, throttle.MemberOf(ctx))
+	if err := run.sleep(ctx, a.takes); err != nil {
+		return err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.failed[row]++
-	return true
+	var spent int64
+	if kind == "" {
+		spent = a.uses[run.task]
+	}
+	throttle.Settle(ctx, throttle.Cost{throttle.Spend: spent})
+	return report(ctx, kind)
 }
 
-func (a *pooledAPI) checkRows() error {
+func (a *pooledAPI) checkRows(failed []bool) error {
 	members := map[string]string{}
 	for row, r := range a.requests {
-		switch short := a.budget > 0 && a.spent[r.Tenant] > a.budget-reserved; {
-		case a.done[row]+a.failed[row] != 1 || a.failed[row] == 1 && !short:
-			return fmt.Errorf("row %d was done %d times and failed %d times, with %d spent", row, a.done[row], a.failed[row], a.spent[r.Tenant])
+		budgetSpent := a.budget > 0 && a.spent[r.Tenant] > a.budget-reserved
+		switch {
+		case failed[row] && (a.done[row] > 0 || !budgetSpent), !failed[row] && a.done[row] != 1:
+			return fmt.Errorf("row %d was done %d times, with %d spent; failed: %t", row, a.done[row], a.spent[r.Tenant], failed[row])
 		case a.budget > 0 && a.spent[r.Tenant] > a.budget:
 			return fmt.Errorf("%s spent %d", r.Tenant, a.spent[r.Tenant])
 		case a.done[row] == 0:
@@ -165,17 +145,12 @@ func (a *pooledAPI) checkPace() error {
 	return nil
 }
 
-func TestPoolsAndBudgets(t *testing.T) {
-	for seed := range *seeds / 10 {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				a := newPooledAPI(seed)
-				runRows(t, a.policy, poolRows, a.task, a.attempt)
-				if err := errors.Join(a.checkRows(), a.checkPace()); err != nil {
-					t.Errorf("%v, %q fails with %q, budget %d: %v", a.rates, a.dead, a.deadKind, a.budget, err)
-				}
-			})
-		})
+func poolsAndBudgets(t *testing.T, world *virtual.World, seed uint64) error {
+	a := newPooledAPI(seed)
+	f := &fleet{World: world, t: t, policy: a.policy, handle: a.handle}
+	failed := f.runRows(a.requests[:])
+	if err := errors.Join(a.checkRows(failed), a.checkPace()); err != nil {
+		return fmt.Errorf("%v, %q fails with %q, budget %d: %w", a.rates, a.dead, a.deadKind, a.budget, err)
 	}
+	return nil
 }

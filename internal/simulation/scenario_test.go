@@ -24,6 +24,11 @@ type waiter struct {
 	// givesUp is when a caller's context ends, or 0.
 	givesUp time.Duration
 
+	// place counts from 1 the waiters in the order that they reached the line, and joined is when it did.
+	place  int
+	joined time.Duration
+	// returned is set once a caller has had its answer, or has given up.
+	returned bool
 	// starts counts its calls. pulled is when it was given a handler, which is that of worker.
 	starts                 int
 	worker                 int
@@ -31,19 +36,27 @@ type waiter struct {
 }
 
 func (w *waiter) String() string {
-	return fmt.Sprintf("#%d(%q/%d %s %v p%d %v, came %v, started %v)", w.id, w.queue, w.process,
-		w.request.Tenant, w.request.Keys, w.request.Priority, w.request.Cost, w.arrives, w.started)
+	return fmt.Sprintf("#%d(%q/%d %s %v p%d %v, joined %v, started %v)", w.id, w.queue, w.process,
+		w.request.Tenant, w.request.Keys, w.request.Priority, w.request.Cost, w.joined, w.started)
 }
 
-type worker struct {
-	handlers int
-	queues   []string
+func (w *waiter) isCaller() bool { return w.queue == "" }
+
+// policyName is the policy that a task's producer names, if it names one.
+func (w *waiter) policyName(policy throttle.Policy) string {
+	if w.plain {
+		return ""
+	}
+	return policy.Name
 }
+
+// callerProcesses is how many processes have callers.
+const callerProcesses = 2
 
 // scenario is the work of one seed.
 type scenario struct {
 	policy  throttle.Policy
-	workers []worker
+	workers []workerSpec
 	waiters []*waiter
 	// meddles is when a stranger's limit is changed, and a call is booked far ahead and cancelled.
 	meddles []time.Duration
@@ -96,7 +109,7 @@ func newScenario(seed uint64) *scenario {
 
 	queues := []string{"a", "b"}[:1+random.IntN(2)]
 	for i, queue := range append(slices.Clone(queues), queues[:random.IntN(2)]...) {
-		s.workers = append(s.workers, worker{pick(random, 1, 3, 50, 50), []string{queue}})
+		s.workers = append(s.workers, workerSpec{pick(random, 1, 3, 50, 50), []string{queue}})
 		if i > 0 && random.IntN(3) == 0 {
 			s.workers[i].queues = queues
 		}
@@ -120,7 +133,7 @@ func newScenario(seed uint64) *scenario {
 // addBurst adds waiters of one tenant, which come at about the same time.
 func (s *scenario) addBurst(random *rand.Rand, queue string) {
 	like := waiter{
-		queue: queue, process: random.IntN(2), plain: queue != unserved && random.IntN(3) == 0,
+		queue: queue, process: random.IntN(callerProcesses), plain: queue != unserved && random.IntN(3) == 0,
 		arrives: time.Duration(random.IntN(3)*random.IntN(700)) * ms, takes: pick(random, 0, 30*ms, 400*ms),
 		request: throttle.Request{Tenant: pick(random, "x", "y", "z"), Priority: pick(random, 0, 0, 0, 5)},
 	}
@@ -140,5 +153,9 @@ func (s *scenario) addBurst(random *rand.Rand, queue string) {
 	}
 }
 
+func (s *scenario) waiter(id int) *waiter {
+	return s.waiters[slices.IndexFunc(s.waiters, func(w *waiter) bool { return w.id == id })]
+}
+
 // serves reports whether a worker can run a waiter.
-func (k worker) serves(w *waiter) bool { return slices.Contains(k.queues, w.queue) }
+func (k workerSpec) serves(w *waiter) bool { return slices.Contains(k.queues, w.queue) }

@@ -1,20 +1,22 @@
+//go:debug randseednop=0
+
 package simulation
 
 import (
+	"errors"
 	"flag"
-	"fmt"
-	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"testing"
-	"testing/synctest"
+
+	"github.com/sluice/sluice/internal/virtual"
 )
 
 var (
-	seeds = flag.Uint64("seeds", 100, "how many scenarios to run")
-	plays = flag.Int("plays", 4, "how many plays of a seed must be late or out of order for it to fail")
-	only  = flag.Int64("seed", -1, "run only this one, and with -v list its calls")
+	seeds     = flag.Uint64("seeds", 30, "how many seeds to play")
+	firstSeed = flag.Uint64("first", 0, "the first of those seeds")
+	onlySeed  = flag.Int64("seed", -1, "play only this seed, and with -v print its history")
 )
 
 func TestMain(m *testing.M) {
@@ -22,72 +24,136 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-func play(t *testing.T, seed uint64, broken fault) (s *scenario, err error) {
-	s = newScenario(seed)
-	synctest.Test(t, func(t *testing.T) { err = check(s, run(t, s, broken)) })
-	return s, err
-}
+// game is one kind of play. It returns the first promise that was broken.
+type game func(t *testing.T, world *virtual.World, seed uint64) error
 
-// judgeSeed plays a seed again if it broke a promise of promptness or order. Who
-// goes first at one instant of the virtual clock is up to Go's scheduler, and
-// the line keeps those promises only to within a pull or two when several
-// processes meet. The quota and the rest must hold in every play.
-func judgeSeed(t *testing.T, seed uint64) (err error) {
-	for range *plays {
-		_, err = play(t, seed, fault{})
-		if err == nil || !slices.Contains([]string{"idle", "order", "turns"}, strings.Split(err.Error(), ":")[0]) {
-			return err
-		}
-		t.Logf("seed %d: %v", seed, err)
+func healthyFleet(t *testing.T, world *virtual.World, seed uint64) error {
+	s := newScenario(seed)
+	world.Note("%+v %+v", s.policy.Limits, s.workers)
+	p := startPlay(t, world, s)
+	left := p.finish()
+	for _, w := range historyOf(s.waiters) {
+		world.Note("%v took %v", w, w.takes)
 	}
-	return err
+	return errors.Join(append(p.errs, check(s, left))...)
 }
 
-func TestSeeds(t *testing.T) {
-	if *only >= 0 {
-		s, err := play(t, uint64(*only), fault{})
-		t.Logf("%+v\n%+v", s.policy.Limits, s.workers)
-		for _, w := range historyOf(s.waiters) {
-			t.Log(w, w.takes)
+func fleetWithFaults(t *testing.T, world *virtual.World, seed uint64) error {
+	s := newScenario(seed)
+	s.lengthenSomeCalls(world)
+	world.Note("%+v %+v", s.policy.Limits, s.workers)
+	c := startChaos(startPlay(t, world, s))
+	return c.check(c.finish())
+}
+
+func (g game) play(t *testing.T, seed uint64) (history []string, err error) {
+	virtual.Play(t, seed, func(t *testing.T, world *virtual.World) {
+		err = g(t, world, seed)
+		history = world.History()
+	})
+	return history, err
+}
+
+// seedsToPlay is the flags' seeds, or a share of them for a game that takes longer.
+func seedsToPlay(oneIn uint64) (chosen []uint64) {
+	if *onlySeed >= 0 {
+		return []uint64{uint64(*onlySeed)}
+	}
+	for i := range max(*seeds/oneIn, 1) {
+		chosen = append(chosen, *firstSeed+i)
+	}
+	return chosen
+}
+
+func (g game) playSeeds(t *testing.T, oneIn uint64) {
+	for _, seed := range seedsToPlay(oneIn) {
+		history, err := g.play(t, seed)
+		if *onlySeed >= 0 {
+			t.Log(strings.Join(history, "\n"))
 		}
 		if err != nil {
-			t.Error(err)
+			t.Errorf("seed %d: %v", seed, err)
 		}
-		return
 	}
-	parts := uint64(runtime.GOMAXPROCS(0))
-	for part := range parts {
-		t.Run(fmt.Sprint(part), func(t *testing.T) {
-			t.Parallel()
-			for seed := part; seed < *seeds; seed += parts {
-				if err := judgeSeed(t, seed); err != nil {
-					t.Errorf("seed %d: %v", seed, err)
+}
+
+func TestHealthyFleet(t *testing.T) { game(healthyFleet).playSeeds(t, 1) }
+
+func TestFleetWithFaults(t *testing.T) { game(fleetWithFaults).playSeeds(t, 1) }
+
+func TestAPIThatMisbehaves(t *testing.T) { game(apiThatMisbehaves).playSeeds(t, 10) }
+
+func TestPoolsAndBudgets(t *testing.T) { game(poolsAndBudgets).playSeeds(t, 10) }
+
+func TestOneSeedGivesOneHistory(t *testing.T) {
+	for name, c := range map[string]struct {
+		game
+		oneIn uint64
+	}{"healthy": {healthyFleet, 10}, "faults": {fleetWithFaults, 3}, "api": {apiThatMisbehaves, 100}, "pools": {poolsAndBudgets, 100}} {
+		t.Run(name, func(t *testing.T) {
+			for _, seed := range seedsToPlay(c.oneIn) {
+				first, _ := c.play(t, seed)
+				second, _ := c.play(t, seed)
+				if !slices.Equal(first, second) {
+					t.Errorf("seed %d has two histories:\n%s", seed, firstDifference(first, second))
 				}
 			}
 		})
 	}
 }
 
+func firstDifference(first, second []string) string {
+	i := 0
+	for i < min(len(first), len(second))-1 && first[i] == second[i] {
+		i++
+	}
+	return "after " + strings.Join(first[max(i-3, 0):i], "\n") + "\neither " + first[i] + "\nor     " + second[i]
+}
+
+// The order of steps, and not only the work, must differ from seed to seed.
+func TestTheSeedPicksTheOrderOfSteps(t *testing.T) {
+	orders := map[string]bool{}
+	for seed := range uint64(50) {
+		virtual.Play(t, seed, func(_ *testing.T, world *virtual.World) {
+			order := ""
+			for _, name := range []string{"a", "b", "c"} {
+				world.NewProcess(name).Go(func() { order += name })
+			}
+			world.RunFor(0)
+			orders[order] = true
+		})
+	}
+	if len(orders) != 6 {
+		t.Errorf("three goroutines ran in these orders only: %v", orders)
+	}
+}
+
 func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 	for name, c := range map[string]struct {
-		fault
-		broken string
+		game
+		right, wrong string
+		broken       string
 	}{
-		"quota is kept for a queue that nobody serves": {fault{
+		"quota is kept for a queue that nobody serves": {
+			healthyFleet,
 			"if c.live > now and not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = c.room} end",
 			"if not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = 64} end",
-		}, "count"},
-		"each lane has turns of its own": {fault{"turn = tenant .. '!' .. priority}", "turn = name}"}, "turns"},
-		"a cancelled reservation leaves the limits pushed forward": {fault{
-			"if not (journaling and use('journal').cancel(b, request.id)) then", "if request.at <= now then",
-		}, "idle"},
-		"callers pass the line":   {fault{"(request.has_turn or not old and", "(request.caller or request.has_turn or not old and"}, "order"},
-		"a bucket is not charged": {fault{"b.tokens = b.tokens - n\n  end,\n\n  undo", "end,\n\n  undo"}, "quota"},
+			"idle",
+		},
+		"each lane has turns of its own": {healthyFleet, "turn = tenant .. '!' .. priority}", "turn = name}", "turns"},
+		"a cancelled reservation leaves the limits pushed forward": {
+			healthyFleet, "if not (journaling and use('journal').cancel(b, request.id)) then", "if request.at <= now then", "idle",
+		},
+		"callers pass the line":   {healthyFleet, "(request.has_turn or not old and", "(request.caller or request.has_turn or not old and", "order"},
+		"a bucket is not charged": {fleetWithFaults, "b.tokens = b.tokens - n\n  end,\n\n  undo", "end,\n\n  undo", "quota"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+			patched := game(func(t *testing.T, world *virtual.World, seed uint64) error {
+				world.Redis.Patch = strings.NewReplacer(c.right, c.wrong)
+				return c.game(t, world, seed)
+			})
 			for seed := range uint64(300) {
-				if _, err := play(t, seed, c.fault); err != nil && strings.HasPrefix(err.Error(), c.broken) {
+				if _, err := patched.play(t, seed); err != nil && strings.HasPrefix(err.Error(), c.broken) {
 					t.Logf("seed %d: %v", seed, err)
 					return
 				}

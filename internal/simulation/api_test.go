@@ -5,16 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
-	"strconv"
-	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/virtual"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -31,15 +26,14 @@ type faultyAPI struct {
 	from, until   time.Duration
 	takes         time.Duration
 	// A run of rows always gets badKind. Every sporadic-th call is overloaded.
-	badKind             feedback.Kind
-	firstBad, bad       int
-	sporadic            int
-	start               time.Time
-	mu                  sync.Mutex
-	calls, inSpell      int
-	sparedInSpell       int
-	done, failed, tried [faultyTasks]int
-	lastDone            time.Duration
+	badKind        feedback.Kind
+	firstBad, bad  int
+	sporadic       int
+	start          time.Time
+	calls, inSpell int
+	sparedInSpell  int
+	done, tried    [faultyTasks]int
+	lastDone       time.Duration
 }
 
 func newFaultyAPI(seed uint64) *faultyAPI {
@@ -69,16 +63,13 @@ func (a *faultyAPI) String() string {
 
 func (a *faultyAPI) isBad(row int) bool { return row >= a.firstBad && row < a.firstBad+a.bad }
 
-func rowTask(row int) line.Task {
-	return line.Task{Ref: line.TaskRef{Queue: "a", ID: strconv.Itoa(row)}, Type: "call",
-		Request: limit.Request{Tenant: fmt.Sprint("t", row%3), Keys: map[string]string{"model": fmt.Sprint("m", row%2)}}}
+func rowRequest(row int) throttle.Request {
+	return throttle.Request{Tenant: fmt.Sprint("t", row%3), Keys: map[string]string{"model": fmt.Sprint("m", row%2)}}
 }
 
 // answer returns what is wrong with a call, or "".
 func (a *faultyAPI) answer(row int) feedback.Kind {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	r, now := rowTask(row).Request, time.Since(a.start)
+	r, now := rowRequest(row), time.Since(a.start)
 	a.calls, a.tried[row] = a.calls+1, a.tried[row]+1
 	spell := now >= a.from && now < a.until
 	switch {
@@ -96,38 +87,26 @@ func (a *faultyAPI) answer(row int) feedback.Kind {
 	return ""
 }
 
-func (a *faultyAPI) attempt(ctx context.Context, puller *line.Puller, row int, turn line.Turn) bool {
-	for turn.Permit != nil {
-		call, cause := turn.Permit, error(nil)
-		if call.Await(ctx) == nil {
-			kind := a.answer(row)
-			time.Sleep(a.takes)
-			if kind == "" {
-				call.Accept()
-				return call.Done(ctx) == nil
-			}
-			cause = errors.New(string(kind))
-			if _ = errors.Join(call.Refuse(ctx, feedback.Refusal{Kind: kind, Reason: string(kind)}), call.Done(ctx)); !call.Waits() {
-				break
-			}
-		}
-		var err error
-		if turn, err = puller.PutBack(ctx, rowTask(row), turn, cause); err != nil {
-			break
-		} else if turn.Permit == nil && turn.Probe.Verdict != script.Guilty {
-			return false
-		}
+func (a *faultyAPI) handle(ctx context.Context, run attempt) error {
+	kind := a.answer(run.task)
+	if err := run.sleep(ctx, a.takes); err != nil {
+		return err
 	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	a.failed[row]++
-	return true
+	return report(ctx, kind)
 }
 
-func (a *faultyAPI) check() error {
+// report does what Transport does with a reply of some kind, where "" is a success. It returns the handler's error.
+func report(ctx context.Context, kind feedback.Kind) error {
+	if kind == "" {
+		return nil
+	}
+	return errors.Join(errors.New(string(kind)), feedback.From(ctx).Refuse(ctx, feedback.Refusal{Kind: kind, Reason: string(kind)}))
+}
+
+func (a *faultyAPI) check(failed []bool) error {
 	for row := range faultyTasks {
-		if a.done[row]+a.failed[row] != 1 || a.isBad(row) != (a.failed[row] == 1) {
-			return fmt.Errorf("row %d was done %d times and failed %d times, in %d calls", row, a.done[row], a.failed[row], a.tried[row])
+		if a.isBad(row) != failed[row] || !failed[row] && a.done[row] != 1 {
+			return fmt.Errorf("row %d was done %d times in %d calls; failed: %t", row, a.done[row], a.tried[row], failed[row])
 		}
 	}
 	// A spell costs its own length, up to 10 s until the next trial, and up to 10 s in which the rate returns.
@@ -143,18 +122,16 @@ func (a *faultyAPI) check() error {
 	return nil
 }
 
-func TestAPIThatMisbehaves(t *testing.T) {
-	for seed := range *seeds / 5 {
-		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			t.Parallel()
-			synctest.Test(t, func(t *testing.T) {
-				a := newFaultyAPI(seed)
-				policy := throttle.Policy{Name: "api", Limits: []throttle.Limit{{Name: "requests", Rate: throttle.PerSecond(faultyRate), Burst: 2}}}
-				runRows(t, policy, faultyTasks, rowTask, a.attempt)
-				if err := a.check(); err != nil {
-					t.Errorf("%v: %v", a, err)
-				}
-			})
-		})
+func apiThatMisbehaves(t *testing.T, world *virtual.World, seed uint64) error {
+	a := newFaultyAPI(seed)
+	policy := throttle.Policy{Name: "api", Limits: []throttle.Limit{{Name: "requests", Rate: throttle.PerSecond(faultyRate), Burst: 2}}}
+	f := &fleet{World: world, t: t, policy: policy, handle: a.handle}
+	requests := make([]throttle.Request, faultyTasks)
+	for row := range requests {
+		requests[row] = rowRequest(row)
 	}
+	if err := a.check(f.runRows(requests)); err != nil {
+		return fmt.Errorf("%v: %w", a, err)
+	}
+	return nil
 }
