@@ -125,6 +125,17 @@ func TestCancelGivesTheReservationBack(t *testing.T) {
 	}
 }
 
+func TestLateCancelDoesNotGiveALaterReservationsTimeToAnother(t *testing.T) {
+	everywhere(t, func(w *world) {
+		w.limits(throttle.Limit{Name: "l", Rate: throttle.PerSecond(1)})
+		first := w.reserves(plain, 0)
+		w.reserves(plain, time.Second)
+		w.advance(10 * ms)
+		w.ok(first.Cancel(w.Context()))
+		w.reserves(plain, 1990*ms)
+	})
+}
+
 func TestATenantCannotBookTheSharedLimitAhead(t *testing.T) {
 	everywhere(t, func(w *world) {
 		w.limits(throttle.Limit{Name: "all", Rate: throttle.PerSecond(5)},

@@ -84,6 +84,8 @@ return {
       n = n + min(b.tokens + q + floor((b.fraction + r) / b.period), 0)
       b.tokens = b.tokens + max(n, 0)
     else
+      -- A level below zero is reservations that were spaced behind this call, and they keep their times too.
+      n = n + min(b.tokens, 0)
       -- What the bucket has gained since might have spilled, had the call not made room.
       local gained, fraction = muldiv(now - at, b.amount, b.period)
       if gained < n then
