@@ -94,7 +94,9 @@ end
 function tidy.sweep()
   forget('pace')
   local oldest, parked = key.line('oldest'), key.line('parked')
-  if #classes.all == 0 and call('EXISTS', oldest, parked) == 0 then return false end
+  local leftovers = {}
+  for i, name in ipairs({'tenants', 'totals', 'turns', 'flows', 'where', 'drawn', 'claims'}) do leftovers[i] = key.line(name) end
+  if #classes.all == 0 and call('EXISTS', oldest, parked, unpack(leftovers)) == 0 then return false end
   local names, buckets = call('ZRANGE', oldest, 0, PAGE), call('ZRANGE', parked, 0, PAGE)
   for _, name in ipairs(names) do
     local lane = places.lane(name)
@@ -107,10 +109,7 @@ function tidy.sweep()
   end
   for _, c in ipairs(classes.all) do c.waiters = 0 end
   on_save(function()
-    if places.size > 0 then return end
-    for _, name in ipairs({'tenants', 'totals', 'turns', 'flows', 'where', 'drawn', 'claims'}) do
-      call('UNLINK', key.line(name))
-    end
+    if places.size == 0 then call('UNLINK', unpack(leftovers)) end
   end)
   return #names > PAGE or #buckets > PAGE
 end
