@@ -69,21 +69,24 @@ func (c *chaos) ratesHold() error {
 	return nil
 }
 
-// wasAlone reports whether a process was killed, or long kept from the others, between a call's start and a time.
+// wasAlone reports whether the fleet may have lost a call's process by a time. It has if the process was
+// killed, if it alone was long away from Redis, or if it had to stop while it could not reach Redis.
 func (c *chaos) wasAlone(made *call, until time.Duration) bool {
 	var away time.Duration
-	struck := false
+	alone, stopped := false, false
 	for _, i := range c.incidents {
-		if i.process != made.process && i.process != nil || i.from > until {
-			continue
-		}
-		if i.killed {
+		switch {
+		case i.process != made.process && i.process != nil, i.from > until:
+		case i.killed:
 			return true
+		case i.stopped:
+			stopped = true
+		case i.until >= made.started:
+			away += i.until - i.from
+			alone = alone || i.process != nil
 		}
-		away += i.until - i.from
-		struck = struck || i.process != nil && i.until >= made.started
 	}
-	return struck && away >= takenForDead
+	return alone && away >= takenForDead || stopped && away > 0
 }
 
 // slotsHold leaves out the calls of a process that alone was away, whose slots the fleet has given to others.

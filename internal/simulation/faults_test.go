@@ -19,7 +19,8 @@ const (
 type incident struct {
 	process     *virtual.Process
 	from, until time.Duration
-	killed      bool
+	// killed is set if the process died, and stopped if it was asked to stop, as in a deploy.
+	killed, stopped bool
 }
 
 // chaos strikes a play at steps that the seed picks. It always strikes the process that was about to run.
@@ -83,9 +84,8 @@ func (c *chaos) beforeStep(process *virtual.Process) {
 		if !slices.Contains(c.workerProcesses, process) {
 			return
 		}
-		// A deploy costs nothing but time, so it excuses nothing that an outage would not.
 		process.Stop()
-		struck.process, struck.until = nil, world.Now()+c.replace(process)
+		struck.stopped, struck.until = true, world.Now()+c.replace(process)
 	}
 	c.incidents = append(c.incidents, struck)
 }
