@@ -22,7 +22,7 @@ import (
 
 func TestFleetDrainsTasksWithNoRetriesOnceEach(t *testing.T) {
 	t.Parallel()
-	f := newFleet(t, testredis.Start(t).URL(), 3)
+	f := newFleet(t, testredis.AnyURL(t), 3)
 	f.Enqueue(rig.Tasks{N: 200, Plain: true, Options: []asynq.Option{asynq.MaxRetry(0)}, Body: mockapi.Body{Millis: 400},
 		Vary: func(i int, body *mockapi.Body) { body.Tenant = fmt.Sprint(i % 4) }})
 	drains(t, f, 0)
@@ -45,7 +45,7 @@ func TestNginxRefusesNothingUnlessTheConfigIsWrong(t *testing.T) {
 	for rate, refusals := range map[int]bool{20: false, 200: true} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
 			t.Parallel()
-			f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, "")
+			f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, "")
 			address := "127.0.0.1:" + testredis.FreePort(t)
 			config := rig.WriteFile(t, "nginx.conf", fmt.Sprintf(nginxConfig, address, f.API.URL))
 			rig.Start(t, exec.Command(testredis.Program(t, "nginx"), "-e", "stderr", "-p", filepath.Dir(config), "-c", config))

@@ -1,11 +1,10 @@
 //go:build unix
 
-// Package integration tests the commands as real processes, on real Redis
-// servers. The mock API's own record is the judge.
+// Package integration tests the commands as real processes. The mock API's own record is the judge.
+// The tag "slow" adds the tests that build other code, need a browser or wait out real leases.
 package integration
 
 import (
-	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -21,8 +20,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait, so more run at once than there are cores.
-	_ = flag.Set("test.parallel", "10")
+	testredis.Tune()
 	logging.Disable()
 	dir, err := os.MkdirTemp("", "sluice-bin-")
 	if err == nil {

@@ -1,3 +1,5 @@
+//go:build unix
+
 package integration
 
 import (
@@ -55,7 +57,7 @@ func TestWorkerRunsAsTheManifestStartsIt(t *testing.T) {
 	}
 	container := m.Spec.Template.Spec.Containers[0]
 	cmd := rig.Command("worker", container.Args...)
-	cmd.Env = []string{"SLUICE_REDIS=" + testredis.Start(t).URL()}
+	cmd.Env = []string{"SLUICE_REDIS=" + testredis.AnyURL(t)}
 	worker := rig.Start(t, cmd)
 	worker.Await("worker started")
 	for _, p := range []probe{container.Ready, container.Live} {

@@ -1,3 +1,5 @@
+//go:build unix
+
 package integration
 
 import (
@@ -52,7 +54,7 @@ func (a *keyedAPI) awaitMore(t *testing.T, n int64) {
 func TestKeyIsRotatedAndTheConfigReloadedWhileTasksRun(t *testing.T) {
 	t.Parallel()
 	east, keyFile := startKeyedAPI(t, "first-key-1"), rig.WriteFile(t, "key", "first-key-1\n")
-	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, fmt.Sprintf(`pool: [
+	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, fmt.Sprintf(`pool: [
   {name: west, limits: [{name: requests, rate: 5/s}]},
   {name: east, base_url: %q, headers: {api-key: "${file:%s}"}, limits: [{name: requests, rate: 10/s}]}]`, east.URL, keyFile))
 	f.AddWorkers(1)
@@ -85,7 +87,7 @@ func TestKeyIsRotatedAndTheConfigReloadedWhileTasksRun(t *testing.T) {
 func TestBudgetsFailTasksAndShowInTheStatus(t *testing.T) {
 	t.Parallel()
 	api := startKeyedAPI(t, "")
-	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, fmt.Sprintf(`dialect: openai, pool: [{name: only, base_url: %q}],
+	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, fmt.Sprintf(`dialect: openai, pool: [{name: only, base_url: %q}],
   prices: {m: {input: 1000, output: 1000}, cheap: {input: 0.0000025}}, limits: [{name: budget, spend: 0.50/day, per: tenant, when_spent: fail}]`, api.URL))
 	f.AddWorkers(1)
 	f.Workers[0].Await("prices are for a million tokens")

@@ -24,13 +24,22 @@ func block(section, language string) string {
 	return text
 }
 
-// TestRecipes runs each as its page has it, but for the addresses.
-func TestRecipes(t *testing.T) {
+// oldRelease is the folder in which a recipe finds the commands of an earlier release.
+const oldRelease = "old"
+
+func TestRecipes(t *testing.T) { testRecipes(t, "") }
+
+// testRecipes runs recipes as their page has them, but for the addresses. Given the
+// folder of an earlier release's commands, it runs those that need one, and else the others.
+func testRecipes(t *testing.T, oldCommands string) {
 	t.Parallel()
 	page, err := os.ReadFile("../docs/recipes.md")
 	rig.Must(t, err)
 	for _, section := range strings.Split(string(page), "\n## ")[1:] {
 		title, _, _ := strings.Cut(section, "\n")
+		if strings.Contains(block(section, "sh"), oldRelease+"/") != (oldCommands != "") {
+			continue
+		}
 		t.Run(title, func(t *testing.T) {
 			t.Parallel()
 			if code := block(section, "go"); code != "" {
@@ -40,7 +49,7 @@ func TestRecipes(t *testing.T) {
 				return
 			}
 			commands := block(section, "sh")
-			printed := cook(t, block(section, "yaml"), commands)
+			printed := cook(t, block(section, "yaml"), commands, oldCommands)
 			for _, line := range regexp.MustCompile(`(?m)^#> (.*)`).FindAllStringSubmatch(commands, -1) {
 				contains(t, printed, line[1])
 			}
@@ -49,7 +58,7 @@ func TestRecipes(t *testing.T) {
 }
 
 // cook returns what a recipe's commands print. Each must succeed.
-func cook(t *testing.T, config, commands string) string {
+func cook(t *testing.T, config, commands, oldCommands string) string {
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.Header.Get("Authorization"), "revoked") {
 			w.WriteHeader(http.StatusUnauthorized)
@@ -58,15 +67,16 @@ func cook(t *testing.T, config, commands string) string {
 	}))
 	t.Cleanup(api.Close)
 	dir := filepath.Dir(rig.WriteFile(t, "sluice.yaml", regexp.MustCompile(`https://\w+\.example\.com`).ReplaceAllString(config, api.URL)))
-	if strings.Contains(commands, "old/") {
-		rig.Must(t, os.Symlink(released(t), filepath.Join(dir, "old")))
-	} else if strings.Contains(commands, "curl") {
+	if oldCommands != "" {
+		rig.Must(t, os.Symlink(oldCommands, filepath.Join(dir, oldRelease)))
+	}
+	if strings.Contains(commands, "curl") {
 		testredis.Program(t, "curl")
 	}
 	cmd := exec.Command(testredis.Program(t, "bash"), "-ec", strings.ReplaceAll(commands, "8000", testredis.FreePort(t)))
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Setpgid: true}
 	cmd.Env = []string{
-		"PATH=" + rig.Bin + ":" + os.Getenv("PATH"), "SLUICE_CONFIG=sluice.yaml", "SLUICE_REDIS=" + testredis.Start(t).URL(),
+		"PATH=" + rig.Bin + ":" + os.Getenv("PATH"), "SLUICE_CONFIG=sluice.yaml", "SLUICE_REDIS=" + testredis.AnyURL(t),
 		"API_KEY=key-1", "OLD_KEY=revoked-key", "EAST_KEY=key-2", "WEST_KEY=key-3", "WEB_TOKEN=token-1",
 	}
 	shell := rig.Start(t, cmd)

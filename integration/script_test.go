@@ -44,7 +44,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			// redis starts a Redis, and names it in SLUICE_REDIS.
 			"redis": func(ts *testscript.TestScript, _ bool, _ []string) {
-				ts.Setenv("SLUICE_REDIS", testredis.Start(ts.Value(testKey{}).(testredis.T)).URL())
+				ts.Setenv("SLUICE_REDIS", testredis.AnyURL(ts.Value(testKey{}).(testredis.T)))
 			},
 			// exits CODE COMMAND... is exec, for one exit status.
 			"exits": func(ts *testscript.TestScript, _ bool, args []string) {

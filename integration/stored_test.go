@@ -25,7 +25,7 @@ func TestFormatVersion2StillDrains(t *testing.T) { storedDrains(t, "testdata/v2.
 
 func storedDrains(t *testing.T, path string) {
 	t.Parallel()
-	f := rig.NewFleet(t, testredis.Start(t).URL(), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
+	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
       {name: per-user, rate: 100/s, per: tenant}, {name: ever, rate: 1/366day, burst: 1000000}]`)
 	data, err := os.ReadFile(path)
 	rig.Must(t, err)

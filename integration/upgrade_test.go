@@ -1,4 +1,4 @@
-//go:build unix
+//go:build unix && slow
 
 package integration
 
@@ -37,6 +37,8 @@ func released(t *testing.T) string {
 	rig.Go(t, dir, nil, "build", "-o", bin+"/", "./cmd/...")
 	return bin
 }
+
+func TestUpgradeRecipe(t *testing.T) { testRecipes(t, released(t)) }
 
 func TestRollingUpgradeFromTheFirstReleaseAndBack(t *testing.T) {
 	t.Parallel()

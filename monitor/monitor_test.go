@@ -33,8 +33,12 @@ type service struct {
 }
 
 func serve(t *testing.T, handlers int, limits ...throttle.Limit) *service {
+	return serveOn(t, testredis.AnyClient(t), handlers, limits...)
+}
+
+func serveOn(t *testing.T, rdb *redis.Client, handlers int, limits ...throttle.Limit) *service {
 	t.Parallel()
-	s := &service{T: t, rdb: testredis.Start(t).Client()}
+	s := &service{T: t, rdb: rdb}
 	s.monitor = monitor.New(t.Context(), s.rdb)
 	limiter, err := throttle.New(s.rdb, throttle.Policy{Name: "api", Limits: limits})
 	rig.Must(t, err)
@@ -125,7 +129,7 @@ func TestCappedTenantLeavesThePolicyOpen(t *testing.T) {
 }
 
 func TestFullRedisIsNamed(t *testing.T) {
-	s := serve(t, 0, throttle.Limit{Name: "requests", Rate: throttle.PerSecond(1)})
+	s := serveOn(t, testredis.Start(t).Client(), 0, throttle.Limit{Name: "requests", Rate: throttle.PerSecond(1)})
 	s.send(100, "", throttle.Request{})
 	testredis.Do(t, s.rdb, "CONFIG", "SET", "maxmemory", "1")
 	defer testredis.Do(t, s.rdb, "CONFIG", "SET", "maxmemory", "0")

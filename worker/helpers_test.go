@@ -12,7 +12,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/backoff"
-	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/redisurl"
 	"github.com/sluice/sluice/internal/testredis"
@@ -20,7 +19,10 @@ import (
 	"github.com/sluice/sluice/worker"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	testredis.Tune()
+	goleak.VerifyTestMain(m)
+}
 
 // shop is a Redis with one policy, and a record of what its handlers ran.
 type shop struct {
@@ -41,16 +43,9 @@ var roomy = throttle.Limit{Name: "requests", Rate: throttle.PerSecond(200), Burs
 // onBoth runs a test on the embedded Redis and on a real one.
 func onBoth(t *testing.T, limit throttle.Limit, test func(*shop)) {
 	t.Parallel()
-	for name, start := range map[string]func(*testing.T) string{
-		"redis": func(t *testing.T) string { return testredis.Start(t).URL() },
-		"embedded": func(t *testing.T) string {
-			server, err := embedded.Start()
-			if err != nil {
-				t.Fatal(err)
-			}
-			t.Cleanup(server.Close)
-			return server.URL
-		},
+	for name, start := range map[string]func(testredis.T) string{
+		"redis":    func(t testredis.T) string { return testredis.Start(t).URL() },
+		"embedded": testredis.EmbeddedURL,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

@@ -29,7 +29,3 @@ func TestExamplesRun(t *testing.T) {
 		})
 	}
 }
-
-func TestVendorSDKs(t *testing.T) {
-	rig.Go(t, root+"/examples/sdk", nil, "test", "-count=1", "-vet=off", ".")
-}

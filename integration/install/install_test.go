@@ -1,6 +1,5 @@
-//go:build unix
+//go:build unix && slow
 
-// Package install uses the project from outside, as a stranger does.
 package install
 
 import (
@@ -9,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -21,7 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/testredis"
 )
 
-const root, version = "../..", "v0.1.0"
+const version = "v0.1.0"
 
 func git(t *testing.T, dir string, args ...string) string {
 	cmd := exec.Command(testredis.Program(t, "git"), append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com"}, args...)...)
@@ -113,18 +111,5 @@ func TestInstallAndUse(t *testing.T) {
 				t.Errorf("the README's example printed:\n%s", p.Output())
 			}
 		})
-	}
-}
-
-func TestLibrariesLinkNothingOfTheCommands(t *testing.T) {
-	for packages, unwanted := range map[string][]string{
-		"./throttle/... ./backoff":     {"asynq", "cobra", "prometheus", "miniredis", "opentelemetry"},
-		"./worker ./worker/workertest": {"cobra", "prometheus", "miniredis", "opentelemetry", "yaml"},
-	} {
-		for dependency := range strings.Lines(rig.Go(t, root, nil, append([]string{"list", "-deps"}, strings.Fields(packages)...)...)) {
-			if slices.ContainsFunc(unwanted, func(name string) bool { return strings.Contains(dependency, name) }) {
-				t.Errorf("%s link %s", packages, dependency)
-			}
-		}
 	}
 }

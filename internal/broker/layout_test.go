@@ -30,7 +30,7 @@ type queue struct {
 
 func newQueue(t *testing.T) queue {
 	t.Parallel()
-	rdb := testredis.Start(t).Client()
+	rdb := testredis.AnyClient(t)
 	return queue{t, rdb, asynq.NewInspectorFromRedisClient(rdb)}
 }
 

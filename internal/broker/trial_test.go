@@ -40,7 +40,7 @@ func TestTrialRefusesAnAsynqThatHasChanged(t *testing.T) {
 	for key, want := range map[string]string{"none": "", "archived": "cannot be deferred", "paused": "dequeues", "completed": "cannot end"} {
 		t.Run(key, func(t *testing.T) {
 			t.Parallel()
-			rdb := testredis.Start(t).Client()
+			rdb := testredis.AnyClient(t)
 			err := try(rdb, func(c *Conn) asynq.RedisConnOpt {
 				return fork{c, func(keys []string) bool { return len(keys) > 3 && slices.Contains(keys, queueKey(scratchQueue, key)) }}
 			})

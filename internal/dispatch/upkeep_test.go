@@ -13,7 +13,7 @@ import (
 )
 
 func TestOnlyTasksThatNobodyHasServedForADayFail(t *testing.T) {
-	rdb := testredis.Start(t).Client()
+	rdb := testredis.AnyClient(t)
 	u := newUpkeep(New(rdb, zap.NewNop(), backoff.Jitter{}))
 	u.settings.Types = []string{"ours"}
 	tasks := []struct {

@@ -48,7 +48,7 @@ type site struct {
 // start takes the API's further keys, and the gateway's, in YAML's flow style.
 func start(t *testing.T, apiKeys, gatewayKeys string, api http.HandlerFunc) *site {
 	t.Parallel()
-	s := &site{T: t, redis: testredis.Start(t).Client()}
+	s := &site{T: t, redis: testredis.AnyClient(t)}
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
 		s.calls = append(s.calls, r)

@@ -82,6 +82,8 @@ type Server struct {
 	exited    chan struct{}
 }
 
+func serverProgram() string { return cmp.Or(os.Getenv("SLUICE_TEST_REDIS_SERVER"), "redis-server") }
+
 // Start runs a Redis that keeps nothing on disk, unless the arguments say otherwise.
 func Start(t T, args ...string) *Server {
 	t.Helper()
@@ -119,7 +121,7 @@ func start(t T, env []string, args func(port string) []string) *Server {
 func (s *Server) Restart() {
 	s.t.Helper()
 	var log bytes.Buffer
-	process := exec.Command(Program(s.t, cmp.Or(os.Getenv("SLUICE_TEST_REDIS_SERVER"), "redis-server")), s.args...)
+	process := exec.Command(Program(s.t, serverProgram()), s.args...)
 	process.Stdout, process.Stderr, process.Env = &log, &log, append(os.Environ(), s.env...)
 	if err := process.Start(); err != nil {
 		s.t.Fatalf("starting Redis: %v", err)

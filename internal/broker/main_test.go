@@ -1,0 +1,12 @@
+package broker
+
+import (
+	"testing"
+
+	"github.com/sluice/sluice/internal/testredis"
+)
+
+func TestMain(m *testing.M) {
+	testredis.Tune()
+	m.Run()
+}
