@@ -88,6 +88,18 @@ func TestTakeMakesOnlyWaitingTasksActive(t *testing.T) {
 	}
 }
 
+func TestWakeRunsOnlyAScheduledTask(t *testing.T) {
+	q := newQueue(t)
+	scheduled, finished := q.add("scheduled", later), q.add("finished")
+	q.ok(q.ArchiveTask("default", "finished"))
+	q.ok(Wake(t.Context(), q.rdb, scheduled))
+	q.ok(Wake(t.Context(), q.rdb, finished))
+	if info, err := q.GetQueueInfo("default"); err != nil || info.Pending != 1 || info.Archived != 1 || info.Scheduled != 0 {
+		t.Errorf("the queue is %+v, %v", info, err)
+	}
+	q.reaches("scheduled", asynq.TaskStatePending)
+}
+
 func TestDequeueLeavesOtherTypesWhereTheyAre(t *testing.T) {
 	q := newQueue(t)
 	conn, _ := serverOn(q.rdb)

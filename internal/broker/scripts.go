@@ -33,5 +33,6 @@ var (
 	stepScript    = fenced(lua("step"))
 	glanceScript  = redis.NewScript(lua("glance"))
 	explainScript = redis.NewScript(lua("explain"))
+	wakeScript    = redis.NewScript(lua("wake"))
 	typesScript   = redis.NewScript(lua("types"))
 )

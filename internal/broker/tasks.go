@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"time"
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
@@ -54,6 +55,12 @@ func Fail(ctx context.Context, rdb redis.UniversalClient, t Ref, reason string) 
 		return err
 	}
 	return inspect(ctx, rdb, t.Queue, func(i *asynq.Inspector) error { return i.ArchiveTask(t.Queue, t.ID) })
+}
+
+// Wake makes a scheduled task pending now. Unlike asynq's RunTask, it never runs a task again that has finished meanwhile.
+func Wake(ctx context.Context, rdb redis.UniversalClient, t Ref) error {
+	keys := append([]string{taskKey(t)}, queueKeys(t.Queue, "scheduled", "pending")...)
+	return wakeScript.Run(ctx, rdb, keys, t.ID, time.Now().UnixNano()).Err()
 }
 
 // Pending counts a queue's tasks that are ready to run.

@@ -87,7 +87,7 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	}
 	waiter.Ref.ID = info.ID
 	if probe, err = joiner.join(waiter); err != nil {
-		_ = asynq.NewInspectorFromRedisClient(p.rdb).RunTask(info.Queue, info.ID) // a worker will give it a place
+		_ = broker.Wake(context.WithoutCancel(ctx), p.rdb, waiter.Ref) // a worker will give it a place
 	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
 		return nil, overflow(probe)
 	}
