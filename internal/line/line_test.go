@@ -164,6 +164,23 @@ func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
 	}
 }
 
+func TestDeadProcessesCallersLeaveTheLineThoughTheyAreParked(t *testing.T) {
+	withLimits(t, []throttle.Limit{{Name: "daily", Rate: throttle.Rate{N: 1, Period: throttle.Day}, Per: throttle.PerTenant}}, func(f *fleet) {
+		f.arrives("first", of("a"))
+		caller := script.Standing{Waiter: script.Waiter{Name: "@caller"}, Class: "@dead/", Demand: f.Demand(of("a")), Weight: 1, Past: script.Past{History: "-"}}
+		_, err := script.Ask.Run(f.Context(), f.Runner(), script.AskRequest{Standing: caller, ID: "id", Puller: "-"})
+		f.ok(err)
+		pulled, err := script.Pull.Run(f.Context(), f.Runner(), script.PullRequest{Puller: "dead", Room: 1, Queues: []script.Queue{{Name: "@dead"}}})
+		f.ok(err)
+		if pulled.Waiting != 1 {
+			f.Fatalf("%d callers wait", pulled.Waiting)
+		}
+		f.Advance(4 * time.Second)
+		f.pulls()
+		f.leavesNothing()
+	})
+}
+
 func TestDeadlineBringsATaskBackAndThenDropsIt(t *testing.T) {
 	withLimits(t, []throttle.Limit{{Name: "slow", Rate: throttle.Rate{N: 1, Period: time.Hour}}}, func(f *fleet) {
 		f.arrives("first", plain)

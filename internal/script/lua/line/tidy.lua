@@ -2,7 +2,7 @@
 --
 -- out  hash of puller -> the number of its last pull, then a line "waiter call place"
 --      for each waiter that it was given. Its next pull confirms them.
--- luacheck: read globals DENIED forget key now on_save
+-- luacheck: read globals DENIED forget key now on_save put state
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
@@ -65,14 +65,36 @@ function tidy.overdue(reply, hand_over)
   return #names == PAGE
 end
 
-local function first_waiters(class)
+-- add_waiters adds a lane's first waiters to a list, until the list has a page of them.
+local function add_waiters(found, lane)
+  for index = 0, PAGE - #found - 1 do
+    local p = use('lanes').at(lane, index)
+    if p == nil then break end
+    found[#found + 1] = p or nil
+  end
+end
+
+local function ready_waiters(class)
   local found = {}
-  for _, entry in ipairs(use('ready').peek(class, PAGE)) do
-    for index = 0, PAGE - #found - 1 do
-      local p = use('lanes').at(entry.lane, index)
-      if p == nil then break end
-      found[#found + 1] = p or nil
-    end
+  for _, entry in ipairs(use('ready').peek(class.name, PAGE)) do add_waiters(found, entry.lane) end
+  return found
+end
+
+-- parked_waiters finds some of a class's waiters whose lanes are not ready. No index leads
+-- from a class to those lanes, so each call scans one more page of all the lanes.
+local function parked_waiters(class)
+  local found = {}
+  local page = call('ZSCAN', key.line('oldest'), state.lane_cursor or 0, 'COUNT', 4 * PAGE)
+  for i = 1, #page[2], 2 do
+    local lane = places.lane(page[2][i])
+    if lane.class == class.name then add_waiters(found, lane) end
+  end
+  if found[1] then return found end -- the page is scanned again, until none of the class is left in it
+  if page[1] + 0 > 0 then
+    put('lane_cursor', page[1])
+  else
+    forget('lane_cursor')
+    class.seen, class.dirty = now, true -- so that the next pass does not follow at once
   end
   return found
 end
@@ -82,9 +104,11 @@ end
 function tidy.abandoned(audit)
   for _, c in ipairs(classes.all) do
     if classes.of_callers(c.name) and now - c.seen > CALLERS_GONE then
-      for _, p in ipairs(first_waiters(c.name)) do use('waiters').remove(p) end
+      local gone = ready_waiters(c)
+      if not gone[1] then gone = parked_waiters(c) end
+      for _, p in ipairs(gone) do use('waiters').remove(p) end
     elseif audit and not audit[1] and now - c.seen > AUDIT_AFTER then
-      for i, p in ipairs(first_waiters(c.name)) do audit[i] = {name = p.name} end
+      for i, p in ipairs(ready_waiters(c)) do audit[i] = {name = p.name} end
       c.seen, c.dirty = now, true
     end
   end
