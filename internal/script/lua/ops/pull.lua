@@ -1,5 +1,5 @@
 -- Admits the waiters whose turn has come, of those that the puller can start.
--- luacheck: read globals ADMITTED buckets_for charge decide forget hopeless key label now own_limits parse_cost
+-- luacheck: read globals ADMITTED buckets_for charge decide forget hopeless key label limits now own_limits parse_cost
 -- luacheck: read globals paused pool probe put state tightest with_member
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
@@ -158,6 +158,12 @@ local function step(pull, s)
   end
 end
 
+local function has_slots()
+  for _, l in ipairs(limits) do
+    if l.kind == 'slots' then return true end
+  end
+end
+
 -- serve returns when to look again.
 local function serve(pull)
   local parking, sources, is_own, own = use('parking'), use('sources'), {}, #pull.sources
@@ -165,7 +171,7 @@ local function serve(pull)
   for _, c in ipairs(classes.all) do
     if c.live > now and not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = c.room} end
   end
-  local shares_slots = #pull.sources > own and state.took
+  local shares_slots = #pull.sources > own and has_slots()
   parking.promote_due()
   for _ = 1, STEPS do
     if pull.room == 0 then return now end
