@@ -44,6 +44,8 @@ type puller struct {
 	active   atomic.Bool
 	adopting atomic.Bool
 	batch    int
+	// unstarted has the pulled tasks that could not be started, until they have their places back.
+	unstarted []line.PulledTurn
 }
 
 func newPuller(d *Dispatcher, l *line.Line) *puller {
@@ -74,14 +76,14 @@ func (p *puller) served() line.Served {
 }
 
 func (p *puller) run(ctx context.Context) {
-	defer func() { _, _ = p.tasks.Pull(p.served(), 0, 0) }() // it confirms the last pull, and withdraws the room
+	defer func() { _, _ = p.pull(0, 0) }() // it confirms the last pull, and withdraws the room
 	var failingSince, resume time.Time
 	for ctx.Err() == nil {
 		room, spare := 0, 0
 		if time.Now().After(resume) {
 			room, spare = p.handlers.take(p.party, p.batch)
 		}
-		pulled, err := p.tasks.Pull(p.served(), room, spare)
+		pulled, err := p.pull(room, spare)
 		started := 0
 		if err == nil {
 			started, err = p.deliver(pulled)
@@ -115,8 +117,24 @@ func (p *puller) run(ctx context.Context) {
 	}
 }
 
-// deliver starts the tasks that were pulled. After an error the pull stays
-// unconfirmed, and so the next one gives them their places back.
+// pull confirms the last pull too. So it first returns the tasks of that pull which were not started.
+func (p *puller) pull(room, spare int) (line.Pulled, error) {
+	if err := p.returnUnstarted(); err != nil {
+		return line.Pulled{}, err
+	}
+	return p.tasks.Pull(p.served(), room, spare)
+}
+
+func (p *puller) returnUnstarted() error {
+	if err := p.tasks.Return(p.unstarted); err != nil {
+		return err
+	}
+	p.unstarted = nil
+	return nil
+}
+
+// deliver starts the tasks that were pulled. The pull is confirmed even after an
+// error, since undoing it would free the slots of the tasks that did start.
 func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	left := pulled.Turns
 	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
@@ -126,12 +144,13 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 			_ = p.sched.Sleep(context.Background(), pause)
 		}
 	}
+	cancel(left)
+	p.unstarted = append(p.unstarted, left...)
+	p.tasks.Confirm()
 	if err != nil {
-		cancel(left)
 		return started, err
 	}
-	p.tasks.Confirm()
-	return started, p.clear(pulled)
+	return started, errors.Join(p.returnUnstarted(), p.clear(pulled))
 }
 
 // cancel goes from the last turn to the first, which gives all of their quota back.
@@ -155,7 +174,7 @@ func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left 
 		found[queue], failure = p.conn.Take(context.Background(), queue, byQueue[queue])
 		err = errors.Join(err, failure)
 	}
-	var unused, back []line.PulledTurn
+	var unused []line.PulledTurn
 	for _, turn := range turns {
 		queue, next := turn.Ref.Queue, broker.Found{}
 		if len(found[queue]) > 0 {
@@ -169,16 +188,16 @@ func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left 
 			unused = append(unused, turn)
 		case next.Finding == broker.Paused:
 			p.notePaused(queue, true)
-			unused, back = append(unused, turn), append(back, turn)
+			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
 		case next.Finding == broker.Running && lastTry:
 			turn.SitOut = time.Second
-			unused, back = append(unused, turn), append(back, turn)
+			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
 		default:
 			left = append(left, turn)
 		}
 	}
 	cancel(unused)
-	return started, left, errors.Join(err, p.tasks.Return(back))
+	return started, left, err
 }
 
 // clear takes out of the line the tasks that are past their deadline, or no longer exist.

@@ -119,6 +119,9 @@ func (p *Puller) Confirm() { p.handled = p.serial }
 func (p *Puller) Return(turns []PulledTurn) error {
 	requests := make([]script.AskRequest, len(turns))
 	for i, turn := range turns {
+		if turn.Probe.Verdict == script.Guilty {
+			turn.SitOut = max(turn.SitOut, time.Millisecond) // only a task that is set aside is judged again
+		}
 		requests[i] = script.AskRequest{Standing: turn.standing, ID: "-", Puller: p.id, HasTurn: true, SitOut: turn.SitOut, Paced: true}
 	}
 	_, err := script.Ask.RunAll(p.line.Runner(), requests)
