@@ -199,10 +199,27 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	server.Shutdown()
 }
 
-// beats has a server beat as one that has been in touch with Redis for a minute, while Redis's clock is taken to be ahead.
-func (q queue) beats(conn *Conn, ahead time.Duration) {
-	w := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: q.rdb.Time(q.Context()).Val().Add(ahead).Unix()}
+// beats makes every lease older by a time, and has a server beat that has been in touch with Redis for a minute.
+func (q queue) beats(conn *Conn, older time.Duration) {
+	leases := queueKey("default", "lease")
+	for _, id := range q.rdb.ZRange(q.Context(), leases, 0, -1).Val() {
+		q.rdb.ZIncrBy(q.Context(), leases, -older.Seconds(), id)
+	}
+	w := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: q.rdb.Time(q.Context()).Val().Unix()}
 	q.ok(conn.beat(q.Context(), "default", &w))
+}
+
+func TestRedisClockSteppingBackKillsNobody(t *testing.T) {
+	q := newQueue(t)
+	busy, _ := serverOn(q.rdb)
+	other, _ := serverOn(q.rdb)
+	q.add("t")
+	q.dequeues(busy)
+	beforeTheStep := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: time.Now().Add(time.Hour).Unix()}
+	q.ok(other.beat(t.Context(), "default", &beforeTheStep))
+	if info, err := q.GetTaskInfo("default", "t"); err != nil || info.State != asynq.TaskStateActive {
+		t.Errorf("the task became %+v, %v", info, err)
+	}
 }
 
 func TestOnlyATaskWhoseDequeueWasLostIsPutBack(t *testing.T) {
@@ -230,11 +247,12 @@ func TestDeadServersTaskSpendsNoRetryUntilItsLastCrash(t *testing.T) {
 		if a := q.dequeues(dead)[0]; a.crashes != crashes {
 			t.Fatalf("it has %d crashes, want %d", a.crashes, crashes)
 		}
-		q.beats(survivor, deadAfter-2*time.Second)
+		q.beats(survivor, deadAfter-3*time.Second)
 		// A server that has only just heard from Redis cannot tell a death from an outage.
-		q.ok(survivor.beat(t.Context(), "default", &witness{since: time.Now(), last: time.Now(), seconds: time.Now().Add(time.Hour).Unix()}))
+		q.rdb.ZIncrBy(t.Context(), queueKey("default", "lease"), -5, "t")
+		q.ok(survivor.beat(t.Context(), "default", &witness{since: time.Now(), last: time.Now(), seconds: time.Now().Unix()}))
 		q.reaches("t", asynq.TaskStateActive)
-		q.beats(survivor, deadAfter+2*time.Second)
+		q.beats(survivor, 0)
 	}
 	if info := q.reaches("t", asynq.TaskStateArchived); info.Retried != 0 || info.LastErr != ErrCrashes.Error() {
 		t.Errorf("the task ended as %+v", info)

@@ -22,6 +22,9 @@ for i = 7, #ARGV, 2 do
   if held[id] then call('ZADD', KEYS[1], lease_from(seconds), id) else report('lost', id) end
 end
 
+-- Once Redis's clock has stepped back, every new lease looks old by the server's times.
+if seconds + 0 < ARGV[3] + 0 then return result end
+
 local stale = call('ZRANGEBYSCORE', KEYS[1], '-inf', lease_from(ARGV[3]), 'WITHSCORES')
 for i = 1, #stale, 2 do
   local id, lease, task_key = stale[i], stale[i + 1] + 0, ARGV[1] .. stale[i]
