@@ -15,6 +15,8 @@ const (
 	// together is the span within which calls are booked together, in no fixed order.
 	together = 200 * ms
 	sample   = 25 * ms
+	// retake is how late a task starts that was pulled while its deferral was still on its way to Redis.
+	retake = ms
 )
 
 // judge looks at what a run did.
@@ -44,7 +46,7 @@ func leavesNothing(left []string) error {
 func (j judge) quotaHolds() error {
 	for i, w := range j.history {
 		for _, l := range j.policy.Limits {
-			if !j.history[:i].fits(l, w, w.started, false) {
+			if !j.history[:i].fits(l, w, w.started, false) && (l.Concurrency > 0 || !j.history[:i].fits(l, w, w.started+retake, false)) {
 				return fmt.Errorf("quota: %v passed %s", w, l.Name)
 			}
 		}
