@@ -23,11 +23,20 @@ const (
 type judge struct {
 	*scenario
 	history
+	// booked also has the calls that were booked and then given up. Later bookings keep
+	// their times, so the quota of such a call may be lost.
+	booked history
 }
 
 // check returns the first promise that a run broke.
 func check(s *scenario, left []string) error {
-	j := judge{s, historyOf(s.waiters)}
+	booked := slices.Clone(s.waiters)
+	for _, w := range s.waiters {
+		if w.cancelled > 0 {
+			booked = append(booked, &waiter{request: w.request, starts: 1, started: w.cancelled, ended: w.cancelled})
+		}
+	}
+	j := judge{s, historyOf(s.waiters), historyOf(booked)}
 	for _, promise := range []func() error{j.quotaHolds, j.eachRanOnce, j.tasksReachTheLine, j.noQuotaIdled, j.orderHolds, j.turnsAreEven, j.keptUpWithTheIdeal} {
 		if err := promise(); err != nil {
 			return err
@@ -91,7 +100,7 @@ func (j judge) savedFor(w *waiter, t time.Duration) bool {
 		if x == w || !booked && (x.request.Priority < w.request.Priority || !j.startable(x, t)) {
 			return false
 		}
-		return slices.ContainsFunc(j.lacking(j.policy.Limits, x, t), func(lacks throttle.Limit) bool {
+		return slices.ContainsFunc(j.booked.lacking(j.policy.Limits, x, t), func(lacks throttle.Limit) bool {
 			return shares(lacks, x, w) || slices.ContainsFunc(j.policy.Limits, func(l throttle.Limit) bool {
 				claimed := l.Per != "" && l.Per != "user" && lacks.Per != "" && l.Per != lacks.Per
 				return shares(l, x, w) && (claimed || booked && l.Per != "user")
@@ -105,7 +114,7 @@ func (j judge) noQuotaIdled() error {
 	for _, w := range j.waiters {
 		since := w.joined
 		for t := w.joined; w.waitsAt(t); t += sample {
-			if !j.startable(w, t) || len(j.lacking(j.policy.Limits, w, t)) > 0 || j.savedFor(w, t) {
+			if !j.startable(w, t) || len(j.booked.lacking(j.policy.Limits, w, t)) > 0 || j.savedFor(w, t) {
 				since = t + sample
 			} else if t-since > prompt {
 				return fmt.Errorf("idle: %v could have gone from %v to %v", w, since, t)

@@ -47,7 +47,7 @@ type call struct {
 func startPlay(t *testing.T, world *virtual.World, s *scenario) *play {
 	p := &play{scenario: s}
 	p.fleet = &fleet{World: world, t: t, policy: s.policy, handle: p.handle}
-	world.Redis.OnCommand = p.noteJoins
+	world.Redis.OnCommand = p.noteOperations
 	for i, spec := range s.workers {
 		p.workerProcesses = append(p.workerProcesses, p.fleet.startWorker(i, spec))
 	}
@@ -119,15 +119,27 @@ func (p *play) startProducer() {
 	})
 }
 
-// noteJoins notices when the script first hears of a task.
-func (p *play) noteJoins(args []string) {
+// noteOperations reads from a run of the script what no process can see for itself.
+func (p *play) noteOperations(args []string) {
 	for i, arg := range args {
-		if arg != "op ask" && arg != "op join" {
-			continue
+		switch arg {
+		case "op ask", "op join":
+			_, id, isTask := strings.Cut(args[i+1], ":")
+			if n, err := strconv.Atoi(id); isTask && err == nil {
+				p.noteJoin(p.waiter(n))
+			}
+		case "op cancel":
+			micros, _ := strconv.ParseInt(args[i+4], 10, 64) // the request is keys, cost, ID and time
+			p.noteCancel(p.fleet.Now() + time.Until(time.UnixMicro(micros)))
 		}
-		_, id, isTask := strings.Cut(args[i+1], ":")
-		if n, err := strconv.Atoi(id); isTask && err == nil {
-			p.noteJoin(p.waiter(n))
+	}
+}
+
+// noteCancel records the time that a caller had been booked for, if one has just given up.
+func (p *play) noteCancel(booked time.Duration) {
+	for _, w := range p.waiters {
+		if w.givesUp == p.fleet.Now() {
+			w.cancelled = booked
 		}
 	}
 }

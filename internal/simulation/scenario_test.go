@@ -27,6 +27,8 @@ type waiter struct {
 	// place counts from 1 the waiters in the order that they reached the line, and joined is when it did.
 	place  int
 	joined time.Duration
+	// cancelled is the time for which a caller had been booked when it gave up, or 0.
+	cancelled time.Duration
 	// returned is set once a caller has had its answer, or has given up.
 	returned bool
 	// starts counts its calls. pulled is when it was given a handler, which is that of worker.
