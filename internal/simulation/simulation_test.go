@@ -85,6 +85,23 @@ func TestAPIThatMisbehaves(t *testing.T) { game(apiThatMisbehaves).playSeeds(t, 
 
 func TestPoolsAndBudgets(t *testing.T) { game(poolsAndBudgets).playSeeds(t, 10) }
 
+// These scenarios are rare, and each has shown a fault of its own.
+func TestRareScenarios(t *testing.T) {
+	for name, c := range map[string]struct {
+		game
+		seed uint64
+	}{
+		"two queues share a tenant's slots before any call has ended": {healthyFleet, 387},
+		"a tenant's tasks and callers wait behind one model's limit":  {healthyFleet, 972},
+		"the last waiter is admitted while it has a claim":            {fleetWithFaults, 141},
+		"a pull fails after some of its tasks have started":           {fleetWithFaults, 560},
+	} {
+		if _, err := c.play(t, c.seed); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
 func TestOneSeedGivesOneHistory(t *testing.T) {
 	for name, c := range map[string]struct {
 		game

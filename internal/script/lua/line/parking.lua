@@ -136,7 +136,11 @@ function parking.rivals(entry, list, cost)
       -- Lanes that differ only in their class go by arrival, as a tenant's tasks and its callers.
       local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
       local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
-      if theirs then goes_first = theirs.since < entry.place.since end
+      if theirs then
+        local earlier = theirs.since < entry.place.since
+        if goes_first and not earlier then entry.overtaken = {spot = first, bucket_id = b.id} end
+        goes_first = earlier
+      end
       if first.order < entry.order or first.order == entry.order and goes_first then
         return b, is_due or not classes.is_live(first.lane.class)
       end
@@ -144,6 +148,15 @@ function parking.rivals(entry, list, cost)
     end
   end
   return nil, false, due
+end
+
+-- trade_tickets follows the serving of an entry that has overtaken a parked lane of its own tenant. The entry
+-- has used that lane's turn, so that lane gets the entry's. Otherwise one turn would serve the tenant again and again.
+function parking.trade_tickets(entry)
+  local spot, bucket_id = entry.overtaken.spot, entry.overtaken.bucket_id
+  call('ZREM', key.line('held', bucket_id), member_of(spot.lane, spot))
+  hold(spot.lane, entry, bucket_id, spot.order)
+  entry.overtaken = nil
 end
 
 -- look_again has the bucket that a lane is parked behind, if any, looked at now.

@@ -62,6 +62,7 @@ local function admit(pull, s, list, cost, at, refusal)
   if not entry.out_of_turn then use('lanes').pop(p.lane) end
   entry.out_of_turn = nil
   places.remove(p)
+  if entry.overtaken then use('parking').trade_tickets(entry) end
   if not refusal then use('turns').spend(p, entry.ticket, not pull.yielded) end
   s.front = use('ready').advance(entry)
 end
