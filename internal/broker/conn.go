@@ -157,7 +157,8 @@ func (c *Conn) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redi
 	defer c.mu.Unlock()
 	for _, member := range members {
 		id, _ := member.Member.(string)
-		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil {
+		// asynq does not renew a lease that has run out, as while this process was frozen.
+		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && time.Since(a.leased) <= leaseTime {
 			a.leased = time.Now()
 		}
 	}

@@ -81,7 +81,7 @@ func (c *chaos) wasAlone(made *call, until time.Duration) bool {
 			return true
 		case i.stopped:
 			stopped = true
-		case i.until >= made.started:
+		case i.until >= made.pulled:
 			away += i.until - i.from
 			alone = alone || i.process != nil
 		}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,9 +40,10 @@ type play struct {
 
 // call is one that the API has had.
 type call struct {
-	waiter         *waiter
-	process        *virtual.Process
-	started, ended time.Duration
+	waiter  *waiter
+	process *virtual.Process
+	// pulled is when a task was given its handler, and else started.
+	pulled, started, ended time.Duration
 }
 
 func startPlay(t *testing.T, world *virtual.World, s *scenario) *play {
@@ -160,7 +162,7 @@ func (p *play) handle(ctx context.Context, a attempt) error {
 // perform makes a waiter's call. The API ends it early if its context ends.
 func (p *play) perform(ctx context.Context, process *virtual.Process, w *waiter) error {
 	now := p.fleet.Now()
-	c := &call{waiter: w, process: process, started: now, ended: now + w.takes}
+	c := &call{waiter: w, process: process, pulled: cmp.Or(w.pulled, now), started: now, ended: now + w.takes}
 	p.calls = append(p.calls, c)
 	w.starts, w.started, w.ended = w.starts+1, c.started, c.ended
 	p.fleet.Note("%s calls the API for #%d", process.Name, w.id)
