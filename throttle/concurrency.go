@@ -6,7 +6,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 )
 
-const mostSlots = 1_000_000
+const maxSlots = 1_000_000
 
 var concurrency = algorithm{
 	compile: func(_ Limit, out *limit.Limit) *PolicyError {
@@ -19,8 +19,8 @@ func resolveConcurrency(q Quota) (limit.Quota, *PolicyError) {
 	switch {
 	case q.Rate != Rate{} || q.Burst != 0:
 		return limit.Quota{}, invalid("rate", "does not apply to a concurrency limit")
-	case q.Concurrency < 1 || q.Concurrency > mostSlots:
-		return limit.Quota{}, invalid("concurrency", fmt.Sprintf("must be between 1 and %d", mostSlots))
+	case q.Concurrency < 1 || q.Concurrency > maxSlots:
+		return limit.Quota{}, invalid("concurrency", fmt.Sprintf("must be between 1 and %d", maxSlots))
 	}
 	return limit.Quota{Burst: q.Concurrency}, nil
 }

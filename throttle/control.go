@@ -103,6 +103,6 @@ func (l *Limiter) ResumeTenant(ctx context.Context, tenant string) error {
 // Cooldown tells the fleet that the API has refused a call like r, and asked
 // for this wait. A task's handler returns a [*CooldownError] instead.
 func (l *Limiter) Cooldown(ctx context.Context, r Request, wait time.Duration, reason string) error {
-	_, err := feedback.Tell(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: reason})
+	_, err := feedback.Tell(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.RateLimited, Wait: wait, Reason: reason})
 	return err
 }

@@ -82,7 +82,7 @@ type Quota struct {
 	Spend       Budget
 }
 
-const mostValues = 1000
+const maxValues = 1000
 
 // algorithm is what differs between kinds of limit.
 type algorithm struct {
@@ -100,7 +100,7 @@ var algorithms = map[Algorithm]algorithm{
 }
 
 func (l Limit) compile() (limit.Limit, *PolicyError) {
-	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0, Strict: l.FailWhenSpent}
+	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0, FailWhenSpent: l.FailWhenSpent}
 	for _, name := range [][2]string{{"name", l.Name}, {"unit", out.Unit}, {"per", cmp.Or(l.Per, PerTenant)}} {
 		if !limit.ValidName(name[1]) {
 			return out, invalid(name[0], limit.NameRule)
@@ -165,8 +165,8 @@ func (l Limit) compileValues(out *limit.Limit) *PolicyError {
 		return nil
 	case l.Per == "" || l.Per == PerWorker:
 		return invalid("values", "needs a key to tell values apart, such as per: tenant")
-	case len(l.Values) > mostValues:
-		return invalid("values", fmt.Sprintf("has %d entries; the most is %d, and more can be set while running", len(l.Values), mostValues))
+	case len(l.Values) > maxValues:
+		return invalid("values", fmt.Sprintf("has %d entries; the most is %d, and more can be set while running", len(l.Values), maxValues))
 	}
 	out.Values = make(map[string]limit.Quota, len(l.Values))
 	for value, q := range l.Values {

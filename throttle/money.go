@@ -80,11 +80,11 @@ type Price struct {
 	MaxOutput int64
 }
 
-const mostPrices = 10_000
+const maxPrices = 10_000
 
 func (p Policy) compilePrices() (map[string]limit.Price, *PolicyError) {
-	if len(p.Prices) > mostPrices {
-		return nil, invalid("prices", fmt.Sprintf("there are %d; the most is %d", len(p.Prices), mostPrices))
+	if len(p.Prices) > maxPrices {
+		return nil, invalid("prices", fmt.Sprintf("there are %d; the most is %d", len(p.Prices), maxPrices))
 	}
 	prices := map[string]limit.Price{}
 	for model, given := range p.Prices {

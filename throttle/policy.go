@@ -65,9 +65,9 @@ const (
 )
 
 const (
-	mostLimits = 32
-	mostWeight = 1000
-	mostShares = 10_000
+	maxLimits = 32
+	maxWeight = 1000
+	maxShares = 10_000
 )
 
 // Validate returns a [*PolicyError] for the first thing that is wrong.
@@ -129,23 +129,23 @@ func checkTurns(spec limit.Spec) *PolicyError {
 
 func (p Policy) checkSettings() *PolicyError {
 	for tenant, weight := range p.Weights {
-		if weight < 1 || weight > mostWeight {
-			return invalid("weights", fmt.Sprintf("%.60q: must be between 1 and %d", tenant, mostWeight))
+		if weight < 1 || weight > maxWeight {
+			return invalid("weights", fmt.Sprintf("%.60q: must be between 1 and %d", tenant, maxWeight))
 		}
 	}
 	switch {
 	case !limit.ValidName(p.Name):
 		return invalid("name", limit.NameRule)
-	case len(p.Limits) > mostLimits:
-		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), mostLimits))
+	case len(p.Limits) > maxLimits:
+		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), maxLimits))
 	case p.CooldownPer != "" && p.CooldownPer != PerPolicy && (!limit.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")
 	case p.Outage != "" && p.Outage != OutageHold && p.Outage != OutageLocal && p.Outage != OutageAllow:
 		return invalid("outage", fmt.Sprintf("%.40q is not hold, local or allow", p.Outage))
-	case p.Outage == OutageLocal && (p.FleetSize < 1 || p.FleetSize > mostShares):
-		return invalid("fleet_size", fmt.Sprintf("a local share needs the number of workers, from 1 to %d", mostShares))
+	case p.Outage == OutageLocal && (p.FleetSize < 1 || p.FleetSize > maxShares):
+		return invalid("fleet_size", fmt.Sprintf("a local share needs the number of workers, from 1 to %d", maxShares))
 	}
 	return nil
 }

@@ -22,7 +22,7 @@ type Member struct {
 	Standby bool
 }
 
-const mostMembers, mostPoolLimits = 32, 128
+const maxMembers, maxPoolLimits = 32, 128
 
 // MemberOf returns the member that has taken the call which a context is for, or "".
 // That is the context of a throttled task, one from [Permit.Context], or that of
@@ -43,10 +43,10 @@ func (p Policy) compilePool(spec *limit.Spec) *PolicyError {
 		spec.Pool = append(spec.Pool, limit.Member{Name: m.Name, Standby: m.Standby})
 	}
 	switch {
-	case len(p.Pool) > mostMembers:
-		return invalid("pool", fmt.Sprintf("has %d members; the most is %d", len(p.Pool), mostMembers))
-	case len(spec.Limits) > mostPoolLimits:
-		return invalid("pool", fmt.Sprintf("makes %d limits in all; the most is %d", len(spec.Limits), mostPoolLimits))
+	case len(p.Pool) > maxMembers:
+		return invalid("pool", fmt.Sprintf("has %d members; the most is %d", len(p.Pool), maxMembers))
+	case len(spec.Limits) > maxPoolLimits:
+		return invalid("pool", fmt.Sprintf("makes %d limits in all; the most is %d", len(spec.Limits), maxPoolLimits))
 	case len(p.Pool) > 0 && !slices.ContainsFunc(p.Pool, func(m Member) bool { return !m.Standby }):
 		return invalid("pool", "needs a member that is no standby")
 	}

@@ -29,7 +29,7 @@ func (d *deferral) Error() string { return dispatch.DeferredBy + d.limit }
 
 func (d *deferral) Is(target error) bool { return target == ErrDeferred }
 
-// final is an error that no retry can mend.
-type final struct{ error }
+// finalError is an error that no retry can mend.
+type finalError struct{ error }
 
-func (f final) Unwrap() []error { return []error{f.error, asynq.SkipRetry} }
+func (f finalError) Unwrap() []error { return []error{f.error, asynq.SkipRetry} }

@@ -131,7 +131,7 @@ func (p *Pacer) hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config 
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		p.sched.Enter("failed " + broker.RefOf(ctx).ID)
 		if d, ok := errors.AsType[*deferral](err); ok {
-			conn.Spare(broker.RefOf(ctx), time.Now().Add(d.delay))
+			conn.DeferOnFailure(broker.RefOf(ctx), time.Now().Add(d.delay))
 			return
 		}
 		if errors.Is(err, asynq.ErrLeaseExpired) {

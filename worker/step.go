@@ -30,7 +30,7 @@ const (
 func Step[T any](ctx context.Context, name string, run func(context.Context) (T, error)) (result T, err error) {
 	steps := broker.StepsOf(ctx)
 	if name == "" || len(name) > maxStepName {
-		return result, final{fmt.Errorf("sluice: the step %.40q: its name must have from 1 to %d bytes", name, maxStepName)}
+		return result, finalError{fmt.Errorf("sluice: the step %.40q: its name must have from 1 to %d bytes", name, maxStepName)}
 	} else if steps == nil {
 		return run(ctx)
 	}
@@ -38,7 +38,7 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 	data, err := steps.LoadStep(ctx, name)
 	if err != nil {
 		if call != nil && ctx.Err() == nil {
-			call.Stall(0) // an outage of Redis spends no retry
+			call.DeferFor(0) // an outage of Redis spends no retry
 		}
 		return result, stepError(name, err)
 	}
@@ -47,11 +47,11 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 		if result, err = run(ctx); err != nil {
 			return result, err
 		} else if data, err = json.Marshal(result); err != nil {
-			return result, final{stepError(name, err)}
+			return result, finalError{stepError(name, err)}
 		} else if len(data) > maxStepBytes {
-			return result, final{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
+			return result, finalError{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
 		} else if err = steps.StoreStep(ctx, name, data); errors.Is(err, broker.ErrTooManySteps) {
-			return result, final{stepError(name, err)}
+			return result, finalError{stepError(name, err)}
 		}
 	} else {
 		err = json.Unmarshal(data, &result)

@@ -59,8 +59,8 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if job == nil {
 		return errors.New("sluice: the server's config did not go through Pacer.Adopt")
 	}
-	if job.Unkept {
-		ctx = broker.WithUnkept(ctx)
+	if job.ResultDiscarded {
+		ctx = broker.WithResultDiscarded(ctx)
 	}
 	err := t.process(ctx, job, task)
 	if err == nil || errors.Is(err, ErrDeferred) || errors.Is(err, asynq.RevokeTask) {
@@ -69,14 +69,14 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		t.observe(ctx, TaskFailed, "", 0)
 	}
 	// A handler's own errors stay as they are.
-	if own, ok := err.(final); ok && !errors.As(err, new(*throttle.CostError)) { //nolint:errorlint // only one that is not wrapped
-		return final{fmt.Errorf("%w (%s)", own.error, t.whose(job))}
+	if own, ok := err.(finalError); ok && !errors.As(err, new(*throttle.CostError)) { //nolint:errorlint // only one that is not wrapped
+		return finalError{fmt.Errorf("%w (%s)", own.error, t.policyAndTenant(job))}
 	}
 	return err
 }
 
-// whose names a task's policy, and its tenant if it has one.
-func (t *throttled) whose(job *dispatch.Job) string {
+// policyAndTenant names a task's policy, and its tenant if it has one.
+func (t *throttled) policyAndTenant(job *dispatch.Job) string {
 	if tenant := job.Tenant(); tenant != "" {
 		return fmt.Sprintf("policy %s, tenant %.100q", t.limiter.Spec().Name, tenant)
 	}
@@ -87,13 +87,13 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	if err := job.Describe(t.route, task); err != nil {
 		return t.giveUp(ctx, job.Waiter, err)
 	}
-	turn, err := inTime(ctx, t.pacer.sched, func() (line.Turn, error) { return job.Admit(ctx) }, func(late line.Turn) {
+	turn, err := beforeTimeout(ctx, t.pacer.sched, func() (line.Turn, error) { return job.Admit(ctx) }, func(late line.Turn) {
 		if late.Permit != nil {
 			_ = late.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
 	})
 	if err != nil || turn.Permit == nil {
-		return t.turnAway(ctx, job.Waiter, turn, err)
+		return t.notAdmitted(ctx, job.Waiter, turn, err)
 	}
 	t.noteFailure(ctx, t.limiter.Runner().Failure()) // the policy has then stood in for Redis
 	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
@@ -101,15 +101,15 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	if !again {
 		return err
 	}
-	if revised := turn.Permit.Postponed(); revised != nil {
+	if revised := turn.Permit.DeferredAs(); revised != nil {
 		job.Waiter.Request = *revised
 	}
 	admitted := turn
-	turn, putErr := inTime(ctx, t.pacer.sched, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted, err) }, func(line.Turn) {})
+	turn, putErr := beforeTimeout(ctx, t.pacer.sched, func() (line.Turn, error) { return job.PutBack(context.WithoutCancel(ctx), admitted, err) }, func(line.Turn) {})
 	if errors.Is(putErr, ErrRefused) {
-		return final{fmt.Errorf("%w: %w", putErr, err)}
+		return finalError{fmt.Errorf("%w: %w", putErr, err)}
 	}
-	return t.turnAway(ctx, job.Waiter, turn, putErr)
+	return t.notAdmitted(ctx, job.Waiter, turn, putErr)
 }
 
 // run calls the handler, and reports whether the task must wait and go again.
@@ -131,13 +131,13 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Ca
 			zap.String("policy", t.limiter.Spec().Name), zap.String("limit", cut))
 	}
 	if denial.IsFinal(err) && !again {
-		return false, final{err}
+		return false, finalError{err}
 	}
 	return again, err
 }
 
-// turnAway returns the error with which asynq takes back a task that was not admitted.
-func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Turn, err error) error {
+// notAdmitted returns the error with which asynq takes back a task that was not admitted.
+func (t *throttled) notAdmitted(ctx context.Context, waiter line.Task, turn line.Turn, err error) error {
 	probe := turn.Probe
 	switch {
 	case err != nil && ctx.Err() != nil:
@@ -145,14 +145,14 @@ func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Tu
 	case err != nil:
 		t.noteFailure(ctx, err)
 		probe = script.Probe{Limit: "@outage"}
-	case probe.Verdict == script.Guilty:
+	case probe.Verdict == script.TaskFault:
 		text, isFinal := feedback.ParseHistory(turn.History).Failure()
 		if isFinal {
-			return final{fmt.Errorf("%w: %s", ErrRefused, text)}
+			return finalError{fmt.Errorf("%w: %s", ErrRefused, text)}
 		}
 		return &throttle.DownError{Err: errors.New(text)}
 	case probe.Verdict.Final():
-		return final{denial.Of(t.limiter.Spec(), waiter.Request, probe)}
+		return finalError{denial.Of(t.limiter.Spec(), waiter.Request, probe)}
 	}
 	if !waiter.Deadline.IsZero() && time.Until(waiter.Deadline) < lastChance {
 		return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))
@@ -163,12 +163,12 @@ func (t *throttled) turnAway(ctx context.Context, waiter line.Task, turn line.Tu
 
 func (t *throttled) giveUp(ctx context.Context, waiter line.Task, cause error) error {
 	t.noteFailure(ctx, t.limiter.Leave(context.WithoutCancel(ctx), waiter.Ref))
-	return final{cause}
+	return finalError{cause}
 }
 
 // tell has the limiter hear something, which is not worth failing the task for.
 func (t *throttled) tell(ctx context.Context, f func(context.Context) error) {
-	_, err := inTime(ctx, t.pacer.sched, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
+	_, err := beforeTimeout(ctx, t.pacer.sched, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
 	t.noteFailure(ctx, err)
 }
 
@@ -194,7 +194,7 @@ func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal, waits b
 	switch {
 	case r.Kind == feedback.Blocked:
 		t.pacer.rare.Error("holding tasks of "+policy+" until the API takes their calls again", reason)
-	case r.Kind == feedback.TooFast || r.Kind == feedback.QuotaSpent:
+	case r.Kind == feedback.RateLimited || r.Kind == feedback.QuotaSpent:
 		t.pacer.rare.Warn("cooling down "+policy, reason, zap.Duration("wait", r.Wait))
 	case waits:
 		t.pacer.rare.Warn("calls to "+policy+" are failing, and their tasks wait", reason)

@@ -28,15 +28,15 @@ type Runner struct {
 func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, task *asynq.Task) (again bool, err error) {
 	defer r.Tell(ctx, call.Done)
 	call.Deferrable, call.Retried = true, broker.Retried(ctx)
-	call.Outlast()
+	call.SurviveOutage()
 	callCtx := call.Context(ctx)
 	if err = h.ProcessTask(callCtx, task); err == nil {
 		call.Accept()
 		return false, nil
 	}
 	r.hear(ctx, call, err)
-	if call.Postponed() != nil {
-		r.Tell(ctx, call.Surrender)
+	if call.DeferredAs() != nil {
+		r.Tell(ctx, call.Refund)
 	}
 	refusal := call.Refused()
 	if refusal != nil && refusal.Kind == feedback.Down && errors.Is(err, asynq.SkipRetry) {
@@ -50,11 +50,11 @@ func (r Runner) hear(ctx context.Context, call *feedback.Call, err error) {
 	var refusal feedback.Refusal
 	var policy string
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
-		refusal, policy = feedback.Refusal{Kind: feedback.TooFast, Wait: cooldown.Wait, Reason: cooldown.Reason}, cooldown.Policy
+		refusal, policy = feedback.Refusal{Kind: feedback.RateLimited, Wait: cooldown.Wait, Reason: cooldown.Reason}, cooldown.Policy
 	} else if down, ok := errors.AsType[*throttle.DownError](err); ok {
 		refusal, policy = feedback.Refusal{Kind: feedback.Down, Reason: down.Error()}, down.Policy
 	}
-	if refusal.Kind == feedback.TooFast && call.Refused() == nil && (policy == "" || policy == call.Limiter().Spec().Name) {
+	if refusal.Kind == feedback.RateLimited && call.Refused() == nil && (policy == "" || policy == call.Limiter().Spec().Name) {
 		call.Settle(limit.Cost{limit.UnitSpend: 0}) // a call that was turned away is not billed
 	}
 	switch {

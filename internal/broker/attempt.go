@@ -14,8 +14,8 @@ type Attempt struct {
 	Type string
 	// Deadline is the task's own, and zero if it has none.
 	Deadline time.Time
-	// Unkept is set if the task's result is deleted when it succeeds.
-	Unkept bool
+	// ResultDiscarded is set if the task's result is deleted when it succeeds.
+	ResultDiscarded bool
 	// Interrupted is set if the task's last attempt was cut short, as by a crash.
 	Interrupted bool
 
@@ -25,9 +25,9 @@ type Attempt struct {
 	ended   func()
 
 	// Conn.mu guards the rest.
-	leased time.Time // when asynq last knew its lease to be good
-	back   time.Time // when it should return, if it is spared
-	lost   bool      // another server has taken it over
+	leased   time.Time // when asynq last knew its lease to be good
+	returnAt time.Time // when it should return, if it is spared
+	lost     bool      // another server has taken it over
 }
 
 // attemptValues is how many values lua/lease.lua gives for an attempt.
@@ -54,10 +54,10 @@ func (c *Conn) Start(a *Attempt, ended func()) {
 	suspect := a.crashes == MaxCrashes-1
 	c.mu.Lock()
 	a.ended = ended
-	waits := c.running[a.Ref] != nil || suspect && c.suspect != nil
+	waits := c.running[a.Ref] != nil || suspect && c.isolated != nil
 	if !waits {
 		if c.running[a.Ref] = a; suspect {
-			c.suspect = a
+			c.isolated = a
 		}
 	}
 	c.mu.Unlock()
@@ -72,7 +72,7 @@ func (c *Conn) Start(a *Attempt, ended func()) {
 // Defer puts a task back, to return at a time, without counting an attempt.
 func (c *Conn) Defer(a *Attempt, back time.Time, reason string) {
 	defer c.release(a)
-	c.spare(context.Background(), a, withError(a.message, reason), back)
+	c.writeDeferral(context.Background(), a, withError(a.message, reason), back)
 }
 
 // Running returns the attempt that asynq is making at a task, or nil.
@@ -82,12 +82,12 @@ func (c *Conn) Running(t Ref) *Attempt {
 	return c.running[t]
 }
 
-// Spare has a task that asynq is about to retry or archive come back at a time instead.
-func (c *Conn) Spare(t Ref, back time.Time) {
+// DeferOnFailure has a task that asynq is about to retry or archive come back at a time instead.
+func (c *Conn) DeferOnFailure(t Ref, back time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if a := c.running[t]; a != nil {
-		a.back = back
+		a.returnAt = back
 	}
 }
 
@@ -113,14 +113,14 @@ func (c *Conn) finish(t Ref) (a *Attempt, back time.Time) {
 		return nil, back
 	}
 	delete(c.running, t)
-	return a, a.back
+	return a, a.returnAt
 }
 
 func (c *Conn) release(a *Attempt) {
 	c.mu.Lock()
 	delete(c.held, a)
-	if c.suspect == a {
-		c.suspect = nil
+	if c.isolated == a {
+		c.isolated = nil
 	}
 	ended := a.ended
 	c.mu.Unlock()

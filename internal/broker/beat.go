@@ -30,8 +30,8 @@ const (
 // ErrCrashes ends a task that may be what kills its workers.
 var ErrCrashes = fmt.Errorf("the task's worker died %d times while it held the task", MaxCrashes)
 
-// witness is a server's record of its contact with one queue's Redis.
-type witness struct {
+// redisContact is a server's record of its contact with one queue's Redis.
+type redisContact struct {
 	// since is when the unbroken contact began, and last when Redis last answered.
 	since, last time.Time
 	// seconds is Redis's time then.
@@ -40,11 +40,11 @@ type witness struct {
 
 // before returns Redis's time a while ago, by this process's clock since Redis last
 // answered, so that a step of Redis's own kills nobody.
-func (w *witness) before(d time.Duration) int64 {
+func (w *redisContact) before(d time.Duration) int64 {
 	return w.seconds + int64((time.Since(w.last)-d)/time.Second)
 }
 
-func (w *witness) heard(seconds int64) {
+func (w *redisContact) noteAnswer(seconds int64) {
 	if stepped := time.Duration(seconds-w.before(0)) * time.Second; time.Since(w.last) > maxGap || stepped.Abs() > beatEvery {
 		w.since = time.Now()
 	}
@@ -52,7 +52,7 @@ func (w *witness) heard(seconds int64) {
 }
 
 func (c *Conn) keepBeating(queue string) {
-	var w witness
+	var w redisContact
 	for pause := time.Duration(0); !c.sched.AwaitWithin(context.Background(), c.closed, pause); {
 		if pause = beatEvery; c.beat(context.Background(), queue, &w) != nil {
 			pause = beatEvery / 8
@@ -60,7 +60,7 @@ func (c *Conn) keepBeating(queue string) {
 	}
 }
 
-func (c *Conn) beat(ctx context.Context, queue string, w *witness) error {
+func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
 	var stranded, dead int64
 	if time.Since(w.last) <= maxGap {
 		if stranded = w.before(strandedAfter); time.Since(w.since) >= deadAfter-beatEvery/2 {
@@ -78,7 +78,7 @@ func (c *Conn) beat(ctx context.Context, queue string, w *witness) error {
 	}
 	var seconds int64
 	_, _ = fmt.Sscan(values[0], &seconds) // Redis wrote it
-	w.heard(seconds)
+	w.noteAnswer(seconds)
 	for values = values[1:]; len(values) > 0; values = values[2:] {
 		switch task := (Ref{Queue: queue, ID: values[1]}); values[0] {
 		case "lost":

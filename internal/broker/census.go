@@ -9,23 +9,23 @@ import (
 // sampled is how many tasks of each state a census looks at.
 const sampled = 100
 
-// Glance is a task's type, and the start of its last error.
-type Glance struct{ Type, Error string }
+// TaskSummary is a task's type, and the start of its last error.
+type TaskSummary struct{ Type, Error string }
 
-// Crowd is the tasks of one state: how many, and some of them.
-type Crowd struct {
+// TaskCount is the tasks of one state: how many, and some of them.
+type TaskCount struct {
 	Count  int64
-	Sample []Glance
+	Sample []TaskSummary
 }
 
 // Census is a queue's tasks by state. Later is those that are scheduled or wait to
 // retry, which includes all that stand in a line. The sample of Failed is the latest.
-type Census struct{ Pending, Active, Later, Failed Crowd }
+type Census struct{ Pending, Active, Later, Failed TaskCount }
 
 // TakeCensus costs the same however long the queue is.
 func TakeCensus(ctx context.Context, rdb redis.UniversalClient, queue string) (c Census, err error) {
 	for _, part := range []struct {
-		crowd       *Crowd
+		crowd       *TaskCount
 		name, read  string
 		first, last int
 	}{
@@ -40,13 +40,13 @@ func TakeCensus(ctx context.Context, rdb redis.UniversalClient, queue string) (c
 		n, err := count(ctx, key).Result()
 		var texts []string
 		if part.crowd.Count += n; n > 0 && part.crowd.Sample == nil {
-			texts, err = glanceScript.Run(ctx, rdb, []string{key}, queueKey(queue, "t:"), part.read, part.first, part.last).StringSlice()
+			texts, err = summariesScript.Run(ctx, rdb, []string{key}, queueKey(queue, "t:"), part.read, part.first, part.last).StringSlice()
 		}
 		if err != nil {
 			return c, err
 		}
 		for ; len(texts) > 0; texts = texts[2:] {
-			part.crowd.Sample = append(part.crowd.Sample, Glance{texts[0], texts[1]})
+			part.crowd.Sample = append(part.crowd.Sample, TaskSummary{texts[0], texts[1]})
 		}
 	}
 	return c, nil

@@ -39,10 +39,10 @@ type Conn struct {
 	closed     chan struct{}
 	background sync.WaitGroup
 
-	mu      sync.Mutex
-	held    map[*Attempt]bool
-	running map[Ref]*Attempt // those of them that asynq has, or is about to
-	suspect *Attempt
+	mu       sync.Mutex
+	held     map[*Attempt]bool
+	running  map[Ref]*Attempt // those of them that asynq has, or is about to
+	isolated *Attempt
 }
 
 // Options describes the server.

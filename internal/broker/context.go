@@ -26,12 +26,12 @@ func Retried(ctx context.Context) bool {
 	return retried > 0
 }
 
-type unkeptKey struct{}
+type resultDiscardedKey struct{}
 
-// WithUnkept marks the context of a task whose result is deleted when it succeeds.
-func WithUnkept(ctx context.Context) context.Context {
-	return context.WithValue(ctx, unkeptKey{}, true)
+// WithResultDiscarded marks the context of a task whose result is deleted when it succeeds.
+func WithResultDiscarded(ctx context.Context) context.Context {
+	return context.WithValue(ctx, resultDiscardedKey{}, true)
 }
 
-// Unkept reports whether the context is so marked.
-func Unkept(ctx context.Context) bool { return ctx.Value(unkeptKey{}) != nil }
+// ResultDiscarded reports whether the context is so marked.
+func ResultDiscarded(ctx context.Context) bool { return ctx.Value(resultDiscardedKey{}) != nil }

@@ -22,15 +22,15 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	defer c.release(a)
 	ctx = context.WithoutCancel(ctx)
 	if message, _ := args[min(1, len(args)-1)].([]byte); kind == fail && !back.IsZero() {
-		return c.spare(ctx, a, message, back)
+		return c.writeDeferral(ctx, a, message, back)
 	}
-	return c.persist(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, kind == fail) })
+	return c.untilAnswered(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, kind == fail) })
 }
 
-func (c *Conn) spare(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
+func (c *Conn) writeDeferral(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
 	keys := append([]string{taskKey(a.Ref)}, queueKeys(a.Ref.Queue, "active", "lease", "retry")...)
-	return c.persist(func() *redis.Cmd {
-		return c.write(ctx, a, spareScript, keys, []any{a.Ref.ID, message, back.Unix()}, true)
+	return c.untilAnswered(func() *redis.Cmd {
+		return c.write(ctx, a, deferScript, keys, []any{a.Ref.ID, message, back.Unix()}, true)
 	})
 }
 
@@ -47,9 +47,9 @@ func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys
 	return cmd
 }
 
-// persist repeats a write until Redis answers it. Once the server is shutting
+// untilAnswered repeats a write until Redis answers it. Once the server is shutting
 // down, it tries for only a few seconds more.
-func (c *Conn) persist(write func() *redis.Cmd) *redis.Cmd {
+func (c *Conn) untilAnswered(write func() *redis.Cmd) *redis.Cmd {
 	for delay, lastTries := 20*time.Millisecond, 5; ; delay = min(2*delay, time.Second/2) {
 		cmd := write()
 		err := cmd.Err()

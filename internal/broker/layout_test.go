@@ -169,14 +169,14 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	ended.Add(5)
 	q.ok(server.Start(asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
 		ref := RefOf(ctx)
-		if got := conn.Running(ref); !got.Deadline.Equal(deadline) || got.Unkept == (ref.ID == "kept") {
+		if got := conn.Running(ref); !got.Deadline.Equal(deadline) || got.ResultDiscarded == (ref.ID == "kept") {
 			t.Errorf("%s reads as %+v", ref.ID, got)
 		}
 		switch ref.ID {
 		case "done", "kept":
 			return nil
 		case "spared":
-			conn.Spare(ref, deadline)
+			conn.DeferOnFailure(ref, deadline)
 		}
 		return errors.New("no")
 	})))
@@ -205,7 +205,7 @@ func (q queue) beats(conn *Conn, older time.Duration) {
 	for _, id := range q.rdb.ZRange(q.Context(), leases, 0, -1).Val() {
 		q.rdb.ZIncrBy(q.Context(), leases, -older.Seconds(), id)
 	}
-	w := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: q.rdb.Time(q.Context()).Val().Unix()}
+	w := redisContact{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: q.rdb.Time(q.Context()).Val().Unix()}
 	q.ok(conn.beat(q.Context(), "default", &w))
 }
 
@@ -215,7 +215,7 @@ func TestRedisClockSteppingBackKillsNobody(t *testing.T) {
 	other, _ := serverOn(q.rdb)
 	q.add("t")
 	q.dequeues(busy)
-	beforeTheStep := witness{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: time.Now().Add(time.Hour).Unix()}
+	beforeTheStep := redisContact{since: time.Now().Add(-time.Minute), last: time.Now(), seconds: time.Now().Add(time.Hour).Unix()}
 	q.ok(other.beat(t.Context(), "default", &beforeTheStep))
 	if info, err := q.GetTaskInfo("default", "t"); err != nil || info.State != asynq.TaskStateActive {
 		t.Errorf("the task became %+v, %v", info, err)
@@ -250,7 +250,7 @@ func TestDeadServersTaskSpendsNoRetryUntilItsLastCrash(t *testing.T) {
 		q.beats(survivor, deadAfter-3*time.Second)
 		// A server that has only just heard from Redis cannot tell a death from an outage.
 		q.rdb.ZIncrBy(t.Context(), queueKey("default", "lease"), -5, "t")
-		q.ok(survivor.beat(t.Context(), "default", &witness{since: time.Now(), last: time.Now(), seconds: time.Now().Unix()}))
+		q.ok(survivor.beat(t.Context(), "default", &redisContact{since: time.Now(), last: time.Now(), seconds: time.Now().Unix()}))
 		q.reaches("t", asynq.TaskStateActive)
 		q.beats(survivor, 0)
 	}

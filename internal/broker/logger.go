@@ -38,7 +38,7 @@ func (l logger) Info(args ...any) {
 
 func (l logger) Warn(args ...any) {
 	id, exhausted := strings.CutPrefix(message(args), logExhausted)
-	if l.level <= asynq.WarnLevel && (!exhausted || !l.conn.isSpared(id)) {
+	if l.level <= asynq.WarnLevel && (!exhausted || !l.conn.isDeferred(id)) {
 		l.Logger.Warn(args...)
 	}
 }
@@ -49,11 +49,11 @@ func (l logger) Error(args ...any) {
 	}
 }
 
-func (c *Conn) isSpared(id string) bool {
+func (c *Conn) isDeferred(id string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, queue := range c.options.Queues {
-		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && (!a.back.IsZero() || a.lost) {
+		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && (!a.returnAt.IsZero() || a.lost) {
 			return true
 		}
 	}

@@ -59,7 +59,7 @@ func readType(message []byte) string {
 }
 
 func (a *Attempt) readMessage() {
-	a.Unkept = true
+	a.ResultDiscarded = true
 	for number, f := range fields(a.message) {
 		switch number {
 		case fieldType:
@@ -71,7 +71,7 @@ func (a *Attempt) readMessage() {
 				a.Deadline = time.Unix(int64(f.number), 0)
 			}
 		case fieldRetention:
-			a.Unkept = false
+			a.ResultDiscarded = false
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (c *Conn) StoreStep(ctx context.Context, name string, result []byte) error 
 	if a == nil {
 		return errors.New("the task's attempt has ended")
 	}
-	cmd := c.persist(func() *redis.Cmd {
+	cmd := c.untilAnswered(func() *redis.Cmd {
 		return c.write(context.WithoutCancel(ctx), a, stepScript, []string{taskKey(a.Ref)}, []any{stepField + name, result, MaxSteps}, false)
 	})
 	if stored, err := cmd.Int(); err == nil && stored == 0 {

@@ -8,10 +8,10 @@ import (
 // Scan is one reader's way through a queue's pending tasks.
 type Scan struct {
 	Queue string
-	// passed is the newest task that was passed over, before which there are only such.
-	passed string
-	since  time.Time
-	types  int
+	// lastSkipped is the newest task that was passed over, before which there are only such.
+	lastSkipped string
+	began       time.Time
+	types       int
 }
 
 // rescanEvery bounds how long a task can stay hidden among those that were passed over.
@@ -20,11 +20,11 @@ const rescanEvery = time.Minute
 // Dequeue takes up to n pending tasks of some types, or with nil of any. It
 // reports whether another try might find more.
 func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (attempts []*Attempt, more bool, err error) {
-	if time.Since(s.since) > rescanEvery || s.types != len(types) {
-		s.passed, s.since, s.types = "", time.Now(), len(types)
+	if time.Since(s.began) > rescanEvery || s.types != len(types) {
+		s.lastSkipped, s.began, s.types = "", time.Now(), len(types)
 	}
 	owner := c.newOwner()
-	args := append(make([]any, 0, 4+len(types)), queueKey(s.Queue, "t:"), owner, n, s.passed)
+	args := append(make([]any, 0, 4+len(types)), queueKey(s.Queue, "t:"), owner, n, s.lastSkipped)
 	for _, name := range types {
 		args = append(args, textField(fieldType, name))
 	}
@@ -32,7 +32,7 @@ func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (att
 	if err != nil {
 		return nil, false, err
 	}
-	s.passed, more = values[0], values[1] == "1"
+	s.lastSkipped, more = values[0], values[1] == "1"
 	for values = values[2:]; len(values) > 0; values = values[attemptValues:] {
 		attempts = append(attempts, c.hold(s.Queue, owner, values))
 	}

@@ -9,13 +9,13 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// keeper is a Redis client that knows only the command with which asynq writes a result.
-type keeper struct {
+// resultRecorder is a Redis client that knows only the command with which asynq writes a result.
+type resultRecorder struct {
 	redis.UniversalClient
 	result *[]byte
 }
 
-func (k keeper) HSet(_ context.Context, _ string, values ...any) *redis.IntCmd {
+func (k resultRecorder) HSet(_ context.Context, _ string, values ...any) *redis.IntCmd {
 	data, _ := values[len(values)-1].([]byte)
 	*k.result = append([]byte{}, data...)
 	return redis.NewIntResult(1, nil)
@@ -31,6 +31,6 @@ func private(owner reflect.Value, name string) reflect.Value {
 func KeepResult(ctx context.Context, task *asynq.Task, result *[]byte) {
 	writer := reflect.ValueOf(new(asynq.ResultWriter))
 	private(writer, "ctx").Set(reflect.ValueOf(ctx))
-	private(writer, "broker").Set(private(reflect.ValueOf(asynq.NewClientFromRedisClient(keeper{result: result})), "broker"))
+	private(writer, "broker").Set(private(reflect.ValueOf(asynq.NewClientFromRedisClient(resultRecorder{result: result})), "broker"))
 	private(reflect.ValueOf(task), "w").Set(writer)
 }

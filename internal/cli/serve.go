@@ -116,7 +116,7 @@ func newGateway(rdb redis.UniversalClient, server *service.Service, log *zap.Log
 	if address, ok := listener.Addr().(*net.TCPAddr); ok && token != "" {
 		notef("No gateway clients are configured, so here is a token that lasts until this worker stops. Paste this where your program runs:")
 		for _, api := range server.Current().APIs {
-			fmt.Println(gateway.Invitation(api, address, token))
+			fmt.Println(gateway.SetupLine(api, address, token))
 		}
 	}
 	return g

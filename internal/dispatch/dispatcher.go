@@ -52,7 +52,7 @@ type Dispatcher struct {
 	queues   []string // by priority, the highest first
 	conn     *broker.Conn
 	handlers handlers
-	unpaced  *party
+	unpaced  *group
 	// pending is signalled when a queue may have newcomers.
 	pending chan struct{}
 
@@ -89,8 +89,8 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 	if d.handlers.free = s.Concurrency; s.Concurrency == 0 {
 		d.unpaced.pool, d.handlers.free = UsualHandlers, UsualHandlers
 		for _, p := range d.pullers {
-			p.party.pool = HandlersFor(p.line.Spec())
-			d.handlers.free += p.party.pool
+			p.group.pool = HandlersFor(p.line.Spec())
+			d.handlers.free += p.group.pool
 		}
 	}
 	if len(s.Types) > len(d.routes) {

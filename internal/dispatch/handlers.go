@@ -6,40 +6,40 @@ import (
 	"github.com/sluice/sluice/internal/sched"
 )
 
-// greed sets how much of a shared worker one policy may have: it gets a further
+// maxShare sets how much of a shared worker one policy may have: it gets a further
 // handler only while it runs at most greed times as many as would then be free.
 // Alone it gets seven eighths; several that are slow end up with equal parts; and
 // the last handler is always left for one that runs none.
-const greed = 7
+const maxShare = 7
 
-// party is a policy, or the tasks that no policy has claimed.
-type party struct {
+// group is a policy, or the tasks that no policy has claimed.
+type group struct {
 	paced bool
 	// pool is how many handlers are its own, or 0 if it shares all of the worker's.
 	pool    int
 	running int
 	// freed is signalled when a party that got too few might get more.
-	freed  chan struct{}
-	hungry bool
+	freed   chan struct{}
+	waiting bool
 }
 
 // handlers shares out a worker's handlers.
 type handlers struct {
-	mu      sync.Mutex
-	free    int
-	parties []*party
-	// rivals counts the policies, and the unpaced tasks as one more once there are any.
-	rivals  int
-	unpaced bool
-	turn    int
+	mu     sync.Mutex
+	free   int
+	groups []*group
+	// competitors counts the policies, and the unpaced tasks as one more once there are any.
+	competitors int
+	unpaced     bool
+	turn        int
 }
 
-func (h *handlers) add(paced bool) *party {
+func (h *handlers) add(paced bool) *group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	p := &party{paced: paced, freed: make(chan struct{}, 1)}
-	if h.parties = append(h.parties, p); paced {
-		h.rivals++
+	p := &group{paced: paced, freed: make(chan struct{}, 1)}
+	if h.groups = append(h.groups, p); paced {
+		h.competitors++
 	}
 	return p
 }
@@ -50,32 +50,32 @@ func (h *handlers) noteUnpaced() {
 	defer h.mu.Unlock()
 	if !h.unpaced {
 		h.unpaced = true
-		h.rivals++
+		h.competitors++
 	}
 }
 
-func (h *handlers) allowance(p *party) int {
+func (h *handlers) allowance(p *group) int {
 	switch {
 	case p.pool > 0:
 		return min(p.pool-p.running, h.free)
-	case !p.paced || h.rivals == 1:
+	case !p.paced || h.competitors == 1:
 		return h.free
 	}
-	return max(greed*h.free-p.running+1, 0) / (greed + 1)
+	return max(maxShare*h.free-p.running+1, 0) / (maxShare + 1)
 }
 
 // take gives a party up to n handlers, and says how many more it could have had.
-func (h *handlers) take(p *party, n int) (taken, spare int) {
+func (h *handlers) take(p *group, n int) (taken, spare int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	allowed := h.allowance(p)
 	taken = min(allowed, n)
-	h.free, p.running, p.hungry = h.free-taken, p.running+taken, taken == allowed
+	h.free, p.running, p.waiting = h.free-taken, p.running+taken, taken == allowed
 	return taken, allowed - taken
 }
 
 // move passes a handler from one party to another, if that one may have it.
-func (h *handlers) move(from, to *party) bool {
+func (h *handlers) move(from, to *group) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.free++
@@ -87,7 +87,7 @@ func (h *handlers) move(from, to *party) bool {
 	return allowed
 }
 
-func (h *handlers) release(p *party, n int) {
+func (h *handlers) release(p *group, n int) {
 	if n == 0 {
 		return
 	}
@@ -100,9 +100,9 @@ func (h *handlers) release(p *party, n int) {
 // wake signals the parties that wanted more, each time starting with another.
 func (h *handlers) wake() {
 	h.turn++
-	for i := range h.parties {
-		if p := h.parties[(h.turn+i)%len(h.parties)]; p.hungry && h.allowance(p) > 0 {
-			p.hungry = false
+	for i := range h.groups {
+		if p := h.groups[(h.turn+i)%len(h.groups)]; p.waiting && h.allowance(p) > 0 {
+			p.waiting = false
 			sched.Signal(p.freed)
 		}
 	}

@@ -27,13 +27,13 @@ type Job struct {
 	d       *Dispatcher
 	started time.Time
 
-	mu      sync.Mutex
-	tenant  string
-	party   *party  // nil once the job has ended
-	puller  *puller // of the line that gave the turn
-	route   *Route  // that described the task, if one has
-	turn    *line.Turn
-	reached bool
+	mu           sync.Mutex
+	tenant       string
+	group        *group  // nil once the job has ended
+	puller       *puller // of the line that gave the turn
+	route        *Route  // that described the task, if one has
+	turn         *line.Turn
+	reachedRoute bool
 }
 
 // startJob hands a job to asynq. Its party holds a handler for it.
@@ -62,8 +62,8 @@ func (d *Dispatcher) Job(task broker.Ref) *Job {
 func (j *Job) end() {
 	d := j.d
 	j.mu.Lock()
-	party, unused, reached := j.party, j.turn, j.reached
-	j.party, j.turn = nil, nil
+	party, unused, reached := j.group, j.turn, j.reachedRoute
+	j.group, j.turn = nil, nil
 	j.mu.Unlock()
 	d.mu.Lock()
 	delete(d.jobs, j.Attempt)
@@ -98,9 +98,9 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	}
 	j.mu.Lock()
 	known := j.route == r && intact
-	j.reached, j.route = true, r
+	j.reachedRoute, j.route = true, r
 	var stale *line.Turn
-	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known && j.turn.Probe.Verdict != script.Guilty) {
+	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known && j.turn.Probe.Verdict != script.TaskFault) {
 		stale, j.turn = j.turn, nil
 	}
 	j.mu.Unlock()
@@ -131,10 +131,10 @@ func (j *Job) claim() (turn *line.Turn, room bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	turn, j.turn = j.turn, nil
-	if own := j.route.puller.party; turn == nil && j.party != nil && j.party != own && j.d.handlers.move(j.party, own) {
-		j.party = own
+	if own := j.route.puller.group; turn == nil && j.group != nil && j.group != own && j.d.handlers.move(j.group, own) {
+		j.group = own
 	}
-	return turn, j.party == j.route.puller.party
+	return turn, j.group == j.route.puller.group
 }
 
 // Admit sleeps out a short wait. A turn with no permit means that the task has not been admitted.
@@ -143,12 +143,12 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 	early, room := j.claim()
 	switch {
 	case early == nil:
-		turn, err = p.tasks.Ask(ctx, p.asking(j.Waiter, room))
+		turn, err = p.tasks.Ask(ctx, p.newcomer(j.Waiter, room))
 	case early.Permit == nil:
 		turn = *early
 	default:
-		early.Permit.AllowLateness(j.route.noteApproach(time.Since(j.started)))
-		turn, err = p.tasks.Revise(ctx, j.Waiter, *early)
+		early.Permit.AllowLateness(j.route.noteMiddlewareTime(time.Since(j.started)))
+		turn, err = p.tasks.FitToTask(ctx, j.Waiter, *early)
 	}
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
 		if err = turn.Permit.Await(ctx); !errors.Is(err, limit.ErrLapsed) {

@@ -22,10 +22,10 @@ type joiner struct {
 
 	mu     sync.Mutex
 	coming int
-	group  *group
+	batch  *joinBatch
 }
 
-type group struct {
+type joinBatch struct {
 	tasks      []line.Task
 	full, done chan struct{}
 	probes     []script.Probe
@@ -46,18 +46,18 @@ func (j *joiner) withdraw() {
 }
 
 func (j *joiner) arrived() {
-	if j.coming--; j.group != nil && (j.coming == 0 || len(j.group.tasks) == maxJoined) {
-		close(j.group.full)
-		j.group = nil
+	if j.coming--; j.batch != nil && (j.coming == 0 || len(j.batch.tasks) == maxJoined) {
+		close(j.batch.full)
+		j.batch = nil
 	}
 }
 
 func (j *joiner) join(t line.Task) (script.Probe, error) {
 	j.mu.Lock()
-	if j.group == nil {
-		j.group = &group{full: make(chan struct{}), done: make(chan struct{})}
+	if j.batch == nil {
+		j.batch = &joinBatch{full: make(chan struct{}), done: make(chan struct{})}
 	}
-	g, index := j.group, len(j.group.tasks)
+	g, index := j.batch, len(j.batch.tasks)
 	g.tasks = append(g.tasks, t)
 	j.arrived()
 	j.mu.Unlock()
@@ -71,11 +71,11 @@ func (j *joiner) join(t line.Task) (script.Probe, error) {
 	return g.probes[index], nil
 }
 
-func (j *joiner) send(g *group) {
+func (j *joiner) send(g *joinBatch) {
 	j.line.Scheduler().AwaitWithin(context.Background(), g.full, joinWithin)
 	j.mu.Lock()
-	if j.group == g {
-		j.group = nil
+	if j.batch == g {
+		j.batch = nil
 	}
 	j.mu.Unlock()
 	g.probes, g.err = j.line.Join(g.tasks...)

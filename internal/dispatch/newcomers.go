@@ -117,11 +117,11 @@ func (f *feeder) ask(attempts []*broker.Attempt, withHandlers bool) []*Job {
 	}
 	for _, p := range f.allPullers() {
 		own := byPuller[p]
-		asks := make([]line.Asking, len(own))
+		asks := make([]line.Newcomer, len(own))
 		for i, j := range own {
-			room := withHandlers && f.handlers.move(f.unpaced, p.party)
-			if asks[i] = p.asking(j.Waiter, room); room {
-				j.party = p.party
+			room := withHandlers && f.handlers.move(f.unpaced, p.group)
+			if asks[i] = p.newcomer(j.Waiter, room); room {
+				j.group = p.group
 			}
 		}
 		turns, _ := p.tasks.AskAll(asks)
@@ -139,7 +139,7 @@ func (f *feeder) describe(attempts []*broker.Attempt) []*Job {
 	jobs := make([]*Job, len(attempts))
 	var all sync.WaitGroup
 	for i, a := range attempts {
-		j := &Job{Attempt: a, Waiter: waiterOf(a), party: f.unpaced}
+		j := &Job{Attempt: a, Waiter: waiterOf(a), group: f.unpaced}
 		jobs[i] = j
 		if r := f.routeOf(a.Type); r != nil {
 			f.sched.GoIn(&all, func() {

@@ -40,13 +40,13 @@ type Producer struct {
 // policy is what a producer last saw of one. Its own mutex guards it.
 type policy struct {
 	sync.Mutex
-	joiner  *joiner // nil while no worker has published it
-	bounded bool
-	stale   time.Time
+	joiner     *joiner // nil while no worker has published it
+	bounded    bool
+	validUntil time.Time
 
-	probe script.Probe
-	asked time.Time
-	since int
+	probe           script.Probe
+	asked           time.Time
+	tasksSinceAsked int
 }
 
 // NewProducer returns a producer.
@@ -56,7 +56,7 @@ func NewProducer(rdb redis.UniversalClient) *Producer {
 
 // Enqueue enqueues a task that the named policy paces, if any does.
 func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r limit.Request, opts []asynq.Option) (*asynq.TaskInfo, error) {
-	waiter, eligible := read(opts)
+	waiter, eligible := readOptions(opts)
 	if name == "" || !eligible {
 		return p.client.EnqueueContext(ctx, task, opts...)
 	}
@@ -96,9 +96,9 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 
 func overflow(p script.Probe) error { return fmt.Errorf("%w: limit %q", limit.ErrQueueFull, p.Limit) }
 
-// read finds a task's queue and deadline. A task that is scheduled, grouped or
+// readOptions finds a task's queue and deadline. A task that is scheduled, grouped or
 // unique is not eligible: to schedule it would change what the option means.
-func read(opts []asynq.Option) (t line.Task, eligible bool) {
+func readOptions(opts []asynq.Option) (t line.Task, eligible bool) {
 	t.Ref.Queue = "default"
 	for _, o := range opts {
 		switch o.Type() {
@@ -131,25 +131,25 @@ func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*join
 	if err := known.refresh(ctx, p.rdb, name); err != nil || known.joiner == nil {
 		return nil, script.Probe{}, err
 	}
-	if known.since++; known.bounded || known.since > askAfter || time.Since(known.asked) > askEvery {
+	if known.tasksSinceAsked++; known.bounded || known.tasksSinceAsked > askAfter || time.Since(known.asked) > askEvery {
 		var err error
 		if known.probe, err = known.joiner.line.Outlook(ctx, t); err != nil {
 			return nil, script.Probe{}, err
 		}
-		known.asked, known.since = time.Now(), 0
+		known.asked, known.tasksSinceAsked = time.Now(), 0
 	}
 	return known.joiner, known.probe, nil
 }
 
 func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name string) error {
-	if time.Now().Before(k.stale) {
+	if time.Now().Before(k.validUntil) {
 		return nil
 	}
 	spec, err := registry.Lookup(ctx, rdb, name)
 	if err != nil {
 		return err
 	}
-	k.joiner, k.stale = nil, time.Now().Add(absentLast)
+	k.joiner, k.validUntil = nil, time.Now().Add(absentLast)
 	// Workers of an earlier release would not find a task in this line.
 	if spec != nil && spec.Line == limit.LineVersion {
 		k.use(rdb, *spec, specsLast)
@@ -159,7 +159,7 @@ func (k *policy) refresh(ctx context.Context, rdb redis.UniversalClient, name st
 
 func (k *policy) use(rdb redis.UniversalClient, spec limit.Spec, lasts time.Duration) {
 	spec.Outage = limit.OutageHold
-	k.joiner, k.stale = &joiner{line: line.New(rdb, spec)}, time.Now().Add(lasts)
+	k.joiner, k.validUntil = &joiner{line: line.New(rdb, spec)}, time.Now().Add(lasts)
 	k.bounded = slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Kind == limit.KindLeaky })
 }
 

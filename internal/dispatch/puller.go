@@ -37,7 +37,7 @@ type puller struct {
 	*Dispatcher
 	line  *line.Line
 	tasks *line.Puller
-	party *party
+	group *group
 	types []string // empty where the server's mux decides
 
 	// active is set while the line has tasks that this worker could run.
@@ -49,7 +49,7 @@ type puller struct {
 }
 
 func newPuller(d *Dispatcher, l *line.Line) *puller {
-	return &puller{Dispatcher: d, line: l, tasks: l.NewPuller(), party: d.handlers.add(true), batch: maxBatch}
+	return &puller{Dispatcher: d, line: l, tasks: l.NewPuller(), group: d.handlers.add(true), batch: maxBatch}
 }
 
 // grew says that a task has joined the line.
@@ -58,9 +58,9 @@ func (p *puller) grew() {
 	p.tasks.Grew()
 }
 
-// asking is a newcomer's question. It passes nobody that this worker could run.
-func (p *puller) asking(t line.Task, room bool) line.Asking {
-	return line.Asking{Task: t, Room: room && (t.Interrupted || !p.active.Load()), Rank: p.rank(t.Ref.Queue)}
+// newcomer is a newcomer's question. It passes nobody that this worker could run.
+func (p *puller) newcomer(t line.Task, room bool) line.Newcomer {
+	return line.Newcomer{Task: t, HasRoom: room && (t.Interrupted || !p.active.Load()), Rank: p.rank(t.Ref.Queue)}
 }
 
 func (p *puller) served() line.Served {
@@ -81,14 +81,14 @@ func (p *puller) run(ctx context.Context) {
 	for ctx.Err() == nil {
 		room, spare := 0, 0
 		if time.Now().After(resume) {
-			room, spare = p.handlers.take(p.party, p.batch)
+			room, spare = p.handlers.take(p.group, p.batch)
 		}
 		pulled, err := p.pull(room, spare)
 		started := 0
 		if err == nil {
 			started, err = p.deliver(pulled)
 		}
-		p.handlers.release(p.party, room-started)
+		p.handlers.release(p.group, room-started)
 		if room > 0 {
 			p.batch = min(max(2*len(pulled.Turns), minBatch), maxBatch)
 		}
@@ -109,7 +109,7 @@ func (p *puller) run(ctx context.Context) {
 			p.tasks.AwaitGrowth(ctx)
 		case full && spare == 0 && !pulled.More:
 			p.active.Store(true)
-			p.sched.AwaitWithin(ctx, p.party.freed, fullPause)
+			p.sched.AwaitWithin(ctx, p.group.freed, fullPause)
 		default:
 			p.active.Store(true)
 			p.tasks.Rest(ctx, pulled.Next)
@@ -183,14 +183,14 @@ func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left 
 		switch {
 		case next.Finding == broker.Taken:
 			started++
-			p.startJob(&Job{Attempt: next.Attempt, party: p.party, puller: p, turn: &turn.Turn})
+			p.startJob(&Job{Attempt: next.Attempt, group: p.group, puller: p, turn: &turn.Turn})
 		case next.Finding == broker.Gone:
 			unused = append(unused, turn)
 		case next.Finding == broker.Paused:
 			p.notePaused(queue, true)
 			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
 		case next.Finding == broker.Running && lastTry:
-			turn.SitOut = time.Second
+			turn.DeferFor = time.Second
 			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
 		default:
 			left = append(left, turn)

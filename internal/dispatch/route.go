@@ -25,8 +25,8 @@ type Route struct {
 	describe func(*asynq.Task) (limit.Request, error)
 	// sorted is told of a task that went into the line without reaching the handler.
 	sorted func(script.Probe)
-	// approach is how long a task usually takes to get through the middleware, in nanoseconds.
-	approach atomic.Int64
+	// middlewareTime is how long a task usually takes to get through the middleware, in nanoseconds.
+	middlewareTime atomic.Int64
 }
 
 // Route returns the route of a handler under a line's policy.
@@ -103,11 +103,11 @@ func (r *Route) requestEarly(task *asynq.Task) (request limit.Request, err error
 	return r.request(task)
 }
 
-// noteApproach returns how late a task may be for having gone through the middleware.
-func (r *Route) noteApproach(took time.Duration) time.Duration {
+// noteMiddlewareTime returns how late a task may be for having gone through the middleware.
+func (r *Route) noteMiddlewareTime(took time.Duration) time.Duration {
 	const maxApproach = time.Second
-	usual := time.Duration(r.approach.Load())
-	r.approach.Store(int64(usual + (min(took, maxApproach)-usual)/8))
+	usual := time.Duration(r.middlewareTime.Load())
+	r.middlewareTime.Store(int64(usual + (min(took, maxApproach)-usual)/8))
 	return 2 * usual
 }
 

@@ -28,8 +28,8 @@ type upkeep struct {
 	// oldest is each queue's oldest pending task, as of last time.
 	oldest map[string]broker.Ref
 	name   string
-	// told has the task types whose policies it has published.
-	told map[string]bool
+	// published has the task types whose policies it has published.
+	published map[string]bool
 }
 
 func newUpkeep(d *Dispatcher) upkeep {
@@ -46,19 +46,19 @@ func (u upkeep) pulse(ctx context.Context, pullers []*puller) {
 	news := map[string]string{}
 	u.mu.Lock()
 	for taskType, route := range u.routes {
-		if route != nil && !u.told[taskType] {
+		if route != nil && !u.published[taskType] {
 			news[taskType] = route.puller.line.Spec().Name
 		}
 	}
 	u.mu.Unlock()
 	if registry.PublishRoutes(ctx, u.rdb, news) == nil {
 		for taskType := range news {
-			u.told[taskType] = true
+			u.published[taskType] = true
 		}
 	}
 }
 
-func (u upkeep) tend(ctx context.Context, queue string) error {
+func (u upkeep) maintain(ctx context.Context, queue string) error {
 	if err := errors.Join(registry.Serve(ctx, u.rdb, queue, u.settings.Types), broker.Relist(ctx, u.rdb, queue)); err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (u upkeep) failUnserved(ctx context.Context, queue string) error {
 }
 
 func (u upkeep) publish(ctx context.Context, pullers []*puller) bool {
-	clear(u.told)
+	clear(u.published)
 	specs := make([]*limit.Spec, len(pullers))
 	for i, p := range pullers {
 		specs[i] = p.line.Spec()
@@ -117,7 +117,7 @@ func (u upkeep) publish(ctx context.Context, pullers []*puller) bool {
 		u.log.Warn("cannot publish the policies to Redis", zap.Error(err))
 	}
 	for i := 0; i < len(u.queues) && err == nil; i++ {
-		if err := u.tend(ctx, u.queues[i]); err != nil && ctx.Err() == nil {
+		if err := u.maintain(ctx, u.queues[i]); err != nil && ctx.Err() == nil {
 			u.log.Warn("cannot look after a queue", zap.String("queue", u.queues[i]), zap.Error(err))
 		}
 	}

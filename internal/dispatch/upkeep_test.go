@@ -29,7 +29,7 @@ func TestOnlyTasksThatNobodyHasServedForADayFail(t *testing.T) {
 	}
 	for round := range 2 {
 		rdb.Del(t.Context(), "asynq:queues")
-		if err := u.tend(t.Context(), "default"); err != nil {
+		if err := u.maintain(t.Context(), "default"); err != nil {
 			t.Fatal(err)
 		}
 		for _, task := range tasks {

@@ -20,8 +20,8 @@ const (
 // round, so an idle worker costs the same with 100 policies as with one.
 type watcher struct {
 	*Dispatcher
-	// heard has each queue's announcements, while it has any or has pending tasks.
-	heard map[string]map[string]string
+	// announcements has each queue's announcements, while it has any or has pending tasks.
+	announcements map[string]map[string]string
 }
 
 func (d *Dispatcher) watch(ctx context.Context) {
@@ -71,7 +71,7 @@ func (w watcher) look(ctx context.Context, queue string, pullers []*puller) erro
 			p.grew()
 		}
 	}
-	before, stirring := w.heard[queue]
+	before, stirring := w.announcements[queue]
 	if !stirring {
 		if n, err := w.rdb.Exists(ctx, broker.PendingKey(queue), registry.LinesKey(queue)).Result(); n == 0 {
 			return err
@@ -82,8 +82,8 @@ func (w watcher) look(ctx context.Context, queue string, pullers []*puller) erro
 	if _, err := trip.Exec(ctx); err != nil {
 		return err
 	}
-	if w.heard[queue] = maps.Clone(lines.Val()); pending.Val() == 0 && len(lines.Val()) == 0 {
-		delete(w.heard, queue)
+	if w.announcements[queue] = maps.Clone(lines.Val()); pending.Val() == 0 && len(lines.Val()) == 0 {
+		delete(w.announcements, queue)
 	}
 	for _, p := range pullers {
 		if name := p.line.Spec().Name; lines.Val()[name] != "" && lines.Val()[name] != before[name] {

@@ -15,8 +15,8 @@ type Call struct {
 	*limit.Permit
 	// History is that of the task which makes the call.
 	History History
-	// Since is when its waiter came to the line.
-	Since int64
+	// Arrival is when its waiter came to the line.
+	Arrival int64
 	// Deferrable marks the call of a task that has a line to go back to.
 	Deferrable bool
 	// Retried is set for a task that has spent a retry.
@@ -24,11 +24,11 @@ type Call struct {
 	// Credential is the mark of the key that the call was made with, if that is known.
 	Credential string
 
-	mu        sync.Mutex
-	claimed   bool
-	accepted  bool
-	postponed *limit.Request
-	stalled   time.Duration
+	mu          sync.Mutex
+	claimed     bool
+	accepted    bool
+	deferredAs  *limit.Request
+	deferredFor time.Duration
 	// stepped is set once its task has stored a step, and resumed if an earlier attempt did.
 	stepped, resumed bool
 	outcome          outcome
@@ -67,33 +67,33 @@ func (c *Call) Claim() bool {
 	return free
 }
 
-// Postpone records that the call was not made, and should wait in line as r. A
+// DeferAs records that the call was not made, and should wait in line as r. A
 // task may learn only as it makes its call what that asks of the limiter.
-func (c *Call) Postpone(r limit.Request) {
+func (c *Call) DeferAs(r limit.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.postponed = &r
+	c.deferredAs = &r
 }
 
-// Postponed returns what Postpone was given, or nil.
-func (c *Call) Postponed() *limit.Request {
+// DeferredAs returns what Postpone was given, or nil.
+func (c *Call) DeferredAs() *limit.Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.postponed
+	return c.deferredAs
 }
 
-// Stall records that a later call of the task could not start in time, and about when it can.
-func (c *Call) Stall(wait time.Duration) {
+// DeferFor records that a later call of the task could not start in time, and about when it can.
+func (c *Call) DeferFor(wait time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stalled = max(c.stalled, wait, time.Second)
+	c.deferredFor = max(c.deferredFor, wait, time.Second)
 }
 
-// Stalled returns what Stall was given, or 0.
-func (c *Call) Stalled() time.Duration {
+// DeferredFor returns what Stall was given, or 0.
+func (c *Call) DeferredFor() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.stalled
+	return c.deferredFor
 }
 
 // NoteStep records that the call's task has a stored step, so that a deferral loses nothing.

@@ -12,10 +12,10 @@ import (
 )
 
 const (
-	// maxStrikes is how often a task is refused while others pass before it fails.
-	maxStrikes = 5
-	// maxAside is the longest that a task steps aside, unless the API has named a wait.
-	maxAside = 10 * time.Second
+	// maxSingledOut is how often a task is refused while others pass before it fails.
+	maxSingledOut = 5
+	// maxDeferral is the longest that a task steps aside, unless the API has named a wait.
+	maxDeferral = 10 * time.Second
 	// judgeAfter is how soon the line first looks at a suspect.
 	judgeAfter = 200 * time.Millisecond
 	// maxError is how much of its error a suspect keeps.
@@ -28,18 +28,18 @@ var ErrRefusedForGood = errors.New("the API keeps refusing this task while it ac
 // History is a task's record of bad replies, which tells one that the API will
 // never take from one that met a bad moment. lua/feedback/suspects.lua reads its end.
 type History struct {
-	script.Record
-	refusals, strikes int64
-	// tried is set once it has had a failure that is or was under suspicion.
-	tried     bool
-	suspicion string
+	script.RefusalRecord
+	refusals, singledOut int64
+	// hasFailed is set once it has had a failure that is or was under suspicion.
+	hasFailed    bool
+	pendingBlame string
 }
 
 // ParseHistory reads what String wrote, or format version 1, which ends after four numbers.
 func ParseHistory(text string) (h History) {
 	if text != "-" {
-		text, h.suspicion, h.tried = strings.Cut(text, ";")
-		_, _ = fmt.Sscanf(text, "%d,%d,%d,%d,%d,%d", &h.refusals, &h.strikes, &h.Passed, &h.Refused, &h.Last, &h.Episode)
+		text, h.pendingBlame, h.hasFailed = strings.Cut(text, ";")
+		_, _ = fmt.Sscanf(text, "%d,%d,%d,%d,%d,%d", &h.refusals, &h.singledOut, &h.Passed, &h.Refused, &h.Last, &h.Episode)
 	}
 	return h
 }
@@ -48,64 +48,64 @@ func (h History) String() string {
 	if h == (History{}) {
 		return "-"
 	}
-	text := fmt.Sprintf("%d,%d,%d,%d,%d,%d", h.refusals, h.strikes, h.Passed, h.Refused, h.Last, h.Episode)
-	if h.tried {
-		text += ";" + h.suspicion
+	text := fmt.Sprintf("%d,%d,%d,%d,%d,%d", h.refusals, h.singledOut, h.Passed, h.Refused, h.Last, h.Episode)
+	if h.hasFailed {
+		text += ";" + h.pendingBlame
 	}
 	return text
 }
 
 // Failure returns the error for which a suspect was set aside, and whether no retry can mend it.
 func (h History) Failure() (text string, final bool) {
-	return limit.Unescape(h.suspicion[strings.LastIndexByte(h.suspicion, ',')+1:]), strings.HasPrefix(h.suspicion, string(Blocked))
+	return limit.Unescape(h.pendingBlame[strings.LastIndexByte(h.pendingBlame, ',')+1:]), strings.HasPrefix(h.pendingBlame, string(Blocked))
 }
 
 // Next returns the history of a task that is to go again after an error, and how long it steps aside first.
 func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
 	h, result := c.History, c.result()
-	switch h.suspicion = ""; {
+	switch h.pendingBlame = ""; {
 	case result.refusal == nil:
-		return h, c.Stalled(), nil
-	case result.foreign:
+		return h, c.DeferredFor(), nil
+	case result.otherPolicy:
 		return h, min(max(result.Cooldown, time.Second), c.Limiter().Spec().Ceiling), nil
-	case result.Excused || result.Now == 0:
-		h.tried = h.tried || result.Excused
+	case result.ScopeFault || result.Now == 0:
+		h.hasFailed = h.hasFailed || result.ScopeFault
 		return h, 0, nil
 	case result.refusal.Kind == QuotaSpent:
 		return h, 0, nil
 	case result.refusal.Kind == Down || result.refusal.Kind == Blocked:
 		text := fmt.Sprint(cause)
 		text = url.QueryEscape(strings.ToValidUTF8(text[:min(len(text), maxError)], ""))
-		h.tried, h.suspicion = true, fmt.Sprintf("%s,%d,%d,%s,%s", result.refusal.Kind, result.at, result.Now, result.credential, text)
+		h.hasFailed, h.pendingBlame = true, fmt.Sprintf("%s,%d,%d,%s,%s", result.refusal.Kind, result.at, result.Now, result.credential, text)
 		return h, judgeAfter, nil
 	}
-	if h = h.after(result); h.strikes >= maxStrikes {
+	if h = h.after(result); h.singledOut >= maxSingledOut {
 		return h, 0, ErrRefusedForGood
 	}
-	return h, h.sitOut(result, c.Limiter().Spec().Ceiling), nil
+	return h, h.deferral(result, c.Limiter().Spec().Ceiling), nil
 }
 
 // after adds a refusal.
 func (h History) after(o outcome) History {
-	if o.Crowded {
-		h.strikes = 0
-	} else if o.Strike {
-		h.strikes++
+	if o.ManyRefused {
+		h.singledOut = 0
+	} else if o.SingledOut {
+		h.singledOut++
 	}
-	h.refusals, h.tried = h.refusals+1, true
-	h.Record = script.Record{Last: o.Now, Episode: o.Episode, Passed: o.Passed, Refused: o.Refused}
+	h.refusals, h.hasFailed = h.refusals+1, true
+	h.RefusalRecord = script.RefusalRecord{Last: o.Now, Episode: o.Episode, Passed: o.Passed, Refused: o.Refused}
 	return h
 }
 
-// sitOut is how long the task steps aside, so that others get to try. After a
+// deferral is how long the task steps aside, so that others get to try. After a
 // first refusal that has stopped them too, it does not: it stays at the front.
-func (h History) sitOut(o outcome, ceiling time.Duration) time.Duration {
+func (h History) deferral(o outcome, ceiling time.Duration) time.Duration {
 	named := min(o.refusal.Wait, ceiling)
 	switch {
-	case h.strikes > 0:
-		return max(named, time.Second<<(h.strikes-1))
+	case h.singledOut > 0:
+		return max(named, time.Second<<(h.singledOut-1))
 	case h.refusals == 1 && o.Cooldown > 0 && o.refusal.Wait <= ceiling:
 		return 0
 	}
-	return max(named, o.Cooldown) + min(time.Second/4<<min(h.refusals, 8), maxAside)
+	return max(named, o.Cooldown) + min(time.Second/4<<min(h.refusals, 8), maxDeferral)
 }

@@ -13,8 +13,8 @@ type Kind string
 
 // The kinds of bad reply, as lua/ops/refuse.lua names them.
 const (
-	// TooFast starts a cooldown and lowers the rate.
-	TooFast Kind = "pace"
+	// RateLimited starts a cooldown and lowers the rate.
+	RateLimited Kind = "pace"
 	// QuotaSpent starts a cooldown of up to a day, and says nothing about pace.
 	QuotaSpent Kind = "wait"
 	// Blocked holds the calls with its credential, but for a trial now and then.
@@ -43,8 +43,8 @@ type outcome struct {
 	// at and credential are the call's.
 	at         int64
 	credential string
-	// foreign is set if the API was another policy's than the task's.
-	foreign bool
+	// otherPolicy is set if the API was another policy's than the task's.
+	otherPolicy bool
 }
 
 func request(l *limit.Limiter, keys, credential string, r Refusal) script.RefuseRequest {
@@ -52,7 +52,7 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	if r.Kind == QuotaSpent {
 		ceiling = maxQuotaWait
 	}
-	l.Watch(true)
+	l.SetReportSuccess(true)
 	return script.RefuseRequest{
 		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
 		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(),
@@ -83,12 +83,12 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 		return nil
 	}
 	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), r)
-	sent.At, sent.Overlong = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
-	sent.Record, sent.Struck, sent.Again = c.History.Record, c.History.strikes > 0, c.History.tried || c.Retried
+	sent.At, sent.WaitWasCut = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
+	sent.RefusalRecord, sent.WasSingledOut, sent.FailedBefore = c.History.RefusalRecord, c.History.singledOut > 0, c.History.hasFailed || c.Retried
 	reply, err := script.Refuse.Run(context.WithoutCancel(ctx), c.Limiter().Runner(), sent)
 	c.Limiter().Freed() // a trial may be due
 	// With no line to wait in, a failure is the task's own.
-	reply.Charged = reply.Charged || r.Kind == Down && (err != nil || c.Limiter().Runner().Redis() == nil && !reply.Excused)
+	reply.SpendsRetry = reply.SpendsRetry || r.Kind == Down && (err != nil || c.Limiter().Runner().Redis() == nil && !reply.ScopeFault)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.outcome.RefuseReply = reply
@@ -104,19 +104,19 @@ func (c *Call) result() outcome {
 // Adopt takes over what became of a further call that was made for the same task.
 func (c *Call) Adopt(other *Call) {
 	result := other.result()
-	result.foreign = other.Limiter().Spec().Name != c.Limiter().Spec().Name
+	result.otherPolicy = other.Limiter().Spec().Name != c.Limiter().Spec().Name
 	c.adopt(result)
 }
 
 // AdoptTold is Adopt for a bad reply of another policy's API that Tell has reported.
 func (c *Call) AdoptTold(r Refusal, reply script.RefuseReply) {
-	c.adopt(outcome{refusal: &r, RefuseReply: reply, foreign: true})
+	c.adopt(outcome{refusal: &r, RefuseReply: reply, otherPolicy: true})
 }
 
 func (c *Call) adopt(result outcome) {
 	// Only its own line can hold a task as a suspect.
-	if result.foreign && result.refusal != nil && result.refusal.Kind == Down && !result.Excused {
-		result.Charged = true
+	if result.otherPolicy && result.refusal != nil && result.refusal.Kind == Down && !result.ScopeFault {
+		result.SpendsRetry = true
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -132,7 +132,7 @@ func (c *Call) Refused() *Refusal { return c.result().refusal }
 // Waits reports whether a task whose handler has failed goes back to the line, at no cost so far.
 func (c *Call) Waits() bool {
 	result := c.result()
-	return result.refusal != nil && !result.Charged || c.Postponed() != nil || c.Stalled() > 0
+	return result.refusal != nil && !result.SpendsRetry || c.DeferredAs() != nil || c.DeferredFor() > 0
 }
 
 // Accept records that the API took the call, unless it has had a bad reply.
@@ -142,6 +142,6 @@ func (c *Call) Accept() {
 	c.accepted = true
 	c.mu.Unlock()
 	if first {
-		c.Limiter().Passed(script.Scope{Keys: c.Demand().Keys, Credential: c.credential()}, c.Grant())
+		c.Limiter().NoteSuccess(script.Scope{Keys: c.Demand().Keys, Credential: c.credential()}, c.Grant())
 	}
 }

@@ -22,16 +22,16 @@ const (
 type metered struct {
 	r *request
 	// It may have `most` bytes, as the config's `setting` says. All of its kind may have `room`.
-	setting    string
-	most, room int64
-	tally      *tally
-	read       atomic.Int64
+	setting        string
+	maxBytes, room int64
+	counter        *counter
+	read           atomic.Int64
 }
 
 func (m *metered) check(size, more int64) error {
-	if size > m.most {
-		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than the gateway's %s, %d", m.setting, m.most)
-	} else if more > 0 && !m.tally.take(more, m.room) {
+	if size > m.maxBytes {
+		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than the gateway's %s, %d", m.setting, m.maxBytes)
+	} else if more > 0 && !m.counter.take(more, m.room) {
 		return refuse(http.StatusServiceUnavailable, "the bodies that wait in this gateway fill its %d bytes", m.room)
 	}
 	return nil
@@ -42,7 +42,7 @@ func (m *metered) announced() error {
 	size := max(m.r.ContentLength, 0)
 	err := m.check(size, size)
 	if err == nil {
-		m.tally.give(size)
+		m.counter.give(size)
 	}
 	return err
 }
@@ -58,7 +58,7 @@ func (m *metered) Read(p []byte) (int, error) {
 	return n, err
 }
 
-func (m *metered) free() { m.tally.give(m.read.Swap(0)) }
+func (m *metered) free() { m.counter.give(m.read.Swap(0)) }
 
 // readBody returns a whole body, which counts until the request is released.
 func (g *Gateway) readBody(r *request) ([]byte, error) {
@@ -66,7 +66,7 @@ func (g *Gateway) readBody(r *request) ([]byte, error) {
 		return nil, nil
 	}
 	most := min(r.bounds.MaxBody, r.bounds.MaxWaitingBytes)
-	m := &metered{r: r, setting: "max_body_bytes", most: most, room: r.bounds.MaxWaitingBytes, tally: &g.inMemory}
+	m := &metered{r: r, setting: "max_body_bytes", maxBytes: most, room: r.bounds.MaxWaitingBytes, counter: &g.inMemory}
 	if err := m.announced(); err != nil {
 		return nil, err
 	}

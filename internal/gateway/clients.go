@@ -51,17 +51,17 @@ func identify(tokens []token, header http.Header) (client *config.Client) {
 	return client
 }
 
-// shortestSought is the length under which a token could be part of any text by chance.
-const shortestSought = 8
+// minSearchedToken is the length under which a token could be part of any text by chance.
+const minSearchedToken = 8
 
 // hasToken reports whether some of a request's text holds its client's token.
 func (r *request) hasToken(text string) bool {
-	return len(r.client.Token) >= shortestSought && strings.Contains(text, r.client.Token)
+	return len(r.client.Token) >= minSearchedToken && strings.Contains(text, r.client.Token)
 }
 
-// standing is the tenant, priority, affinity and member that a request gets: what its
+// placement is the tenant, priority, affinity and member that a request gets: what its
 // headers or else its payload ask for, as far as its client may have that.
-func (r *request) standing(asked throttle.Request) (throttle.Request, error) {
+func (r *request) placement(asked throttle.Request) (throttle.Request, error) {
 	if text := r.Header.Get("Sluice-Priority"); text != "" {
 		var err error
 		if asked.Priority, err = strconv.Atoi(text); err != nil {

@@ -23,7 +23,7 @@ type collector struct {
 }
 
 // follow is told whenever the number that wait has changed. It leaves alone an operator's own GOGC.
-func (c *collector) follow(waiting *tally) {
+func (c *collector) follow(waiting *counter) {
 	if !c.isBehind(waiting) || os.Getenv("GOGC") != "" {
 		return
 	}
@@ -39,7 +39,7 @@ func (c *collector) follow(waiting *tally) {
 	}
 }
 
-func (c *collector) isBehind(waiting *tally) bool {
+func (c *collector) isBehind(waiting *counter) bool {
 	if c.crowded.Load() {
 		return waiting.n.Load() < crowdFrom/2
 	}

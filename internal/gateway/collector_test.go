@@ -9,7 +9,7 @@ func TestGarbageIsCollectedSoonerOnlyWhileACrowdWaits(t *testing.T) {
 	const usual = 150
 	defer debug.SetGCPercent(debug.SetGCPercent(usual))
 	var c collector
-	var waiting tally
+	var waiting counter
 	expect := func(n int64, want int) {
 		t.Helper()
 		waiting.n.Store(n)

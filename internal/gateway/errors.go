@@ -74,7 +74,7 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 
 func tooLongAWait(a *api, p throttle.Probe) *refusal {
 	if p.Limit == limit.Paused || p.Limit == limit.TenantPaused {
-		return &refusal{status: http.StatusTooManyRequests, message: "the request waited for " + status.Cause(p.Limit) + ", whose end is not known", retryAfter: usualMaxWait}
+		return &refusal{status: http.StatusTooManyRequests, message: "the request waited for " + status.Cause(p.Limit) + ", whose end is not known", retryAfter: defaultMaxWait}
 	}
 	wait := status.Duration(p.RetryAfter.Seconds())
 	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", status.Cause(p.Limit), wait)

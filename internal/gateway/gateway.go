@@ -31,8 +31,8 @@ import (
 const (
 	headersWithin  = 10 * time.Second
 	maxHeaderBytes = 64 << 10
-	// lastTurns is how long requests that wait at a shutdown may still get their turn.
-	lastTurns = 5 * time.Second
+	// shutdownGrace is how long requests that wait at a shutdown may still get their turn.
+	shutdownGrace = 5 * time.Second
 )
 
 // Gateway is an http.Handler for the APIs of a service.
@@ -50,7 +50,7 @@ type Gateway struct {
 	view    atomic.Pointer[view]
 	viewing sync.Mutex
 	// These count the requests that have no reply yet, and their bodies in memory and on disk.
-	waiting, inMemory, onDisk tally
+	waiting, inMemory, onDisk counter
 	collector                 collector
 }
 
@@ -171,7 +171,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 	}
 	go func() { _ = server.Serve(listener) }() // it returns when it is shut down
 	<-ctx.Done()
-	defer time.AfterFunc(lastTurns, func() { g.close(refuse(http.StatusServiceUnavailable, "this gateway is shutting down")) }).Stop()
+	defer time.AfterFunc(shutdownGrace, func() { g.close(refuse(http.StatusServiceUnavailable, "this gateway is shutting down")) }).Stop()
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(g.service.Current().ShutdownTimeout, limit.Forever))
 	defer cancel()
 	if server.Shutdown(grace) != nil {
@@ -179,10 +179,10 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
-// tally is a count with a bound.
-type tally struct{ n atomic.Int64 }
+// counter is a count with a bound.
+type counter struct{ n atomic.Int64 }
 
-func (t *tally) take(n, most int64) bool {
+func (t *counter) take(n, most int64) bool {
 	if t.n.Add(n) > most {
 		t.give(n)
 		return false
@@ -190,4 +190,4 @@ func (t *tally) take(n, most int64) bool {
 	return true
 }
 
-func (t *tally) give(n int64) { t.n.Add(-n) }
+func (t *counter) give(n int64) { t.n.Add(-n) }

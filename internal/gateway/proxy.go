@@ -45,14 +45,14 @@ func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, lim
 	a.proxy = &httputil.ReverseProxy{
 		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: rewrite, ModifyResponse: a.screen,
-		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { passageOf(r).failure = err },
+		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { proxyRequestOf(r).failure = err },
 	}
 	return a
 }
 
 func (g *Gateway) proxy(r *request) error {
-	p := &passage{request: r, ctx: r.Context(), open: g.open}
-	if err := p.readTerms(); err != nil {
+	p := &proxyRequest{request: r, ctx: r.Context(), open: g.open}
+	if err := p.readOptions(); err != nil {
 		return err
 	}
 	described := []byte("{}") // a body that is no JSON names no model, and is not free
@@ -98,7 +98,7 @@ func (g *Gateway) proxy(r *request) error {
 
 // rewrite takes out of a request all that is for the gateway, or could send it elsewhere. The API's own headers come later.
 func rewrite(pr *httputil.ProxyRequest) {
-	p, out := passageOf(pr.In), pr.Out
+	p, out := proxyRequestOf(pr.In), pr.Out
 	out.URL, out.Host, out.TransferEncoding, out.Trailer = p.api.Address(p.path), "", nil, nil
 	if p.getBody != nil {
 		out.GetBody = p.getBody
@@ -112,7 +112,7 @@ func rewrite(pr *httputil.ProxyRequest) {
 
 // screen keeps the API's credentials out of its reply, and its redirects inside the gateway.
 func (a *api) screen(resp *http.Response) error {
-	p := passageOf(resp.Request)
+	p := proxyRequestOf(resp.Request)
 	p.release()
 	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(a.Timeout)) // for a client that stops reading
 	if resp.Header.Get("Location") != "" {

@@ -84,7 +84,7 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	} else if limit.CostOf(p.Cost, limit.UnitRequests) == 0 {
 		return p, refuse(http.StatusBadRequest, "cost: a task is at least one request")
 	}
-	s, err := r.standing(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
+	s, err := r.placement(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
 	p.Tenant, p.Priority, p.Affinity, p.Member = s.Tenant, s.Priority, s.Affinity, s.Member
 	return p, err
 }

@@ -27,7 +27,7 @@ type upload struct {
 // startUpload calls failed if the body cannot be had whole. stop must be called before the handler returns.
 func (g *Gateway) startUpload(r *request, failed func(error)) (u *upload, stop func(), err error) {
 	most := r.bounds.MaxUpload
-	m := &metered{r: r, setting: "max_upload_bytes", most: most, room: uploadsOnDisk * most, tally: &g.onDisk}
+	m := &metered{r: r, setting: "max_upload_bytes", maxBytes: most, room: uploadsOnDisk * most, counter: &g.onDisk}
 	if err := m.announced(); err != nil {
 		return nil, nil, err
 	}

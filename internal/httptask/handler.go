@@ -188,7 +188,7 @@ func store(ctx context.Context, task *asynq.Task, result Result, data []byte, su
 		*captured = result
 		return nil
 	}
-	if succeeded && broker.Unkept(ctx) {
+	if succeeded && broker.ResultDiscarded(ctx) {
 		return nil
 	}
 	if task.Headers()[BatchHeader] != "" {

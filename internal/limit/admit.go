@@ -35,8 +35,8 @@ func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (script.Prob
 // Reserve books a call that can go within maxWait. A paced call is one whose
 // reply will be reported. The permit is nil unless the verdict is Admitted.
 func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration, paced bool) (*Permit, script.Probe, error) {
-	request := script.ReserveRequest{Demand: l.Demand(r), ID: l.NewID(), MaxWait: maxWait, Paced: paced}
-	grant, err := script.Reserve.RunOr(ctx, l.runner, request, func(late script.Grant) {
+	request := script.ReserveRequest{Demand: l.Demand(r), ID: l.NewID(), MaxWait: maxWait, Reports: paced}
+	grant, err := script.Reserve.RunWithUndo(ctx, l.runner, request, func(late script.Grant) {
 		if permit := l.Permit(request.ID, r, request.Demand, late, paced); permit != nil {
 			_ = permit.Cancel(ctx) // what is not given back is only lost quota
 		}

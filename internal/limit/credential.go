@@ -25,7 +25,7 @@ type credentials struct {
 // Credential returns the mark of the key with which this process calls the API, or one
 // member of its pool. A hold is that key's alone, so another worker with a new one goes on.
 func (l *Limiter) Credential(member string) string {
-	mark := cmp.Or((*l.marks.Load())[member], noCredential)
+	mark := cmp.Or((*l.credentialMarks.Load())[member], noCredential)
 	if member == "" {
 		return mark
 	}
@@ -79,15 +79,15 @@ func (l *Limiter) Rotate(member, secret string) {
 
 // setMark reports whether the mark is new. The lock is held.
 func (l *Limiter) setMark(member, mark string) bool {
-	old := (*l.marks.Load())[member]
+	old := (*l.credentialMarks.Load())[member]
 	if old == mark {
 		return false
 	} else if old != "" && old != noCredential {
 		l.disowned.Store(new(l.Credential(member)))
 	}
-	marks := maps.Clone(*l.marks.Load())
+	marks := maps.Clone(*l.credentialMarks.Load())
 	marks[member] = mark
-	l.marks.Store(&marks)
+	l.credentialMarks.Store(&marks)
 	l.runner.Refresh()
 	return true
 }

@@ -8,13 +8,13 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Brief opens the ID of a call whose lease is a quarter as long, so that its slot is soon free if its process dies.
-const Brief = "~"
+// ShortLeasePrefix opens the ID of a call whose lease is a quarter as long, so that its slot is soon free if its process dies.
+const ShortLeasePrefix = "~"
 
-func (p *Permit) brief() bool { return strings.HasPrefix(p.id, Brief) }
+func (p *Permit) hasShortLease() bool { return strings.HasPrefix(p.id, ShortLeasePrefix) }
 
 func (p *Permit) renewEvery() time.Duration {
-	if p.brief() {
+	if p.hasShortLease() {
 		return LeaseTime / 20
 	}
 	return LeaseTime / 5
@@ -25,9 +25,9 @@ type lease struct {
 	renewal *time.Timer // nil if the call holds no slots
 	expiry  *time.Timer
 	cause   error
-	// outlasts is set for a call that goes on while Redis is away, and missed while it is.
-	outlasts, missed bool
-	cancels          []context.CancelCauseFunc
+	// survivesOutage is set for a call that goes on while Redis is away, and missed while it is.
+	survivesOutage, missed bool
+	cancels                []context.CancelCauseFunc
 }
 
 func (p *Permit) startLease() {
@@ -44,12 +44,12 @@ func (p *Permit) startLease() {
 	}
 }
 
-// Outlast lets the call go on through an outage of Redis, and take its slots again
+// SurviveOutage lets the call go on through an outage of Redis, and take its slots again
 // afterwards. It is for a task, which would otherwise make its call twice, and for the gateway.
-func (p *Permit) Outlast() {
+func (p *Permit) SurviveOutage() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lease.outlasts = true; p.lease.expiry != nil {
+	if p.lease.survivesOutage = true; p.lease.expiry != nil {
 		p.lease.expiry.Stop()
 		p.lease.expiry = nil
 	}
@@ -58,7 +58,7 @@ func (p *Permit) Outlast() {
 func (p *Permit) renew() {
 	sent := time.Now()
 	p.mu.Lock()
-	request := script.RenewRequest{Keys: p.demand.Keys, ID: p.id, Retake: p.lease.outlasts && (p.lease.missed || p.brief())}
+	request := script.RenewRequest{Keys: p.demand.Keys, ID: p.id, Retake: p.lease.survivesOutage && (p.lease.missed || p.hasShortLease())}
 	p.mu.Unlock()
 	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, request)
 	p.mu.Lock()

@@ -30,9 +30,9 @@ type Limiter struct {
 	sizes map[string]float64
 
 	serial atomic.Int64
-	// marks has the mark of each member's credential, or with no pool that of "".
-	marks    atomic.Pointer[map[string]string]
-	disowned atomic.Pointer[string]
+	// credentialMarks has the mark of each member's credential, or with no pool that of "".
+	credentialMarks atomic.Pointer[map[string]string]
+	disowned        atomic.Pointer[string]
 	// reported has the units that replies have told of, beyond those that are always counted.
 	reported  sync.Map
 	successes successes
@@ -55,13 +55,13 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
-		l.settles = l.settles || limit.Unit == UnitSpend || limit.Strict && limit.Unit != UnitRequests
+		l.settles = l.settles || limit.Unit == UnitSpend || limit.FailWhenSpent && limit.Unit != UnitRequests
 	}
 	l.sizes, l.credentials = spec.sizes(), map[string]credentials{}
 	l.onFreed.Store(new([]func(){}))
-	l.marks.Store(&map[string]string{})
+	l.credentialMarks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{
-		Policy: spec.Name, Quick: spec.quick(), StandIn: spec.Outage != OutageHold, Riders: l.riders,
+		Policy: spec.Name, Quick: spec.quick(), HasStandIn: spec.Outage != OutageHold, Piggyback: l.piggyback,
 		Header: func(around time.Time) []string { return l.spec.header(l.worker, l.allCredentials(), around) },
 	})
 	return l
@@ -96,16 +96,16 @@ func (l *Limiter) Freed() {
 // NewID returns a name that is unique in the fleet.
 func (l *Limiter) NewID() string { return l.worker + strconv.FormatInt(l.serial.Add(1), 36) }
 
-// riders tells Redis what is not worth a run of its own, or could not be told before.
-func (l *Limiter) riders() (calls []*script.Call, failed func()) {
+// piggyback tells Redis what is not worth a run of its own, or could not be told before.
+func (l *Limiter) piggyback() (calls []*script.Call, failed func()) {
 	for _, passed := range l.successes.take() {
-		calls = append(calls, script.Passed.Rider(passed))
+		calls = append(calls, script.Passed.Piggyback(passed))
 	}
 	if old := l.disowned.Swap(nil); old != nil {
-		calls = append(calls, script.Disown.Rider(script.DisownRequest{Credential: *old}))
+		calls = append(calls, script.Disown.Piggyback(script.DisownRequest{Credential: *old}))
 	}
 	if unseen := l.takeUnseen(); unseen != nil {
-		calls = append(calls, script.Drain.Rider(script.DrainRequest{Cost: EncodeCost(unseen), MaxWindow: Forever}))
+		calls = append(calls, script.Drain.Piggyback(script.DrainRequest{Cost: EncodeCost(unseen), MaxWindow: Forever}))
 		failed = func() { l.noteUnseen(unseen) }
 	}
 	return calls, failed

@@ -26,7 +26,7 @@ type Permit struct {
 	request Request
 	demand  script.Demand
 	grant   script.Grant
-	paced   bool
+	reports bool
 	due     time.Time
 	leeway  time.Duration
 
@@ -42,9 +42,9 @@ func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, 
 	if l.NotePause(g.Probe); g.Verdict != script.Admitted {
 		return nil
 	}
-	l.Watch(g.Watched)
+	l.SetReportSuccess(g.ReportSuccess)
 	r.Cost = maps.Clone(r.Cost)
-	p := &Permit{limiter: l, id: id, request: r, demand: at(g.Member, d), grant: g, paced: paced, due: time.Now().Add(g.Wait)}
+	p := &Permit{limiter: l, id: id, request: r, demand: atMember(g.Member, d), grant: g, reports: paced, due: time.Now().Add(g.Wait)}
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
 		p.startLease()
 	}
@@ -114,10 +114,10 @@ func (p *Permit) Exchange(ctx context.Context, r Request) (bool, error) {
 	if !p.suits(r) {
 		return false, nil
 	}
-	demand := at(p.grant.Member, p.limiter.Demand(r))
+	demand := atMember(p.grant.Member, p.limiter.Demand(r))
 	var granted script.Grant
 	// What replies are charged to draws on nothing while none has been bad.
-	if demand != p.demand && (p.grant.Watched || withoutTags(demand) != withoutTags(p.demand)) {
+	if demand != p.demand && (p.grant.ReportSuccess || withoutTags(demand) != withoutTags(p.demand)) {
 		grant, err := script.Exchange.Run(context.WithoutCancel(ctx), p.limiter.runner, script.ExchangeRequest{
 			Demand: demand, OldKeys: p.demand.Keys, OldCost: p.demand.Cost, ID: p.id, At: p.grant.At,
 		})
@@ -175,13 +175,13 @@ func (p *Permit) cancel(ctx context.Context, whole bool) error {
 		return nil
 	}
 	defer p.limiter.Freed()
-	_, err := script.Cancel.Run(context.WithoutCancel(ctx), p.limiter.runner, script.CancelRequest{Demand: p.demand, ID: p.id, At: p.grant.At, Paced: p.paced, Whole: whole})
+	_, err := script.Cancel.Run(context.WithoutCancel(ctx), p.limiter.runner, script.CancelRequest{Demand: p.demand, ID: p.id, At: p.grant.At, Reports: p.reports, Whole: whole})
 	return p.ifFailed(err)
 }
 
-// Surrender gives back all of a permit that paid for no call. Unlike Cancel, it
+// Refund gives back all of a permit that paid for no call. Unlike Cancel, it
 // leaves the permit's contexts alive.
-func (p *Permit) Surrender(ctx context.Context) error {
+func (p *Permit) Refund(ctx context.Context) error {
 	p.mu.Lock()
 	p.lease.cancels = nil
 	p.mu.Unlock()

@@ -47,8 +47,8 @@ func (s *Spec) checkMember(name string) error {
 	return fmt.Errorf("%w as %.70q: the pool of %s has %s", ErrNoMember, name, s.Name, strings.NewReplacer(",!", ", ", ",", ", ").Replace(s.encodePool())[2:])
 }
 
-// route is the key that says which members a request may have, or "" for any.
-func (l *Limiter) route(r Request) string {
+// memberKey is the key that says which members a request may have, or "" for any.
+func (l *Limiter) memberKey(r Request) string {
 	switch {
 	case len(l.spec.Pool) == 0:
 		return ""
@@ -113,8 +113,8 @@ func (s *Spec) sizes() map[string]float64 {
 	return nil
 }
 
-// at is a demand for the member that has taken it.
-func at(member string, d script.Demand) script.Demand {
+// atMember is a demand for the member that has taken it.
+func atMember(member string, d script.Demand) script.Demand {
 	if member != "" {
 		d.Keys = keyMember + member + d.Keys
 	}
@@ -123,7 +123,7 @@ func at(member string, d script.Demand) script.Demand {
 
 // suits reports whether a call's member will do for another request.
 func (p *Permit) suits(r Request) bool {
-	member, route := p.grant.Member, p.limiter.route(r)
+	member, route := p.grant.Member, p.limiter.memberKey(r)
 	return route == "" || route == keyPin+member || strings.HasPrefix(route+",", keyPrefer+member+",") ||
 		strings.HasPrefix(p.demand.Keys+"&", keyMember+member+route+"&")
 }

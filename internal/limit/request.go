@@ -106,7 +106,7 @@ func (r Request) Value(key string) string {
 // Demand encodes a request, with only the keys and units that the policy uses.
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder
-	keys.WriteString(l.route(r) + l.spec.sizeKey(r))
+	keys.WriteString(l.memberKey(r) + l.spec.sizeKey(r))
 	for _, name := range l.keyNames {
 		value := r.Value(name)
 		// A model is a scope that can be down, whether or not a limit is kept for each.

@@ -62,8 +62,8 @@ type Limit struct {
 	Values map[string]Quota `json:"values,omitempty"`
 	// Member is set for a limit of one member of the pool. Its name is then "MEMBER/NAME".
 	Member string `json:"member,omitempty"`
-	// Strict is set if a request that finds no room fails, and does not wait.
-	Strict bool `json:"strict,omitempty"`
+	// FailWhenSpent is set if a request that finds no room fails, and does not wait.
+	FailWhenSpent bool `json:"strict,omitempty"`
 }
 
 // Spec is a validated policy. Workers publish it in Redis as JSON.
@@ -138,7 +138,7 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 	var from, to int64
 	strict := ""
 	for _, l := range s.Limits {
-		if l.Strict {
+		if l.FailWhenSpent {
 			strict = cmp.Or(strict, ",") + l.Name + ","
 		}
 		extra := itoa(l.Param)
@@ -180,7 +180,7 @@ func micros(d time.Duration) string { return itoa(min(max(d, 0), Forever).Micros
 
 // quick returns nil for a policy that is more than one plain token bucket.
 func (s *Spec) quick() *script.Quick {
-	if len(s.Limits) != 1 || len(s.Pool) > 0 || s.Limits[0].Strict {
+	if len(s.Limits) != 1 || len(s.Pool) > 0 || s.Limits[0].FailWhenSpent {
 		return nil
 	}
 	l := &s.Limits[0]

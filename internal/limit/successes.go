@@ -12,8 +12,8 @@ import (
 const (
 	// tellWithin is how long a success waits for a run of the script to ride with.
 	tellWithin = 100 * time.Millisecond
-	// keptQuietly is how many scopes' successes are kept in case they come to matter.
-	keptQuietly = 16
+	// maxUnwantedScopes is how many scopes' successes are kept in case they come to matter.
+	maxUnwantedScopes = 16
 )
 
 // successes are the calls that the API has accepted and Redis has not heard of.
@@ -21,33 +21,33 @@ const (
 type successes struct {
 	mu      sync.Mutex
 	byScope map[script.Scope]script.PassedRequest
-	watched bool
+	wanted  bool
 	timer   *time.Timer
 }
 
-// Watch says whether successes matter, as the script last told.
-func (l *Limiter) Watch(watched bool) {
+// SetReportSuccess says whether successes matter, as the script last told.
+func (l *Limiter) SetReportSuccess(watched bool) {
 	s := &l.successes
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.watched = watched
+	s.wanted = watched
 }
 
-// Passed records that the API took a call. That of a trial is told at once.
-func (l *Limiter) Passed(scope script.Scope, grant script.Grant) {
+// NoteSuccess records that the API took a call. That of a trial is told at once.
+func (l *Limiter) NoteSuccess(scope script.Scope, grant script.Grant) {
 	s := &l.successes
 	s.mu.Lock()
 	known, seen := s.byScope[scope]
-	if s.byScope == nil || !s.watched && !seen && len(s.byScope) >= keptQuietly {
+	if s.byScope == nil || !s.wanted && !seen && len(s.byScope) >= maxUnwantedScopes {
 		s.byScope = map[script.Scope]script.PassedRequest{}
 	}
-	if !s.watched {
+	if !s.wanted {
 		known.Calls = 0
 	}
 	s.byScope[scope] = script.PassedRequest{Scope: scope, Calls: known.Calls + 1, At: max(known.At, grant.At)}
 	// A store in this process is told at once too, since that is cheap and leaves no timer behind.
-	now := s.watched && (grant.Trial || l.runner.Redis() == nil)
-	if s.watched && !now && s.timer == nil {
+	now := s.wanted && (grant.Trial || l.runner.Redis() == nil)
+	if s.wanted && !now && s.timer == nil {
 		s.timer = l.sched.AfterFunc(tellWithin, l.tellSuccesses)
 	}
 	s.mu.Unlock()
@@ -69,7 +69,7 @@ func (s *successes) take() (passed []script.PassedRequest) {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.timer = nil; s.watched {
+	if s.timer = nil; s.wanted {
 		for _, request := range s.byScope {
 			passed = append(passed, request)
 		}

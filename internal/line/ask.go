@@ -9,11 +9,11 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Asking is a task that has come to a worker from asynq's pending list.
-type Asking struct {
+// Newcomer is a task that has come to a worker from asynq's pending list.
+type Newcomer struct {
 	Task
-	// Room is set if the worker would start it now. Otherwise it only takes a place.
-	Room bool
+	// HasRoom is set if the worker would start it now. Otherwise it only takes a place.
+	HasRoom bool
 	// Rank is its queue's under strict priority, from 0.
 	Rank int
 }
@@ -21,43 +21,43 @@ type Asking struct {
 // standInWait is how long a task waits for its worker's share while Redis, and so the line, is away.
 const standInWait = 10 * time.Second
 
-func (p *Puller) request(a Asking) script.AskRequest {
+func (p *Puller) request(a Newcomer) script.AskRequest {
 	return script.AskRequest{
-		Standing: p.line.standingOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxWait: maxSleep,
-		Room: a.Room, Rank: a.Rank, HasTurn: a.Interrupted, Paced: true,
+		Position: p.line.positionOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxSleep: maxSleep,
+		HasRoom: a.HasRoom, Rank: a.Rank, HasTurn: a.Interrupted, Reports: true,
 	}
 }
 
 func (p *Puller) answer(ctx context.Context, t Task, request script.AskRequest, reply script.Turn) Turn {
-	p.line.announce(ctx, t.Ref.Queue, reply.Began)
+	p.line.announce(ctx, t.Ref.Queue, reply.FirstOfClass)
 	return p.line.turn(reply, request.ID, t.Request, request.Demand, true)
 }
 
 func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Turn, error) {
-	reply, err := script.Ask.RunOr(ctx, p.line.Runner(), request, func(late script.Turn) {
+	reply, err := script.Ask.RunWithUndo(ctx, p.line.Runner(), request, func(late script.Turn) {
 		if turn := p.answer(ctx, t, request, late); turn.Permit != nil {
 			_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
 	})
 	if err == nil {
 		return p.answer(ctx, t, request, reply), nil
-	} else if !request.Room {
+	} else if !request.HasRoom {
 		return Turn{}, err
 	}
 	permit, probe, standInErr := p.line.ReserveWithoutRedis(ctx, err, t.Request, standInWait, true)
 	if permit == nil {
 		return Turn{}, errors.Join(err, standInErr)
 	}
-	return Turn{Probe: probe, Permit: feedback.NewCall(permit), Past: request.Past}, nil
+	return Turn{Probe: probe, Permit: feedback.NewCall(permit), WaitState: request.WaitState}, nil
 }
 
 // Ask admits a task that can go soon and passes nobody, or gives it a place.
-func (p *Puller) Ask(ctx context.Context, a Asking) (Turn, error) {
+func (p *Puller) Ask(ctx context.Context, a Newcomer) (Turn, error) {
 	return p.ask(ctx, a.Task, p.request(a))
 }
 
 // AskAll is Ask for several tasks in order. After an error, it returns the turns that came before it.
-func (p *Puller) AskAll(asks []Asking) ([]Turn, error) {
+func (p *Puller) AskAll(asks []Newcomer) ([]Turn, error) {
 	requests := make([]script.AskRequest, len(asks))
 	for i, a := range asks {
 		requests[i] = p.request(a)
@@ -72,8 +72,8 @@ func (p *Puller) AskAll(asks []Asking) ([]Turn, error) {
 
 // AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.
 func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
-	request := p.request(Asking{Task: t, Room: true})
-	request.Past, request.HasTurn = last.Past, true
+	request := p.request(Newcomer{Task: t, HasRoom: true})
+	request.WaitState, request.HasTurn = last.WaitState, true
 	return p.ask(ctx, t, request)
 }
 
@@ -83,14 +83,14 @@ func (p *Puller) PutBack(ctx context.Context, t Task, last Turn, cause error) (T
 	if err != nil {
 		return Turn{}, err
 	}
-	request := p.request(Asking{Task: t})
-	request.Past, request.HasTurn, request.SitOut = last.Past, true, sitOut
+	request := p.request(Newcomer{Task: t})
+	request.WaitState, request.HasTurn, request.DeferFor = last.WaitState, true, sitOut
 	request.History = history.String()
 	return p.ask(ctx, t, request)
 }
 
-// Revise fits a pulled turn to what its task really asks, which its producer may not have known.
-func (p *Puller) Revise(ctx context.Context, t Task, turn Turn) (Turn, error) {
+// FitToTask fits a pulled turn to what its task really asks, which its producer may not have known.
+func (p *Puller) FitToTask(ctx context.Context, t Task, turn Turn) (Turn, error) {
 	if fits, _ := turn.Permit.Exchange(ctx, t.Request); fits {
 		return turn, nil
 	}

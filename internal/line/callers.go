@@ -94,8 +94,8 @@ func (c *callers) answer(name string, turn Turn) bool {
 	return true
 }
 
-// room returns how many callers have a place. With none, the puller is retired.
-func (c *callers) room() int {
+// placedCount returns how many callers have a place. With none, the puller is retired.
+func (c *callers) placedCount() int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.placed == 0 {
@@ -125,8 +125,8 @@ func (c *callers) placedBefore(t time.Time, ifOver int64) (names []string) {
 
 func (c *callers) pull(p *Puller) {
 	request := script.PullRequest{Queues: []script.Queue{{Name: c.queue}}}
-	for room := c.room(); room > 0; room = c.room() {
-		request.Room, request.Spare = min(room, maxCallers), max(room-maxCallers, 0)
+	for room := c.placedCount(); room > 0; room = c.placedCount() {
+		request.Room, request.ExtraRoom = min(room, maxCallers), max(room-maxCallers, 0)
 		reply, err := p.pull(request)
 		for _, pulled := range reply.Turns {
 			if turn := p.pulledTurn(pulled); !c.answer(pulled.Name, turn) && turn.Permit != nil {
@@ -146,6 +146,6 @@ func (c *callers) pull(p *Puller) {
 		}
 		p.Rest(context.Background(), reply.Next)
 	}
-	request.Room, request.Spare = 0, 0
+	request.Room, request.ExtraRoom = 0, 0
 	_, _ = p.pull(request) // it confirms the last pull, and withdraws the room
 }

@@ -14,7 +14,7 @@ import (
 )
 
 func tooFast(wait time.Duration) feedback.Refusal {
-	return feedback.Refusal{Kind: feedback.TooFast, Wait: wait, Reason: "HTTP 429"}
+	return feedback.Refusal{Kind: feedback.RateLimited, Wait: wait, Reason: "HTTP 429"}
 }
 
 func (f *fleet) refuses(id string, turn line.Turn, r feedback.Refusal) error {
@@ -166,7 +166,7 @@ func TestOnlyASuccessThatBeganAfterAFailureConvictsIt(t *testing.T) {
 	withLimits(t, perSecond(1000, 1000), func(f *fleet) {
 		guilty := func() bool {
 			f.Advance(300 * ms)
-			return slices.ContainsFunc(f.pulls().Turns, func(turn line.PulledTurn) bool { return turn.Probe.Verdict == script.Guilty })
+			return slices.ContainsFunc(f.pulls().Turns, func(turn line.PulledTurn) bool { return turn.Probe.Verdict == script.TaskFault })
 		}
 		late := f.arrives("late", plain)
 		f.Advance(400 * ms)

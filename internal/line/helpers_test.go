@@ -73,7 +73,7 @@ func (f *fleet) flood(n int, r limit.Request) {
 
 func (f *fleet) asks(id string) line.Turn {
 	f.Helper()
-	turn, err := f.Ask(f.Context(), line.Asking{Task: f.tasks[id], Room: true})
+	turn, err := f.Ask(f.Context(), line.Newcomer{Task: f.tasks[id], HasRoom: true})
 	f.ok(err)
 	f.note(id, turn)
 	return turn

@@ -18,7 +18,7 @@ type LegacyPlace struct {
 	Type string
 
 	priority int
-	since    int64
+	arrival  int64
 	raw      string
 }
 
@@ -41,7 +41,7 @@ func (l *Line) LegacyPlaces(ctx context.Context, queues []string) (places []Lega
 		for ; len(fields) > 0; fields = fields[2:] {
 			p := LegacyPlace{Ref: decodeTask(fields[0]), raw: fields[1]}
 			since, _, _ := strings.Cut(p.raw, " ")
-			p.since, _ = strconv.ParseInt(since, 10, 64) // the script wrote both
+			p.arrival, _ = strconv.ParseInt(since, 10, 64) // the script wrote both
 			p.priority, _ = strconv.Atoi(p.raw[strings.LastIndexByte(p.raw, '!')+1:])
 			if slices.Contains(queues, p.Ref.Queue) {
 				places = append(places, p)
@@ -50,23 +50,23 @@ func (l *Line) LegacyPlaces(ctx context.Context, queues []string) (places []Lega
 		return nil
 	})
 	slices.SortFunc(places, func(a, b LegacyPlace) int {
-		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.since, b.since))
+		return cmp.Or(cmp.Compare(b.priority, a.priority), cmp.Compare(a.arrival, b.arrival))
 	})
 	return places, err
 }
 
-// standing reads "since called deferrals weight deadline history cost keys!priority", or its short form "since keys!priority".
-func (p LegacyPlace) standing(now int64) script.Standing {
-	s := script.Standing{
+// position reads "since called deferrals weight deadline history cost keys!priority", or its short form "since keys!priority".
+func (p LegacyPlace) position(now int64) script.Position {
+	s := script.Position{
 		Waiter: script.Waiter{Name: p.Ref.encode()}, Class: class(p.Ref.Queue, p.Type), Priority: p.priority, Weight: 1,
-		Demand: script.Demand{Keys: p.raw[strings.LastIndexByte(p.raw, ' ')+1 : strings.LastIndexByte(p.raw, '!')], Cost: "-"},
-		Past:   script.Past{Since: p.since, History: "-"},
+		Demand:    script.Demand{Keys: p.raw[strings.LastIndexByte(p.raw, ' ')+1 : strings.LastIndexByte(p.raw, '!')], Cost: "-"},
+		WaitState: script.WaitState{Arrival: p.arrival, History: "-"},
 	}
 	if words := strings.Fields(p.raw); len(words) > 2 {
 		var deadline int64
 		_, _ = fmt.Sscan(strings.Join(words[2:], " "), &s.Deferrals, &s.Weight, &deadline, &s.History, &s.Cost)
 		if deadline > 0 {
-			s.Left = time.Duration(max(deadline-now, 1)) * time.Microsecond
+			s.TimeLeft = time.Duration(max(deadline-now, 1)) * time.Microsecond
 		}
 	}
 	return s
@@ -78,13 +78,13 @@ func (l *Line) Adopt(ctx context.Context, places []LegacyPlace) error {
 	if err != nil {
 		return err
 	}
-	requests := make([]script.Standing, len(places))
+	requests := make([]script.Position, len(places))
 	for i, p := range places {
-		requests[i] = p.standing(status.Now)
+		requests[i] = p.position(status.Now)
 	}
 	replies, err := script.Join.RunAll(l.Runner(), requests)
 	for i, reply := range replies {
-		l.announce(ctx, places[i].Ref.Queue, reply.Began)
+		l.announce(ctx, places[i].Ref.Queue, reply.FirstOfClass)
 	}
 	return err
 }

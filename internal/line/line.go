@@ -51,13 +51,13 @@ type Turn struct {
 	// Placed is set if it has a place in line.
 	Placed bool
 	Waited time.Duration
-	script.Past
+	script.WaitState
 }
 
 func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, paced bool) Turn {
-	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, Past: reply.Past}
+	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, WaitState: reply.WaitState}
 	if turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, paced)); turn.Permit != nil {
-		turn.Permit.History, turn.Permit.Since = feedback.ParseHistory(reply.History), reply.Since
+		turn.Permit.History, turn.Permit.Arrival = feedback.ParseHistory(reply.History), reply.Arrival
 	}
 	return turn
 }
@@ -66,37 +66,37 @@ func class(queue, taskType string) string {
 	return encodeQueue(queue) + "/" + url.QueryEscape(taskType)
 }
 
-func (l *Line) standing(name, class string, r limit.Request) script.Standing {
-	return script.Standing{
+func (l *Line) position(name, class string, r limit.Request) script.Position {
+	return script.Position{
 		Waiter: script.Waiter{Name: name}, Class: class, Demand: l.Demand(r),
-		Priority: r.Priority, Weight: max(l.Spec().Weights[r.Tenant], 1), Past: script.Past{History: "-"},
+		Priority: r.Priority, Weight: max(l.Spec().Weights[r.Tenant], 1), WaitState: script.WaitState{History: "-"},
 	}
 }
 
-func (l *Line) standingOf(t Task) script.Standing {
-	s := l.standing(t.Ref.encode(), class(t.Ref.Queue, t.Type), t.Request)
+func (l *Line) positionOf(t Task) script.Position {
+	s := l.position(t.Ref.encode(), class(t.Ref.Queue, t.Type), t.Request)
 	if !t.Deadline.IsZero() {
-		s.Left = max(time.Until(t.Deadline), time.Microsecond)
+		s.TimeLeft = max(time.Until(t.Deadline), time.Microsecond)
 	}
 	return s
 }
 
 // Outlook is how long a new task would wait, or by a verdict of Overflow, that it may not.
 func (l *Line) Outlook(ctx context.Context, t Task) (script.Probe, error) {
-	return script.Outlook.Run(ctx, l.Runner(), l.standingOf(t))
+	return script.Outlook.Run(ctx, l.Runner(), l.positionOf(t))
 }
 
 // Join gives places, in order, to tasks that wait in asynq's scheduled set. After
 // an error, it returns the probes that came before it.
 func (l *Line) Join(tasks ...Task) ([]script.Probe, error) {
-	requests := make([]script.Standing, len(tasks))
+	requests := make([]script.Position, len(tasks))
 	for i, t := range tasks {
-		requests[i] = l.standingOf(t)
+		requests[i] = l.positionOf(t)
 	}
 	replies, err := script.Join.RunAll(l.Runner(), requests)
 	probes := make([]script.Probe, len(replies))
 	for i, reply := range replies {
-		l.announce(context.Background(), tasks[i].Ref.Queue, reply.Began)
+		l.announce(context.Background(), tasks[i].Ref.Queue, reply.FirstOfClass)
 		probes[i] = reply.Probe
 	}
 	return probes, err

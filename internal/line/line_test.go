@@ -167,8 +167,8 @@ func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
 func TestDeadProcessesCallersLeaveTheLineThoughTheyAreParked(t *testing.T) {
 	withLimits(t, []throttle.Limit{{Name: "daily", Rate: throttle.Rate{N: 1, Period: throttle.Day}, Per: throttle.PerTenant}}, func(f *fleet) {
 		f.arrives("first", of("a"))
-		caller := script.Standing{Waiter: script.Waiter{Name: "@caller"}, Class: "@dead/", Demand: f.Demand(of("a")), Weight: 1, Past: script.Past{History: "-"}}
-		_, err := script.Ask.Run(f.Context(), f.Runner(), script.AskRequest{Standing: caller, ID: "id", Puller: "-"})
+		caller := script.Position{Waiter: script.Waiter{Name: "@caller"}, Class: "@dead/", Demand: f.Demand(of("a")), Weight: 1, WaitState: script.WaitState{History: "-"}}
+		_, err := script.Ask.Run(f.Context(), f.Runner(), script.AskRequest{Position: caller, ID: "id", Puller: "-"})
 		f.ok(err)
 		pulled, err := script.Pull.Run(f.Context(), f.Runner(), script.PullRequest{Puller: "dead", Room: 1, Queues: []script.Queue{{Name: "@dead"}}})
 		f.ok(err)

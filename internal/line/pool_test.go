@@ -58,7 +58,7 @@ func (f *fleet) answers(d time.Duration, reply func(member string) feedback.Kind
 			if kind := reply(a.Permit.Grant().Member); kind != "" {
 				f.ok(f.refuses(a.id, a.Turn, feedback.Refusal{Kind: kind, Reason: string(kind)}))
 			} else {
-				f.Watch(true)
+				f.SetReportSuccess(true)
 				a.Permit.Accept()
 			}
 		}

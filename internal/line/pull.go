@@ -49,9 +49,9 @@ type Served struct {
 type PulledTurn struct {
 	Turn
 	Ref TaskRef
-	// SitOut is how long it steps aside, if it is returned.
-	SitOut   time.Duration
-	standing script.Standing
+	// DeferFor is how long it steps aside, if it is returned.
+	DeferFor time.Duration
+	position script.Position
 }
 
 // Pulled is the answer to a pull.
@@ -74,20 +74,20 @@ func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
 	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
 	if err == nil && reply.Waiting >= 0 {
-		p.line.Watch(reply.Watched)
+		p.line.SetReportSuccess(reply.ReportSuccess)
 	}
 	return reply, err
 }
 
 func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
 	r := limit.Request{Cost: limit.DecodeCost(reply.Cost)}
-	return p.line.turn(script.Turn{Grant: reply.Grant, Past: reply.Past, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
+	return p.line.turn(script.Turn{Grant: reply.Grant, WaitState: reply.WaitState, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
 }
 
 // Pull admits up to room tasks whose turn has come. spare is how many more
 // handlers are free. Unless Confirm follows, the tasks get their places back.
 func (p *Puller) Pull(served Served, room, spare int) (Pulled, error) {
-	request := script.PullRequest{Room: room, Spare: spare}
+	request := script.PullRequest{Room: room, ExtraRoom: spare}
 	for _, queue := range slices.Sorted(maps.Keys(served.Queues)) {
 		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: served.Queues[queue]})
 	}
@@ -100,7 +100,7 @@ func (p *Puller) Pull(served Served, room, spare int) (Pulled, error) {
 		Empty: reply.Waiting == 0 && len(reply.Turns) == 0 && !reply.More,
 	}
 	for _, turn := range reply.Turns {
-		pulled.Turns = append(pulled.Turns, PulledTurn{Turn: p.pulledTurn(turn), Ref: decodeTask(turn.Name), standing: turn.Standing})
+		pulled.Turns = append(pulled.Turns, PulledTurn{Turn: p.pulledTurn(turn), Ref: decodeTask(turn.Name), position: turn.Position})
 	}
 	return pulled, err
 }
@@ -119,10 +119,10 @@ func (p *Puller) Confirm() { p.handled = p.serial }
 func (p *Puller) Return(turns []PulledTurn) error {
 	requests := make([]script.AskRequest, len(turns))
 	for i, turn := range turns {
-		if turn.Probe.Verdict == script.Guilty {
-			turn.SitOut = max(turn.SitOut, time.Millisecond) // only a task that is set aside is judged again
+		if turn.Probe.Verdict == script.TaskFault {
+			turn.DeferFor = max(turn.DeferFor, time.Millisecond) // only a task that is set aside is judged again
 		}
-		requests[i] = script.AskRequest{Standing: turn.standing, ID: "-", Puller: p.id, HasTurn: true, SitOut: turn.SitOut, Paced: true}
+		requests[i] = script.AskRequest{Position: turn.position, ID: "-", Puller: p.id, HasTurn: true, DeferFor: turn.DeferFor, Reports: true}
 	}
 	_, err := script.Ask.RunAll(p.line.Runner(), requests)
 	return err

@@ -15,12 +15,12 @@ import (
 // Caller is a request that blocks until its turn.
 type Caller struct {
 	Request limit.Request
-	// Bound is the longest that it waits.
-	Bound time.Duration
-	// Paced is set for a call whose reply will be reported.
-	Paced bool
-	// Since is the arrival that it keeps, such as that of the task which makes the call, or 0.
-	Since int64
+	// MaxWait is the longest that it waits.
+	MaxWait time.Duration
+	// Reports is set for a call whose reply will be reported.
+	Reports bool
+	// Arrival is the arrival that it keeps, such as that of the task which makes the call, or 0.
+	Arrival int64
 	// HasTurn is set if the call has been admitted for all but this.
 	HasTurn bool
 	// Gateway is set for a gateway's request, and ends when that is to stop waiting. Such a
@@ -40,21 +40,21 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	}
 	var brief string
 	if c.Gateway != nil {
-		brief = limit.Brief
+		brief = limit.ShortLeasePrefix
 	}
 	request := script.AskRequest{
-		Standing: l.standing("@"+l.NewID(), class+brief, c.Request), Puller: "-", Room: true, Caller: true, Paced: c.Paced, HasTurn: c.HasTurn,
-		Remote: c.Gateway != nil,
+		Position: l.position("@"+l.NewID(), class+brief, c.Request), Puller: "-", HasRoom: true, IsCaller: true, Reports: c.Reports, HasTurn: c.HasTurn,
+		FromGateway: c.Gateway != nil,
 	}
-	request.Since = c.Since
+	request.Arrival = c.Arrival
 	for start := time.Now(); ; {
-		request.ID, request.Bound = brief+l.NewID(), max(c.Bound-time.Since(start), 0)
-		if request.MaxWait = min(request.Bound, maxSleep); request.Remote && request.Bound == 0 {
-			request.Since, request.HasTurn = 0, false
+		request.ID, request.MaxWait = brief+l.NewID(), max(c.MaxWait-time.Since(start), 0)
+		if request.MaxSleep = min(request.MaxWait, maxSleep); request.FromGateway && request.MaxWait == 0 {
+			request.Arrival, request.HasTurn = 0, false
 		}
-		turn, err := l.stand(ctx, c, request)
+		turn, err := l.askAndWait(ctx, c, request)
 		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
-			turn, err = l.withoutRedis(ctx, c, request.Bound, err)
+			turn, err = l.withoutRedis(ctx, c, request.MaxWait, err)
 		}
 		switch {
 		case err != nil:
@@ -69,7 +69,7 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 			}
 			request.HasTurn = true
 		}
-		request.Since = max(request.Since, turn.Since)
+		request.Arrival = max(request.Arrival, turn.Arrival)
 	}
 }
 
@@ -91,47 +91,47 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 	c.Request.Tenant, c.Request.Priority = cmp.Or(c.Request.Value(limit.PerTenant), own.Tenant), cmp.Or(c.Request.Priority, own.Priority)
 	samePolicy := task.Limiter().Spec().Name == l.Spec().Name
 	if samePolicy {
-		c.Since = task.Since
+		c.Arrival = task.Arrival
 	}
 	deadline, timed := ctx.Deadline()
-	byTimeout := timed && c.Bound >= time.Until(deadline)-time.Millisecond
+	byTimeout := timed && c.MaxWait >= time.Until(deadline)-time.Millisecond
 	if left := time.Until(deadline); byTimeout {
-		c.Bound = left - min(left/deferMargin, time.Minute)
+		c.MaxWait = left - min(left/deferMargin, time.Minute)
 	}
 	// A task with steps waits in line, not in its handler. It has had its wait when it is back.
-	if stepped, resumed := task.Stepped(); stepped && (byTimeout || c.Bound >= limit.Forever) {
-		c.Bound, c.Since, c.HasTurn, byTimeout = min(c.Bound, maxSteppedWait), task.Since, c.HasTurn || resumed, true
+	if stepped, resumed := task.Stepped(); stepped && (byTimeout || c.MaxWait >= limit.Forever) {
+		c.MaxWait, c.Arrival, c.HasTurn, byTimeout = min(c.MaxWait, maxSteppedWait), task.Arrival, c.HasTurn || resumed, true
 	}
 	call, probe, err := l.Wait(ctx, c)
 	if byTimeout && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
 		if probe.Limit == limit.Paused || probe.Limit == limit.TenantPaused {
 			probe.Wait = 0 // nobody knows when a pause ends
 		}
-		task.Stall(probe.Wait)
+		task.DeferFor(probe.Wait)
 	}
 	return call, probe, err
 }
 
-// stand asks, and waits in line if it must. A turn with no verdict means that it should ask again.
-func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
+// askAndWait asks, and waits in line if it must. A turn with no verdict means that it should ask again.
+func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
 	w, asked := l.callers.expect(request.Name), time.Now()
 	asking, closed := ctx, (<-chan struct{})(nil)
 	if c.Gateway != nil {
 		// It can wait for Redis's answer, which spares it a change of goroutine.
 		asking, closed = context.Background(), c.Gateway.Done()
 	}
-	reply, err := script.Ask.RunOr(asking, l.Runner(), request, func(late script.Turn) {
-		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Paced))
+	reply, err := script.Ask.RunWithUndo(asking, l.Runner(), request, func(late script.Turn) {
+		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Reports))
 	})
-	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Paced)
+	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Reports)
 	if err != nil && ctx.Err() == nil && l.Leased() {
 		l.Release(request.Keys, request.ID) // the script may have run
 	}
 	if turn.Placed {
 		if l.callers.place(l, request.Name); c.Arrived != nil {
-			*c.Arrived = turn.Since
+			*c.Arrived = turn.Arrival
 		}
-		timer := time.NewTimer(request.Bound - time.Since(asked))
+		timer := time.NewTimer(request.MaxWait - time.Since(asked))
 		defer timer.Stop()
 		resume := l.Scheduler().Suspend()
 		select {
@@ -146,16 +146,16 @@ func (l *Line) stand(ctx context.Context, c Caller, request script.AskRequest) (
 			err = ctx.Err()
 		case sched.Poll(w.answered):
 			answer := w.turn
-			if answer.Since = turn.Since; answer.Permit != nil {
+			if answer.Arrival = turn.Arrival; answer.Permit != nil {
 				_, _ = answer.Permit.Exchange(ctx, c.Request) // the demand is the same, so this only names the request
 			}
 			return answer, nil
 		case sched.Poll(closed):
 			err = context.Cause(c.Gateway)
-		case request.Remote:
+		case request.FromGateway:
 			turn = Turn{Placed: true} // it asks once more, to learn how long a new request would wait
 		default:
-			turn.Probe.Wait = max(turn.Probe.Wait-request.Bound, time.Millisecond)
+			turn.Probe.Wait = max(turn.Probe.Wait-request.MaxWait, time.Millisecond)
 		}
 	}
 	if !l.callers.answer(request.Name, Turn{}) {
@@ -178,7 +178,7 @@ func (l *Line) abandon(name string, turn Turn) {
 
 // withoutRedis asks the policy's stand-in, or pauses before Redis is tried again.
 func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, cause error) (Turn, error) {
-	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, c.Request, min(left, time.Second), c.Paced)
+	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, c.Request, min(left, time.Second), c.Reports)
 	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
 	if permit != nil || left == 0 || probe.Verdict == script.Overflow || probe.Wait > left && !l.Leased() {
 		return turn, err

@@ -61,11 +61,11 @@ func (r *Runner) Failure() error {
 // now and then that finds out whether it is back.
 func (r *Runner) refuseIfDown(c *Call) error {
 	switch h := &r.health; {
-	case h.err == nil || c.traits&vital != 0:
+	case h.err == nil || c.traits&tryWhileDown != 0:
 		return nil
 	case r.busy || time.Now().Before(h.retryAt):
 		return h.err
-	case !r.options.StandIn:
+	case !r.options.HasStandIn:
 		return nil
 	}
 	r.busy = true

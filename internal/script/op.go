@@ -15,12 +15,12 @@ import (
 type trait uint8
 
 const (
-	// once marks an operation that must not apply twice if the script is resent.
-	once trait = 1 << iota
-	// vital marks one that is tried even while Redis is thought to be down.
-	vital
-	// voids marks one that may void reservations.
-	voids
+	// applyOnce marks an operation that must not apply twice if the script is resent.
+	applyOnce trait = 1 << iota
+	// tryWhileDown marks one that is tried even while Redis is thought to be down.
+	tryWhileDown
+	// voidsReservations marks one that may void reservations.
+	voidsReservations
 )
 
 // signature describes an operation, whatever its types.
@@ -49,21 +49,21 @@ func (o Op[Q, R]) call(request *Q, reply *R) *Call {
 	return &Call{signature: o.signature, request: reflect.ValueOf(request).Elem(), reply: reflect.ValueOf(reply).Elem()}
 }
 
-// Rider returns the operation in the form that [Options.Riders] gives it.
-func (o Op[Q, R]) Rider(request Q) *Call { return o.call(&request, new(R)) }
+// Piggyback returns the operation in the form that [Options.Riders] gives it.
+func (o Op[Q, R]) Piggyback(request Q) *Call { return o.call(&request, new(R)) }
 
 // Run runs the operation.
 func (o Op[Q, R]) Run(ctx context.Context, r *Runner, request Q) (R, error) {
-	return o.RunOr(ctx, r, request, nil)
+	return o.RunWithUndo(ctx, r, request, nil)
 }
 
-// RunOr is Run for an operation that takes something which must be given back.
+// RunWithUndo is Run for an operation that takes something which must be given back.
 // If the context ends while the script is out, late gets the reply.
-func (o Op[Q, R]) RunOr(ctx context.Context, r *Runner, request Q, late func(R)) (R, error) {
+func (o Op[Q, R]) RunWithUndo(ctx context.Context, r *Runner, request Q, late func(R)) (R, error) {
 	reply := new(R)
 	c := o.call(&request, reply)
 	if late != nil {
-		c.late = func() { late(*reply) }
+		c.undo = func() { late(*reply) }
 	}
 	if err := r.do(ctx, c); err != nil {
 		return *new(R), err

@@ -2,8 +2,8 @@ package script
 
 import "time"
 
-// Record is what a task carries from its last refusal, as RefuseReply gave it.
-type Record struct {
+// RefusalRecord is what a task carries from its last refusal, as RefuseReply gave it.
+type RefusalRecord struct {
 	// Last is when it was refused, or 0. Episode is when its quota's refusals had last begun.
 	Last, Episode int64
 	// Passed and Refused are its quota's counts then.
@@ -12,18 +12,18 @@ type Record struct {
 
 // RefuseRequest records that the API turned a call away, or failed it.
 type RefuseRequest struct {
-	Record
+	RefusalRecord
 	Keys, Credential string
 	// Kind is a feedback.Kind. Quota is the one that the reply named, if any.
 	Kind, Quota, Reason string
 	// At is the call's time, or 0 for one that had no permit.
 	At int64
 	// Wait is 0 if the API named none. Overlong is set if it was cut to the ceiling.
-	Wait     time.Duration
-	Overlong bool
-	// Again is set for a task that has failed before, and Struck for one that others have passed.
-	Again, Struck bool
-	MaxDown       time.Duration
+	Wait       time.Duration
+	WaitWasCut bool
+	// FailedBefore is set for a task that has failed before, and WasSingledOut for one that others have passed.
+	FailedBefore, WasSingledOut bool
+	MaxDown                     time.Duration
 }
 
 // RefuseReply says whose fault that was.
@@ -31,10 +31,10 @@ type RefuseReply struct {
 	Now, Episode, Passed, Refused int64
 	// Cooldown is what is left of its quota's.
 	Cooldown time.Duration
-	// Excused is set if its scope is known to be at fault, and Charged if the task pays at once.
-	Excused, Charged bool
-	// Strike is set if others pass while it is refused, and Crowded if many are refused with it.
-	Strike, Crowded bool
+	// ScopeFault is set if its scope is known to be at fault, and SpendsRetry if the task pays at once.
+	ScopeFault, SpendsRetry bool
+	// SingledOut is set if others pass while it is refused, and ManyRefused if many are refused with it.
+	SingledOut, ManyRefused bool
 }
 
 // Allowance is what a reply says is left of one unit.
@@ -67,7 +67,7 @@ type DisownRequest struct{ Credential string }
 
 // The operations on what the API has said.
 var (
-	Refuse = define[RefuseRequest, RefuseReply]("refuse", once|vital|voids)
+	Refuse = define[RefuseRequest, RefuseReply]("refuse", applyOnce|tryWhileDown|voidsReservations)
 	Report = define[ReportRequest, None]("report", 0)
 	Passed = define[PassedRequest, None]("passed", 0)
 	Disown = define[DisownRequest, None]("disown", 0)

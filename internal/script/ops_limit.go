@@ -17,8 +17,8 @@ const (
 	Denied
 	TooLarge
 	Overflow
-	// Guilty is for a task that was set aside after a failure, which now counts against it.
-	Guilty
+	// TaskFault is for a task that was set aside after a failure, which now counts against it.
+	TaskFault
 	// Spent is for a request that finds no room in a limit which has none wait.
 	Spent
 )
@@ -42,8 +42,8 @@ type Grant struct {
 	// At is the call's time on the policy's clock.
 	At int64
 	Epochs
-	// Trial is set if the call tests a scope that is stopped. Watched is set if its success is of use.
-	Trial, Watched bool
+	// Trial is set if the call tests a scope that is stopped. ReportSuccess is set if its success is of use.
+	Trial, ReportSuccess bool
 	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
 	Marks string
 	// Member is that of the pool which takes the call, if there is a pool.
@@ -56,16 +56,16 @@ type ReserveRequest struct {
 	Demand
 	ID      string
 	MaxWait time.Duration
-	// Paced is set for a call whose reply will be reported.
-	Paced bool
+	// Reports is set for a call whose reply will be reported.
+	Reports bool
 }
 
 // CancelRequest gives back a call that was not made.
 type CancelRequest struct {
 	Demand
-	ID    string
-	At    int64
-	Paced bool
+	ID      string
+	At      int64
+	Reports bool
 	// Whole refunds all of the cost, however late.
 	Whole bool
 }
@@ -188,14 +188,14 @@ type StatusReply struct {
 // The operations on limits. Settle is Finish for a call with a cost to correct.
 var (
 	Reserve  = define[ReserveRequest, Grant]("reserve", 0)
-	Cancel   = define[CancelRequest, None]("cancel", once|vital)
-	Finish   = define[FinishRequest, FinishReply]("finish", vital)
-	Settle   = Op[FinishRequest, FinishReply]{&signature{Finish.name, once | vital, Finish.request, Finish.reply}}
-	Exchange = define[ExchangeRequest, Grant]("exchange", once)
+	Cancel   = define[CancelRequest, None]("cancel", applyOnce|tryWhileDown)
+	Finish   = define[FinishRequest, FinishReply]("finish", tryWhileDown)
+	Settle   = Op[FinishRequest, FinishReply]{&signature{Finish.name, applyOnce | tryWhileDown, Finish.request, Finish.reply}}
+	Exchange = define[ExchangeRequest, Grant]("exchange", applyOnce)
 	Check    = define[CheckRequest, CheckReply]("check", 0)
-	Renew    = define[RenewRequest, RenewReply]("renew", vital)
-	Change   = define[ChangeRequest, ChangeReply]("change", once|vital|voids)
-	Pause    = define[PauseRequest, None]("pause", vital|voids)
+	Renew    = define[RenewRequest, RenewReply]("renew", tryWhileDown)
+	Change   = define[ChangeRequest, ChangeReply]("change", applyOnce|tryWhileDown|voidsReservations)
+	Pause    = define[PauseRequest, None]("pause", tryWhileDown|voidsReservations)
 	Drain    = define[DrainRequest, None]("drain", 0)
 	Status   = define[StatusRequest, StatusReply]("status", 0)
 )

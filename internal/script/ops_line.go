@@ -5,60 +5,60 @@ import "time"
 // Waiter names one who waits in line.
 type Waiter struct{ Name string }
 
-// Past is what a waiter keeps from one turn to the next.
-type Past struct {
-	// Since is its arrival, on the policy's clock, or 0 for a newcomer.
-	Since     int64
+// WaitState is what a waiter keeps from one turn to the next.
+type WaitState struct {
+	// Arrival is its arrival, on the policy's clock, or 0 for a newcomer.
+	Arrival   int64
 	Deferrals int
 	History   string
 }
 
-// Standing is what decides a waiter's place.
-type Standing struct {
+// Position is what decides a waiter's place.
+type Position struct {
 	Waiter
 	Demand
-	Past
+	WaitState
 	// Class says who can start it; see lua/line/classes.lua.
 	Class            string
 	Priority, Weight int
-	// Left is the time to its deadline, or 0 for none.
-	Left time.Duration
+	// TimeLeft is the time to its deadline, or 0 for none.
+	TimeLeft time.Duration
 }
 
 // AskRequest admits a waiter, or gives it a place.
 type AskRequest struct {
-	Standing
+	Position
 	// ID names the call, if it is admitted.
 	ID string
-	// Room is set if Puller could start it now. Rank is its queue's.
-	Room   bool
-	Puller string
-	Rank   int
+	// HasRoom is set if Puller could start it now. Rank is its queue's.
+	HasRoom bool
+	Puller  string
+	Rank    int
 	// HasTurn is set for one that has been admitted before. It may pass the line, or else stands first.
 	HasTurn bool
-	Paced   bool
-	// MaxWait is how far ahead it may be booked. SitOut is how long it steps aside.
-	MaxWait, SitOut time.Duration
-	// Caller is set for one that takes no place if it could not go within Bound.
-	Caller bool
-	Bound  time.Duration
-	// Remote is set for a caller that takes none if it is merely expected to wait longer.
-	Remote bool
+	Reports bool
+	// MaxSleep is how far ahead it may be booked. DeferFor is how long it steps aside.
+	MaxSleep, DeferFor time.Duration
+	// IsCaller is set for one that takes no place if it could not go within Bound.
+	IsCaller bool
+	MaxWait  time.Duration
+	// FromGateway is set for a caller that takes none if it is merely expected to wait longer.
+	FromGateway bool
 }
 
 // Turn is the line's answer.
 type Turn struct {
 	Grant
-	Past
+	WaitState
 	Waited time.Duration
-	// Placed is set if the waiter has a place, and Began if it is the only one of its class.
-	Placed, Began bool
+	// Placed is set if the waiter has a place, and FirstOfClass if it is the only one of its class.
+	Placed, FirstOfClass bool
 }
 
 // JoinReply says whether the task is the only one of its class.
 type JoinReply struct {
 	Probe
-	Began bool
+	FirstOfClass bool
 }
 
 // Queue is one that a puller serves, with its rank under strict priority, from 0.
@@ -75,9 +75,9 @@ type PullRequest struct {
 	Puller string
 	// Serial numbers this pull. Handled is the last whose waiters were all seen to.
 	Serial, Handled int64
-	// Room is how many it takes, and Spare how many more it could.
-	Room, Spare int
-	Queues      []Queue
+	// Room is how many it takes, and ExtraRoom how many more it could.
+	Room, ExtraRoom int
+	Queues          []Queue
 	// Types is empty for all.
 	Types []Type
 }
@@ -85,7 +85,7 @@ type PullRequest struct {
 // PulledTurn is a waiter that has left the line.
 type PulledTurn struct {
 	Grant
-	Standing
+	Position
 	ID     string
 	Waited time.Duration
 }
@@ -99,9 +99,9 @@ type PullReply struct {
 	Waiting int64
 	// Legacy is set if there is also a line in format version 1.
 	Legacy bool
-	// Watched is as in a Grant.
-	Watched bool
-	Turns   []PulledTurn
+	// ReportSuccess is as in a Grant.
+	ReportSuccess bool
+	Turns         []PulledTurn
 	// Expired tasks are past their deadline. Those to Audit may no longer exist.
 	Expired, Audit []Waiter
 }
@@ -158,8 +158,8 @@ type ClassCount struct {
 // The operations on the line.
 var (
 	Ask     = define[AskRequest, Turn]("ask", 0)
-	Join    = define[Standing, JoinReply]("join", 0)
-	Outlook = define[Standing, Probe]("outlook", 0)
+	Join    = define[Position, JoinReply]("join", 0)
+	Outlook = define[Position, Probe]("outlook", 0)
 	Pull    = define[PullRequest, PullReply]("pull", 0)
 	Retire  = define[None, RetireReply]("retire", 0)
 	Leave   = define[LeaveRequest, None]("leave", 0)

@@ -26,12 +26,12 @@ type Options struct {
 	Header func(around time.Time) []string
 	// Quick is set for a policy of one plain token bucket.
 	Quick *Quick
-	// StandIn is set if callers have another answer while Redis is down, and so
+	// HasStandIn is set if callers have another answer while Redis is down, and so
 	// should not wait to find out whether it is back.
-	StandIn bool
-	// Riders returns operations to send before the others in a run, and a
+	HasStandIn bool
+	// Piggyback returns operations to send before the others in a run, and a
 	// function to call if that run fails.
-	Riders func() (calls []*Call, failed func())
+	Piggyback func() (calls []*Call, failed func())
 }
 
 // Runner runs one policy's operations. While one run of the script is out,
@@ -83,12 +83,12 @@ type Call struct {
 	request, reply reflect.Value
 	// allow is set for a request that may be merged with its equals.
 	allow *allowCall
-	// late is called if the operation succeeded after its caller had left.
-	late func()
+	// undo is called if the operation succeeded after its caller had left.
+	undo func()
 
 	done chan struct{}
-	// settled is set by the first of the caller, as it leaves, and the runner, as it answers.
-	settled atomic.Bool
+	// decided is set by the first of the caller, as it leaves, and the runner, as it answers.
+	decided atomic.Bool
 	err     error
 }
 
@@ -102,7 +102,7 @@ func (r *Runner) do(ctx context.Context, c *Call) error {
 		return err
 	}
 	// A context that ends could cut off the reply that late is owed.
-	if !r.busy && (c.late == nil || ctx.Done() == nil) {
+	if !r.busy && (c.undo == nil || ctx.Done() == nil) {
 		r.busy = true
 		r.mu.Unlock()
 		r.send(ctx, []*Call{c})
@@ -117,7 +117,7 @@ func (r *Runner) do(ctx context.Context, c *Call) error {
 	if r.sched.Await(ctx, c.done) {
 		return c.err
 	}
-	if !c.settled.Swap(true) {
+	if !c.decided.Swap(true) {
 		return ctx.Err()
 	}
 	r.sched.Await(context.Background(), c.done)
@@ -174,14 +174,14 @@ func (r *Runner) sendQueued() {
 	for batch := r.nextBatch(); batch != nil; batch = r.nextBatch() {
 		wanted := batch[:0]
 		for _, c := range batch {
-			if !c.settled.Load() {
+			if !c.decided.Load() {
 				wanted = append(wanted, c)
 			}
 		}
 		r.send(context.Background(), wanted)
 		for _, c := range wanted {
-			if c.settled.Swap(true) && c.err == nil && c.late != nil {
-				r.sched.Go(c.late)
+			if c.decided.Swap(true) && c.err == nil && c.undo != nil {
+				r.sched.Go(c.undo)
 			}
 			close(c.done)
 		}
@@ -190,7 +190,7 @@ func (r *Runner) sendQueued() {
 
 // send runs the script once and gives each operation its answer.
 func (r *Runner) send(ctx context.Context, batch []*Call) {
-	riders, failed := r.options.Riders()
+	riders, failed := r.options.Piggyback()
 	sent := time.Now()
 	err := r.run(ctx, append(riders, merge(batch)...), sent)
 	if err == nil {
@@ -205,7 +205,7 @@ func (r *Runner) send(ctx context.Context, batch []*Call) {
 	}
 	for _, c := range batch {
 		c.err = err
-		if c.traits&voids != 0 {
+		if c.traits&voidsReservations != 0 {
 			r.forgetEpoch()
 		}
 	}
@@ -245,7 +245,7 @@ func (r *Runner) arguments(calls []*Call) []string {
 	args := append(make([]string, 1, 1+len(header)+12*len(calls)), header...)
 	for _, c := range calls {
 		args = c.signature.request.encode(append(args, "op "+c.name), c.request)
-		if c.traits&once != 0 && args[0] == "" && r.rdb != nil {
+		if c.traits&applyOnce != 0 && args[0] == "" && r.rdb != nil {
 			args[0] = r.nonces + strconv.FormatInt(r.serial.Add(1), 36)
 		}
 	}

@@ -39,19 +39,19 @@ type faultyAPI struct {
 func newFaultyAPI(seed uint64) *faultyAPI {
 	random := rand.New(rand.NewPCG(seed, 11))
 	a := &faultyAPI{start: time.Now(), takes: pick(random, 5*ms, 80*ms, 400*ms), sporadic: pick(random, 0, 0, 50)}
-	a.kind = pick(random, "", feedback.Down, feedback.Down, feedback.Overloaded, feedback.Blocked, feedback.TooFast)
+	a.kind = pick(random, "", feedback.Down, feedback.Down, feedback.Overloaded, feedback.Blocked, feedback.RateLimited)
 	if a.kind != "" {
 		a.from = time.Duration(6000+random.IntN(2000)) * ms
 		a.until = a.from + time.Duration(3+random.IntN(28))*time.Second
 	}
 	if narrow := random.IntN(2) == 0; narrow && a.kind == feedback.Blocked {
 		a.tenant = "t0"
-	} else if narrow && a.kind != "" && a.kind != feedback.TooFast {
+	} else if narrow && a.kind != "" && a.kind != feedback.RateLimited {
 		a.model = "m0"
 	}
 	a.firstBad, a.bad, a.badKind = random.IntN(10), pick(random, 0, 1, 12), feedback.Down
 	if a.bad == 1 {
-		a.badKind = pick(random, feedback.Down, feedback.Blocked, feedback.TooFast)
+		a.badKind = pick(random, feedback.Down, feedback.Blocked, feedback.RateLimited)
 	}
 	return a
 }
@@ -113,7 +113,7 @@ func (a *faultyAPI) check(failed []bool) error {
 	if allowed := faultyTasks*time.Second/faultyRate*100/85 + a.until - a.from + min(a.until, 20*time.Second); a.lastDone > allowed {
 		return fmt.Errorf("the last good row was done after %v, want %v", a.lastDone, allowed)
 	}
-	if a.inSpell > 60 && a.kind != feedback.TooFast {
+	if a.inSpell > 60 && a.kind != feedback.RateLimited {
 		return fmt.Errorf("%d calls went into the spell", a.inSpell)
 	}
 	if a.model+a.tenant != "" && a.until > a.from+5*time.Second && a.sparedInSpell < faultyRate*5/2 {

@@ -153,16 +153,16 @@ func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 	}{
 		"quota is kept for a queue that nobody serves": {
 			healthyFleet,
-			"if c.live > now and not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = c.room} end",
-			"if not is_own[c] then pull.sources[#pull.sources + 1] = {class = c, room = 64} end",
+			"if class.live_until > now and not is_own[class] then",
+			"if not is_own[class] then class.room = 64",
 			"idle",
 		},
 		"each lane has turns of its own": {healthyFleet, "turn = tenant .. '!' .. priority}", "turn = name}", "turns"},
 		"a cancelled reservation leaves the limits pushed forward": {
-			healthyFleet, "if not (journaling and use('journal').cancel(b, request.id)) then", "if request.at <= now then", "idle",
+			healthyFleet, "if not (journaling and use('journal').cancel(bucket, request.id)) then", "if request.at <= now then", "idle",
 		},
-		"callers pass the line":   {healthyFleet, "(request.has_turn or not old and", "(request.caller or request.has_turn or not old and", "order"},
-		"a bucket is not charged": {fleetWithFaults, "b.tokens = b.tokens - n\n  end,\n\n  undo", "end,\n\n  undo", "quota"},
+		"callers pass the line":   {healthyFleet, "(request.has_turn or not old and", "(request.is_caller or request.has_turn or not old and", "order"},
+		"a bucket is not charged": {fleetWithFaults, "bucket.tokens = bucket.tokens - n\n  end,\n\n  undo", "end,\n\n  undo", "quota"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			patched := game(func(t *testing.T, world *virtual.World, seed uint64) error {

@@ -79,7 +79,7 @@ func (r routes) policyOf(taskType string) string {
 }
 
 // share is a policy's part of n tasks, by a sample of them.
-func (r routes) share(policy string, n int64, sample []broker.Glance) int64 {
+func (r routes) share(policy string, n int64, sample []broker.TaskSummary) int64 {
 	var own float64
 	for _, task := range sample {
 		if r.policyOf(task.Type) == policy {

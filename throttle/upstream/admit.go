@@ -21,7 +21,7 @@ const maxFirstWait = time.Second
 func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64) (*call, error) {
 	limiter := line.Of(t.Limiter)
 	c := &call{ctx: ctx, dialect: t.Dialect, task: feedback.From(ctx)}
-	if remote := line.TermsOf(ctx).Remote; remote != nil {
+	if remote := line.CallOptionsOf(ctx).Remote; remote != nil {
 		return c, c.admitRemote(remote)
 	}
 	c.inTask = c.task != nil && c.task.Limiter().Spec().Name == limiter.Spec().Name
@@ -32,18 +32,18 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 	wanted, err := limiter.Spec().Prepare(wanted)
 	if err != nil {
 		if first {
-			_ = c.task.Surrender(ctx) // what is not given back is only lost quota
+			_ = c.task.Refund(ctx) // what is not given back is only lost quota
 		}
 		return nil, err
 	}
-	caller := line.Caller{Request: wanted, Bound: patience(ctx), Paced: true, Since: since}
+	caller := line.Caller{Request: wanted, MaxWait: patience(ctx), Reports: true, Arrival: since}
 	if c.inTask {
 		if first {
 			if fits, _ := c.task.Exchange(ctx, wanted); fits {
 				c.payer = c.task
 				return c, nil
 			}
-			_ = c.task.Surrender(ctx) // what is not given back is only lost quota
+			_ = c.task.Refund(ctx) // what is not given back is only lost quota
 		}
 		if !c.task.Ended() {
 			// The task holds a slot already, and could wait for itself.
@@ -51,7 +51,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 			caller.Request.Cost[limit.UnitSlots] = 0
 		}
 		if caller.HasTurn = first && c.task.Deferrable; caller.HasTurn {
-			caller.Bound = min(caller.Bound/2, maxFirstWait)
+			caller.MaxWait = min(caller.MaxWait/2, maxFirstWait)
 		}
 	}
 	own, probe, err := limiter.WaitWithin(ctx, caller)
@@ -62,7 +62,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 		return c, nil
 	}
 	if caller.HasTurn && !probe.Verdict.Final() && ctx.Err() == nil {
-		c.task.Postpone(wanted)
+		c.task.DeferAs(wanted)
 	}
 	if err != nil {
 		return nil, err
@@ -73,7 +73,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 // admitRemote is admit for a request that the gateway passes on.
 func (c *call) admitRemote(remote line.Remote) (err error) {
 	if c.payer, err = remote.Admit(); err == nil {
-		c.payer.Outlast()
+		c.payer.SurviveOutage()
 		c.ctx, c.release = context.WithTimeout(c.payer.Guard(c.ctx), remote.Timeout())
 	}
 	return err

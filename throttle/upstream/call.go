@@ -46,7 +46,7 @@ func kindOf(r Reply) feedback.Kind {
 	case r.Class == Transient && r.Down:
 		return feedback.Down
 	}
-	return map[Class]feedback.Kind{SlowDown: feedback.TooFast, QuotaSpent: feedback.QuotaSpent, Blocked: feedback.Blocked}[r.Class]
+	return map[Class]feedback.Kind{SlowDown: feedback.RateLimited, QuotaSpent: feedback.QuotaSpent, Blocked: feedback.Blocked}[r.Class]
 }
 
 // report passes on what a reply's headers say of the quota.

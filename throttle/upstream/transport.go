@@ -48,16 +48,16 @@ type Transport struct {
 // WithRequest returns a context for calls that have a tenant, a priority, an affinity or a
 // member of their own. Any keys and costs in r replace what a [Transport] reads from the call.
 func WithRequest(ctx context.Context, r throttle.Request) context.Context {
-	terms := line.TermsOf(ctx)
+	terms := line.CallOptionsOf(ctx)
 	terms.Request = limit.Request(r)
-	return line.WithTerms(ctx, terms)
+	return line.WithCallOptions(ctx, terms)
 }
 
 var errUndirected = errors.New("sluice: the policy has a pool, so its Transport needs Direct")
 
 // describe works out what a call asks of the limiter, and returns a request that can still be sent.
 func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, error) {
-	terms := line.TermsOf(req.Context())
+	terms := line.CallOptionsOf(req.Context())
 	if terms.Remote != nil {
 		return req, terms.Request, nil
 	}
@@ -87,7 +87,7 @@ func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, hi
 			return 0, false
 		}
 	}
-	if line.TermsOf(c.ctx).Remote != nil && reply.Class != Blocked && answered {
+	if line.CallOptionsOf(c.ctx).Remote != nil && reply.Class != Blocked && answered {
 		return sitOut, true // its own time bounds it
 	}
 	newKey := t.Direct != nil && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
@@ -116,7 +116,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			closeBody(req)
 			return nil, err
 		} else if !c.inTask {
-			c.payer.History, since = history, c.payer.Since
+			c.payer.History, since = history, c.payer.Arrival
 		}
 		resp, reply, err := t.send(c, req)
 		if reply.Class < SlowDown || c.inTask && err != nil {
@@ -144,7 +144,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // patience is how long a call with this context may still wait.
 func patience(ctx context.Context) time.Duration {
-	if remote := line.TermsOf(ctx).Remote; remote != nil {
+	if remote := line.CallOptionsOf(ctx).Remote; remote != nil {
 		return remote.Patience()
 	} else if deadline, ok := ctx.Deadline(); ok {
 		return time.Until(deadline)

@@ -17,25 +17,25 @@
 -- luacheck: read globals key now put state ttl
 -- luacheck: globals head keep_until
 
-local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, GUILTY, SPENT = 1, 2, 3, 4, 5, 6
+local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, TASK_FAULT, SPENT = 1, 2, 3, 4, 5, 6
 
 -- slack is how far a limit on one key may push a reservation into the future.
 -- Any further, and the shared limits would be held for that key's sake.
 -- pool is like ",east,!spare", where "!" marks a standby. strict is like ",daily,":
 -- the limits that fail a request rather than have it wait. Each is "-" for none.
-local worker, slack, scope, learning, ceiling, valid, credential, pool, strict, turn_unit =
+local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit =
   match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+)')
 slack, pool, strict = tonumber(slack), pool ~= '-' and pool, strict ~= '-' and strict
 
 -- Lua knows no time zones, so the caller sends the calendar around what it
 -- takes to be now. If that is off, it is told Redis's time and sends another.
-if valid ~= '-' then
-  local from, to = match(valid, '(%d+),(%d+)')
+if calendar_span ~= '-' then
+  local from, to = match(calendar_span, '(%d+),(%d+)')
   local wall = now - head.skew
   if wall < tonumber(from) or wall >= tonumber(to) then return {'calendar', wall} end
 end
 
-local limits, own_limits = {}, false
+local limits, has_worker_limits = {}, false
 for i = 1, tonumber(ARGV[3]) do
   local name, kind, unit, per, amount, period, burst, extra =
     match(ARGV[3 + i], '(%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (%d+) (.*)')
@@ -43,62 +43,62 @@ for i = 1, tonumber(ARGV[3]) do
     name = name, kind = kind, unit = unit, per = per, extra = extra, buckets = {},
     amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
   }
-  own_limits = own_limits or per == 'worker'
+  has_worker_limits = has_worker_limits or per == 'worker'
   if pool or strict or unit == '$' then
-    local l = limits[i]
-    l.member, l.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
-    l.settles = unit == '$' or l.strict and unit ~= 'requests' and unit ~= '~'
+    local limit = limits[i]
+    limit.member, limit.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
+    limit.settles = unit == '$' or limit.strict and unit ~= 'requests' and unit ~= '~'
   end
 end
 
-local paused = head.ruled and call('HGET', key.rules, '@paused')
+local paused = head.has_rules and call('HGET', key.rules, '@paused')
 local touched = {}
 
 -- quota finds a bucket's numbers: an operator's for this value, the config's
 -- for this value, an operator's for the limit, and last the config's.
-local function quota(l, value)
-  if l.amount + l.burst == 0 then return 0, 0, 0 end
+local function quota_for(limit, value)
+  if limit.amount + limit.burst == 0 then return 0, 0, 0 end
   local rule
   if value ~= '' then
-    rule = head.ruled and call('HGET', key.rules, l.name .. '=' .. value)
-    if not rule and l.extra ~= '' then
-      local _, last = string.find(l.extra, ' ' .. value .. '=', 1, true)
-      rule = last and match(l.extra, '%S+', last + 1)
+    rule = head.has_rules and call('HGET', key.rules, limit.name .. '=' .. value)
+    if not rule and limit.extra ~= '' then
+      local _, last = string.find(limit.extra, ' ' .. value .. '=', 1, true)
+      rule = last and match(limit.extra, '%S+', last + 1)
     end
   end
-  if not rule and head.ruled then
-    if l.rule == nil then l.rule = call('HGET', key.rules, l.name) end
-    rule = l.rule
+  if not rule and head.has_rules then
+    if limit.rule == nil then limit.rule = call('HGET', key.rules, limit.name) end
+    rule = limit.rule
   end
-  if not rule then return l.amount, l.period, l.burst end
+  if not rule then return limit.amount, limit.period, limit.burst end
   local amount, period, burst = match(rule, '(%d+),(%d+),(%d+)')
   return tonumber(amount), tonumber(period), tonumber(burst)
 end
 
 -- implied makes a limit that follows the API's replies, and is not the policy's own.
-local function implied(name, kind, unit, per)
+local function implicit_limit(name, kind, unit, per)
   return {name = name, kind = kind, unit = unit, per = per, extra = '', amount = 0, period = 0, burst = 0, buckets = {}}
 end
 
-local function bucket(l, value)
-  local b = l.buckets[value]
-  if b then return b end
-  local id = l.name .. ':' .. l.kind
-  b = {limit = l, value = value, algorithm = use(l.kind), keyed = l.per ~= '-' and l.per ~= 'worker'}
-  if l.settles then b.algorithm = use('unsettled').around(b.algorithm) end
-  b.amount, b.period, b.burst = quota(l, value)
+local function get_bucket(limit, value)
+  local bucket = limit.buckets[value]
+  if bucket then return bucket end
+  local id = limit.name .. ':' .. limit.kind
+  bucket = {limit = limit, value = value, algorithm = use(limit.kind), keyed = limit.per ~= '-' and limit.per ~= 'worker'}
+  if limit.settles then bucket.algorithm = use('unsettled').around(bucket.algorithm) end
+  bucket.amount, bucket.period, bucket.burst = quota_for(limit, value)
   local raw
-  if l.per == '-' then
-    b.id, raw = id, state[id]
+  if limit.per == '-' then
+    bucket.id, raw = id, state[id]
   else
-    b.id = id .. ':' .. value
-    raw = not b.algorithm.stateless and call('GET', key.limits(b.id))
+    bucket.id = id .. ':' .. value
+    raw = not bucket.algorithm.stateless and call('GET', key.limits(bucket.id))
   end
-  b.raw = raw or false
-  b.algorithm.load(b, b.raw)
-  l.buckets[value] = b
-  touched[#touched + 1] = b
-  return b
+  bucket.raw = raw or false
+  bucket.algorithm.load(bucket, bucket.raw)
+  limit.buckets[value] = bucket
+  touched[#touched + 1] = bucket
+  return bucket
 end
 
 -- value_of reads one key from a list such as "&model=m&tenant=t".
@@ -121,16 +121,16 @@ end
 
 -- draws_on lists the buckets of the policy, and of one member of its pool if the
 -- keys name one. The first `own` of them are those of configured limits.
-local function draws_on(keys, cost, paced)
+local function list_buckets(keys, cost, reports)
   local list, member = {}, pool and value_of(keys, '@member')
   for i = 1, #limits do
-    local l = limits[i]
-    if not l.member or l.member == member then list[#list + 1] = bucket(l, value_of(keys, l.per)) end
+    local limit = limits[i]
+    if not limit.member or limit.member == member then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
   end
   list.own = #list
   if member and member ~= '' then list.member, list.keys = member, keys end
-  if paced or state.heard then use('feedback').add_buckets(list, keys, cost, paced) end
-  if head.ruled then use('paused').add_bucket(list, keys) end
+  if reports or state.heard then use('feedback').add_buckets(list, keys, cost, reports) end
+  if head.has_rules then use('paused').add_bucket(list, keys) end
   return list
 end
 
@@ -138,12 +138,12 @@ end
 -- replies are reported; others heed the API's word only once there is one.
 -- The last paced list is kept, since a batch is mostly of like requests.
 local last = {}
-local function buckets_for(keys, cost, paced)
-  if paced and keys == last.keys and cost == last.cost then return last.list end
-  local list = draws_on(keys, cost, paced)
+local function buckets_for(keys, cost, reports)
+  if reports and keys == last.keys and cost == last.cost then return last.list end
+  local list = list_buckets(keys, cost, reports)
   if pool and not list.member then
-    use('pool').add_buckets(list, keys, cost, paced)
-  elseif paced then
+    use('pool').add_buckets(list, keys, cost, reports)
+  elseif reports then
     last.keys, last.cost, last.list = keys, cost, list
   end
   return list
@@ -156,13 +156,13 @@ end
 
 local function too_large(list, cost)
   for i = 1, list.own do
-    local b = list[i]
-    if (cost[b.limit.unit] or 0) > b.burst and not b.algorithm.unbounded then return b end
+    local bucket = list[i]
+    if (cost[bucket.limit.unit] or 0) > bucket.burst and not bucket.algorithm.unbounded then return bucket end
   end
 end
 
 -- hopeless returns the verdict on a request that is not to wait, with its time and its bucket.
-local function hopeless(list, cost)
+local function final_verdict(list, cost)
   local large = too_large(list, cost)
   if large then return TOO_LARGE, now, large end
   if list.refusal then return unpack(list.refusal) end
@@ -174,11 +174,11 @@ end
 local function decide(list, cost, ahead)
   local at, shared_at, binding, firm = now, now, nil, true
   for i = 1, #list do
-    local b = list[i]
-    local t, guess = b.algorithm.earliest(b, cost[b.limit.unit] or 0, ahead and ahead[b.id] or 0)
+    local bucket = list[i]
+    local t, guess = bucket.algorithm.earliest(bucket, cost[bucket.limit.unit] or 0, ahead and ahead[bucket.id] or 0)
     if guess then firm = false end
-    if t > at then at, binding = t, b end
-    if t > shared_at and not b.keyed then shared_at = t end
+    if t > at then at, binding = t, bucket end
+    if t > shared_at and not bucket.keyed then shared_at = t end
   end
   return min(at, now + NEVER), binding, firm and at - shared_at <= slack
 end
@@ -194,57 +194,57 @@ local function charge(list, cost, at, id)
     put('booked', format('%d', max(at, (state.booked or 0) + 0)))
   end
   for i = 1, #list do
-    local b = list[i]
-    if journaling then use('journal').note(b, 'take', cost[b.limit.unit] or 0, at, id or '-', far) end
-    b.algorithm.take(b, cost[b.limit.unit] or 0, at, id)
-    b.dirty = true
+    local bucket = list[i]
+    if journaling then use('journal').note(bucket, 'take', cost[bucket.limit.unit] or 0, at, id or '-', far) end
+    bucket.algorithm.take(bucket, cost[bucket.limit.unit] or 0, at, id)
+    bucket.dirty = true
   end
   head.admitted, head.dirty = head.admitted + 1, true
 end
 
 -- tightest is the limit with the fewest such calls left.
-local function tightest(list, cost)
+local function tightest_bucket(list, cost)
   if list.own == 1 then return list[1] end
   local best, fewest
   for i = 1, list.own do
-    local b = list[i]
-    local left = b.algorithm.level(b) / max(cost[b.limit.unit] or 0, 1)
-    if not best or left < fewest then best, fewest = b, left end
+    local bucket = list[i]
+    local left = bucket.algorithm.level(bucket) / max(cost[bucket.limit.unit] or 0, 1)
+    if not best or left < fewest then best, fewest = bucket, left end
   end
   return best
 end
 
-local function label(b)
-  return b.label or b.limit.name
+local function label(bucket)
+  return bucket.label or bucket.limit.name
 end
 
 -- probe is the answer to a request, which some replies add to.
-local function probe(verdict, at, b, name)
+local function probe(verdict, at, bucket, name)
   local remaining, full_at, capacity = 0, at, 0
-  if b and b.algorithm.level then
-    remaining, full_at = b.algorithm.level(b)
-    capacity = b.burst
+  if bucket and bucket.algorithm.level then
+    remaining, full_at = bucket.algorithm.level(bucket)
+    capacity = bucket.burst
   end
   return {
     verdict = verdict, wait = at - now, remaining = max(remaining, 0), capacity = capacity,
-    reset_after = min(max(full_at - now, 0), NEVER), limit = name or b and label(b),
+    reset_after = min(max(full_at - now, 0), NEVER), limit = name or bucket and label(bucket),
   }
 end
 
 local function save_buckets()
   for i = 1, #touched do
-    local b = touched[i]
-    if b.dirty then
-      local raw, expires = b.algorithm.save(b)
-      if raw and b.limit.per == '-' then
-        put(b.id, raw)
+    local bucket = touched[i]
+    if bucket.dirty then
+      local raw, expires = bucket.algorithm.save(bucket)
+      if raw and bucket.limit.per == '-' then
+        put(bucket.id, raw)
         keep_until = max(keep_until, expires)
       elseif raw then
-        call('SET', key.limits(b.id), raw, 'PX', ttl(expires))
+        call('SET', key.limits(bucket.id), raw, 'PX', ttl(expires))
         if head.skew > 0 then keep_until = max(keep_until, expires) end
       end
-      b.raw, b.dirty = raw, false
-      if b.journal then use('journal').save(b) end
+      bucket.raw, bucket.dirty = raw, false
+      if bucket.journal then use('journal').save(bucket) end
     end
   end
 end

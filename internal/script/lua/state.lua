@@ -60,18 +60,18 @@ end
 -- The policy's clock is Redis's plus a skew that absorbs every step back.
 -- head.admitted counts calls; head.ruled says whether the rules hash exists.
 local now
-local head = {skew = 0, expires = 0, admitted = 0, ruled = false}
+local head = {skew = 0, expires = 0, admitted = 0, has_rules = false}
 do
   local time = call('TIME')
   now = time[1] * SECOND + time[2]
   if state.head then
-    local last, skew, expires, admitted, ruled = match(state.head, '(%d+) (%d+) (%d+) (%d+) (%d)')
+    local last, skew, expires, admitted, has_rules = match(state.head, '(%d+) (%d+) (%d+) (%d+) (%d)')
     head.skew = tonumber(skew)
     if last - now > head.skew then head.skew, head.dirty = last - now, true end
-    head.expires, head.admitted, head.ruled = tonumber(expires), tonumber(admitted), ruled == '1'
+    head.expires, head.admitted, head.has_rules = tonumber(expires), tonumber(admitted), has_rules == '1'
     now = now + head.skew
   else
-    head.ruled = call('EXISTS', key.rules) == 1
+    head.has_rules = call('EXISTS', key.rules) == 1
   end
 end
 
@@ -111,7 +111,7 @@ local function save_state()
   if #writes == 0 and not head.dirty then return end
   local extend = keep_until > head.expires
   if extend then head.expires = min(keep_until, now + NEVER) + 600 * SECOND end
-  put('head', format('%d %d %d %d %d', now, head.skew, head.expires, head.admitted, head.ruled and 1 or 0))
+  put('head', format('%d %d %d %d %d', now, head.skew, head.expires, head.admitted, head.has_rules and 1 or 0))
   call('HSET', key.state, unpack(writes))
   if extend then call('PEXPIRE', key.state, ttl(head.expires)) end
 end

@@ -9,59 +9,59 @@
 local FIRST_GAP, LAST_GAP = SECOND, 10 * SECOND
 local REMEMBERED = 900 * SECOND -- calls that hang can fail this long after it has opened
 
-local function gap(b)
-  return min(FIRST_GAP * 2 ^ min(b.trials, 10), LAST_GAP)
+local function gap(bucket)
+  return min(FIRST_GAP * 2 ^ min(bucket.trials, 10), LAST_GAP)
 end
 
 return {
   exact = true,
 
-  load = function(b, raw)
-    local kind, since, next_trial, trials, excuses, reason = match(raw or 'open 0 0 0 0 -', '(%a+) (%d+) (%d+) (%d+) (%d+) (%S+)')
-    b.kind, b.since, b.next, b.trials = kind, since + 0, next_trial + 0, trials + 0
-    b.excuses, b.reason, b.closed = excuses + 0, reason, kind ~= 'open'
-    b.label = kind == 'down' and '@down' or '@cooldown'
+  load = function(bucket, raw)
+    local kind, since, next_trial, trials, at_fault_until, reason = match(raw or 'open 0 0 0 0 -', '(%a+) (%d+) (%d+) (%d+) (%d+) (%S+)')
+    bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials = kind, since + 0, next_trial + 0, trials + 0
+    bucket.at_fault_until, bucket.reason, bucket.tripped = at_fault_until + 0, reason, kind ~= 'open'
+    bucket.label = kind == 'down' and '@down' or '@cooldown'
   end,
 
-  earliest = function(b, n, ahead)
-    if not b.closed or n == 0 then return now end
-    if ahead > 0 then return max(b.next, now) + gap(b), true end
-    return max(b.next, now), b.next > now
+  earliest = function(bucket, n, ahead)
+    if not bucket.tripped or n == 0 then return now end
+    if ahead > 0 then return max(bucket.next_trial, now) + gap(bucket), true end
+    return max(bucket.next_trial, now), bucket.next_trial > now
   end,
 
-  take = function(b, n, at)
-    if not b.closed or n == 0 then return end
-    b.next = at + gap(b)
-    b.trials = b.trials + 1
+  take = function(bucket, n, at)
+    if not bucket.tripped or n == 0 then return end
+    bucket.next_trial = at + gap(bucket)
+    bucket.trials = bucket.trials + 1
   end,
 
-  undo = function(b, n, at)
-    if not b.closed or n == 0 or at < b.since or b.trials == 0 then return end
-    b.trials = b.trials - 1
-    if b.next == at + gap(b) then b.next = now end
+  undo = function(bucket, n, at)
+    if not bucket.tripped or n == 0 or at < bucket.tripped_at or bucket.trials == 0 then return end
+    bucket.trials = bucket.trials - 1
+    if bucket.next_trial == at + gap(bucket) then bucket.next_trial = now end
   end,
 
   adjust = function() end,
 
-  saves = function(b)
-    return not b.closed
+  saves = function(bucket)
+    return not bucket.tripped
   end,
 
   -- close lets the first trial go at once, to tell a run of bad tasks from a bad scope.
-  close = function(b, kind, reason)
-    b.kind, b.since, b.next, b.trials, b.reason, b.closed = kind, now, now, 0, reason, true
-    b.label = kind == 'down' and '@down' or '@cooldown'
+  trip = function(bucket, kind, reason)
+    bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials, bucket.reason, bucket.tripped = kind, now, now, 0, reason, true
+    bucket.label = kind == 'down' and '@down' or '@cooldown'
   end,
 
-  confirm = function(b)
-    b.excuses = now + NEVER
+  confirm = function(bucket)
+    bucket.at_fault_until = now + NEVER
   end,
 
-  open = function(b)
-    b.kind, b.closed, b.excuses = 'open', false, min(b.excuses, now)
+  reset = function(bucket)
+    bucket.kind, bucket.tripped, bucket.at_fault_until = 'open', false, min(bucket.at_fault_until, now)
   end,
 
-  save = function(b)
-    return format('%s %d %d %d %d %s', b.kind, b.since, b.next, b.trials, b.excuses, b.reason), max(b.next, now) + REMEMBERED
+  save = function(bucket)
+    return format('%s %d %d %d %d %s', bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials, bucket.at_fault_until, bucket.reason), max(bucket.next_trial, now) + REMEMBERED
   end,
 }

@@ -3,116 +3,116 @@
 -- extra: the initial level, or -1 for full.
 -- luacheck: read globals muldiv now state
 
-local function refill(b, elapsed, amount, period)
+local function refill(bucket, elapsed, amount, period)
   local gained, fraction = muldiv(elapsed, amount, period)
-  fraction = fraction + b.fraction
+  fraction = fraction + bucket.fraction
   if fraction >= period then gained, fraction = gained + 1, fraction - period end
-  b.tokens, b.fraction = b.tokens + gained, fraction
+  bucket.tokens, bucket.fraction = bucket.tokens + gained, fraction
 end
 
-local function clamp(b)
-  if b.tokens >= b.burst then b.tokens, b.fraction = b.burst, 0 end
+local function clamp(bucket)
+  if bucket.tokens >= bucket.burst then bucket.tokens, bucket.fraction = bucket.burst, 0 end
 end
 
-local function time_of(b, tokens)
-  if tokens <= b.tokens then return now end
-  local q, r = muldiv(tokens - b.tokens, b.period, b.amount)
-  return now + q - floor((b.fraction - r) / b.amount)
+local function time_of(bucket, tokens)
+  if tokens <= bucket.tokens then return now end
+  local q, r = muldiv(tokens - bucket.tokens, bucket.period, bucket.amount)
+  return now + q - floor((bucket.fraction - r) / bucket.amount)
 end
 
-local function initial(l)
-  l.initial = l.initial or tonumber(match(l.extra, '^%S+'))
-  return l.initial
+local function initial(limit)
+  limit.initial = limit.initial or tonumber(match(limit.extra, '^%S+'))
+  return limit.initial
 end
 
-local function load_new(b)
-  b.tokens, b.fraction = b.burst, 0
+local function load_new(bucket)
+  bucket.tokens, bucket.fraction = bucket.burst, 0
   -- After a burst was raised, idle keys were full only to the old one.
-  local floor_mark = state[b.limit.name .. ':floor']
-  if initial(b.limit) >= 0 then
-    b.tokens, b.dirty = b.limit.initial, true
+  local floor_mark = state[bucket.limit.name .. ':floor']
+  if initial(bucket.limit) >= 0 then
+    bucket.tokens, bucket.dirty = bucket.limit.initial, true
   elseif floor_mark then
     local since, level = match(floor_mark, '(%d+) (%d+)')
-    b.tokens = tonumber(level)
-    refill(b, max(now - since, 0), b.amount, b.period)
+    bucket.tokens = tonumber(level)
+    refill(bucket, max(now - since, 0), bucket.amount, bucket.period)
   end
 end
 
 return {
-  load = function(b, raw)
+  load = function(bucket, raw)
     if not raw then
-      load_new(b)
-      return clamp(b)
+      load_new(bucket)
+      return clamp(bucket)
     end
     local tokens, fraction, at, amount, period = match(raw, '(%S+) (%d+) (%d+) (%d+) (%d+)')
-    b.tokens, b.fraction, amount, period = tonumber(tokens), tonumber(fraction), tonumber(amount), tonumber(period)
+    bucket.tokens, bucket.fraction, amount, period = tonumber(tokens), tonumber(fraction), tonumber(amount), tonumber(period)
     local elapsed = max(now - at, 0)
-    if amount == b.amount and period == b.period then
-      refill(b, elapsed, amount, period)
-    elseif amount / period < b.amount / b.period then
+    if amount == bucket.amount and period == bucket.period then
+      refill(bucket, elapsed, amount, period)
+    elseif amount / period < bucket.amount / bucket.period then
       -- The rate changed at some moment since; the slower one counts until now.
-      refill(b, elapsed, amount, period)
-      b.fraction, b.dirty = muldiv(b.fraction, b.period, period), true
+      refill(bucket, elapsed, amount, period)
+      bucket.fraction, bucket.dirty = muldiv(bucket.fraction, bucket.period, period), true
     else
-      b.fraction, b.dirty = muldiv(b.fraction, b.period, period), true
-      refill(b, elapsed, b.amount, b.period)
+      bucket.fraction, bucket.dirty = muldiv(bucket.fraction, bucket.period, period), true
+      refill(bucket, elapsed, bucket.amount, bucket.period)
     end
-    clamp(b)
+    clamp(bucket)
   end,
 
-  earliest = function(b, n, ahead)
-    return time_of(b, n + ahead)
+  earliest = function(bucket, n, ahead)
+    return time_of(bucket, n + ahead)
   end,
 
-  take = function(b, n, at)
+  take = function(bucket, n, at)
     if at > now and n > 0 then
       -- What would spill over the brim before the call is not there to spend.
-      local q, r = muldiv(at - now, b.amount, b.period)
-      local tokens, fraction = b.burst - q, 0
-      if r > 0 then tokens, fraction = tokens - 1, b.period - r end
-      if b.tokens > tokens or b.tokens == tokens and b.fraction > fraction then
-        b.tokens, b.fraction = tokens, fraction
+      local q, r = muldiv(at - now, bucket.amount, bucket.period)
+      local tokens, fraction = bucket.burst - q, 0
+      if r > 0 then tokens, fraction = tokens - 1, bucket.period - r end
+      if bucket.tokens > tokens or bucket.tokens == tokens and bucket.fraction > fraction then
+        bucket.tokens, bucket.fraction = tokens, fraction
       end
     end
-    b.tokens = b.tokens - n
+    bucket.tokens = bucket.tokens - n
   end,
 
-  undo = function(b, n, at)
+  undo = function(bucket, n, at)
     if at >= now then
       -- Later reservations were spaced behind this one, and keep their times.
-      local q, r = muldiv(at - now, b.amount, b.period)
-      n = n + min(b.tokens + q + floor((b.fraction + r) / b.period), 0)
-      b.tokens = b.tokens + max(n, 0)
+      local q, r = muldiv(at - now, bucket.amount, bucket.period)
+      n = n + min(bucket.tokens + q + floor((bucket.fraction + r) / bucket.period), 0)
+      bucket.tokens = bucket.tokens + max(n, 0)
     else
       -- A level below zero is reservations that were spaced behind this call, and they keep their times too.
-      n = n + min(b.tokens, 0)
+      n = n + min(bucket.tokens, 0)
       -- What the bucket has gained since might have spilled, had the call not made room.
-      local gained, fraction = muldiv(now - at, b.amount, b.period)
+      local gained, fraction = muldiv(now - at, bucket.amount, bucket.period)
       if gained < n then
-        b.tokens, b.fraction = b.tokens + n - gained, b.fraction - fraction
-        if b.fraction < 0 then b.tokens, b.fraction = b.tokens - 1, b.fraction + b.period end
+        bucket.tokens, bucket.fraction = bucket.tokens + n - gained, bucket.fraction - fraction
+        if bucket.fraction < 0 then bucket.tokens, bucket.fraction = bucket.tokens - 1, bucket.fraction + bucket.period end
       end
     end
-    clamp(b)
+    clamp(bucket)
   end,
 
-  adjust = function(b, n)
-    b.tokens = b.tokens - n
-    clamp(b)
+  adjust = function(bucket, n)
+    bucket.tokens = bucket.tokens - n
+    clamp(bucket)
   end,
 
-  saves = function(b, n, time)
-    return (b.burst - n) * b.period >= time * b.amount
+  saves = function(bucket, n, time)
+    return (bucket.burst - n) * bucket.period >= time * bucket.amount
   end,
 
-  level = function(b)
-    return b.tokens, time_of(b, b.burst)
+  level = function(bucket)
+    return bucket.tokens, time_of(bucket, bucket.burst)
   end,
 
-  save = function(b)
-    local expires = time_of(b, b.burst)
+  save = function(bucket)
+    local expires = time_of(bucket, bucket.burst)
     -- Forgetting this bucket would send it back to its initial level.
-    if initial(b.limit) >= 0 then expires = expires + 86400 * SECOND end
-    return format('%d %d %d %d %d', b.tokens, b.fraction, now, b.amount, b.period), expires
+    if initial(bucket.limit) >= 0 then expires = expires + 86400 * SECOND end
+    return format('%d %d %d %d %d', bucket.tokens, bucket.fraction, now, bucket.amount, bucket.period), expires
   end,
 }

@@ -3,13 +3,13 @@
 -- extra: how many units may queue.
 -- luacheck: read globals muldiv now
 
-local function span(b, n)
-  local q, r = muldiv(n, b.period, b.amount)
+local function span(bucket, n)
+  local q, r = muldiv(n, bucket.period, bucket.amount)
   return min(r > 0 and q + 1 or q, NEVER)
 end
 
-local function queue(b)
-  return tonumber(match(b.limit.extra, '^%S+'))
+local function queue(bucket)
+  return tonumber(match(bucket.limit.extra, '^%S+'))
 end
 
 return {
@@ -17,42 +17,42 @@ return {
   pays_after = true,
   queue = queue,
 
-  load = function(b, raw)
-    b.free = now
+  load = function(bucket, raw)
+    bucket.free = now
     if not raw then return end
     local free, amount, period = match(raw, '(%d+) (%d+) (%d+)')
-    b.free, amount, period = max(tonumber(free), now), tonumber(amount), tonumber(period)
-    if amount ~= b.amount or period ~= b.period then
-      b.free = now + min(math.ceil((b.free - now) * (amount / period) / (b.amount / b.period)), NEVER)
-      b.dirty = true
+    bucket.free, amount, period = max(tonumber(free), now), tonumber(amount), tonumber(period)
+    if amount ~= bucket.amount or period ~= bucket.period then
+      bucket.free = now + min(math.ceil((bucket.free - now) * (amount / period) / (bucket.amount / bucket.period)), NEVER)
+      bucket.dirty = true
     end
   end,
 
-  earliest = function(b, _, ahead)
-    return b.free + span(b, ahead)
+  earliest = function(bucket, _, ahead)
+    return bucket.free + span(bucket, ahead)
   end,
 
-  overflows = function(b)
-    return b.free - now > queue(b) * span(b, 1)
+  overflows = function(bucket)
+    return bucket.free - now > queue(bucket) * span(bucket, 1)
   end,
 
-  take = function(b, n, at)
-    b.free = max(b.free, at) + span(b, n)
+  take = function(bucket, n, at)
+    bucket.free = max(bucket.free, at) + span(bucket, n)
   end,
 
-  undo = function(b, n, at)
-    if b.free == at + span(b, n) then b.free = max(at, now) end
+  undo = function(bucket, n, at)
+    if bucket.free == at + span(bucket, n) then bucket.free = max(at, now) end
   end,
 
-  adjust = function(b, n)
-    if n > 0 then b.free = b.free + span(b, n) else b.free = max(b.free - span(b, -n), now) end
+  adjust = function(bucket, n)
+    if n > 0 then bucket.free = bucket.free + span(bucket, n) else bucket.free = max(bucket.free - span(bucket, -n), now) end
   end,
 
-  level = function(b)
-    return b.free > now and 0 or 1, b.free
+  level = function(bucket)
+    return bucket.free > now and 0 or 1, bucket.free
   end,
 
-  save = function(b)
-    return format('%d %d %d', min(b.free, now + NEVER), b.amount, b.period), b.free
+  save = function(bucket)
+    return format('%d %d %d', min(bucket.free, now + NEVER), bucket.amount, bucket.period), bucket.free
   end,
 }

@@ -9,74 +9,74 @@
 --   trial    1 after a window has ended and until a reply tells of the next
 -- luacheck: read globals ceiling now
 
-local function span(b, n)
-  return min(floor(n * b.gap / 1000), NEVER)
+local function span(bucket, n)
+  return min(floor(n * bucket.gap / 1000), NEVER)
 end
 
 return {
-  load = function(b, raw)
+  load = function(bucket, raw)
     local spent, seen, expires, gap, size, level, trial =
       match(raw or '0 0 0 0 0 0 0', '(%d+) (%d+) (%d+) (%d+) (%d+) (%S+) (%d)')
-    b.spent, b.seen, b.expires, b.gap = tonumber(spent), tonumber(seen), tonumber(expires), tonumber(gap)
-    b.size, b.level, b.trial = tonumber(size), tonumber(level), tonumber(trial)
+    bucket.spent, bucket.seen, bucket.expires, bucket.gap = tonumber(spent), tonumber(seen), tonumber(expires), tonumber(gap)
+    bucket.size, bucket.level, bucket.trial = tonumber(size), tonumber(level), tonumber(trial)
     -- "Reset" need not mean that all is back, so one call goes first to see.
-    if b.gap == 0 and b.trial == 0 and now >= b.expires and now < b.expires + SECOND then
-      b.seen, b.expires, b.level, b.trial = b.expires, b.expires + SECOND, 1, 1
+    if bucket.gap == 0 and bucket.trial == 0 and now >= bucket.expires and now < bucket.expires + SECOND then
+      bucket.seen, bucket.expires, bucket.level, bucket.trial = bucket.expires, bucket.expires + SECOND, 1, 1
     end
   end,
 
-  earliest = function(b, n, ahead)
-    if now >= b.expires or n == 0 then return now end
-    if b.gap > 0 then return max(now, min(b.level + span(b, min(n, b.size) + ahead), b.expires)) end
-    if (b.trial == 1 and 1 or n) + ahead <= b.level then return now end
-    return b.expires, true
+  earliest = function(bucket, n, ahead)
+    if now >= bucket.expires or n == 0 then return now end
+    if bucket.gap > 0 then return max(now, min(bucket.level + span(bucket, min(n, bucket.size) + ahead), bucket.expires)) end
+    if (bucket.trial == 1 and 1 or n) + ahead <= bucket.level then return now end
+    return bucket.expires, true
   end,
 
-  take = function(b, n, at)
-    b.spent = b.spent + n
-    if now >= b.expires then return end
-    b.level = b.gap > 0 and max(b.level, at - span(b, b.size)) + span(b, n) or b.level - n
+  take = function(bucket, n, at)
+    bucket.spent = bucket.spent + n
+    if now >= bucket.expires then return end
+    bucket.level = bucket.gap > 0 and max(bucket.level, at - span(bucket, bucket.size)) + span(bucket, n) or bucket.level - n
   end,
 
-  undo = function(b, n)
-    b.spent = max(b.spent - n, 0)
-    if now < b.expires then b.level = b.gap > 0 and b.level - span(b, n) or b.level + n end
+  undo = function(bucket, n)
+    bucket.spent = max(bucket.spent - n, 0)
+    if now < bucket.expires then bucket.level = bucket.gap > 0 and bucket.level - span(bucket, n) or bucket.level + n end
   end,
 
   -- The API may not give back what a call left unused; its next reply will say.
   adjust = function() end,
 
-  saves = function(b, n, time)
-    return now >= b.expires or b.gap == 0 or span(b, b.size - n) >= time
+  saves = function(bucket, n, time)
+    return now >= bucket.expires or bucket.gap == 0 or span(bucket, bucket.size - n) >= time
   end,
 
   -- report takes a reply's word, unless that of a later call is already in. It
   -- returns true if calls reserved up to `last` are more than the API will take.
-  report = function(b, at, allowance, last)
-    if at < b.seen then return false end
+  report = function(bucket, at, allowance, last)
+    if at < bucket.seen then return false end
     local remaining, size, reset = allowance.remaining, allowance.size, allowance.reset
-    local left = remaining - max(b.spent - allowance.mark, 0)
-    b.seen, b.trial = at, 0
+    local left = remaining - max(bucket.spent - allowance.mark, 0)
+    bucket.seen, bucket.trial = at, 0
     if not allowance.refills then
-      b.gap, b.level, b.expires = 0, left, now + min(reset, tonumber(ceiling))
+      bucket.gap, bucket.level, bucket.expires = 0, left, now + min(reset, tonumber(ceiling))
       return left < 0
     end
     -- The count is rounded, so half a unit of what is missing may be there.
     local margin = floor(size / 20)
-    b.gap = max(min(floor(reset * 1000 / (size - remaining - (size - remaining > 1 and 0.5 or 0))), NEVER), 1)
-    b.size, b.level = size - margin, max(at - floor((left - margin) * b.gap / 1000), 0)
-    b.level = min(b.level, now + NEVER)
-    b.expires = min(max(b.level + span(b, size), now) + 60 * SECOND, now + ceiling)
-    return b.level - span(b, margin + 1) > last
+    bucket.gap = max(min(floor(reset * 1000 / (size - remaining - (size - remaining > 1 and 0.5 or 0))), NEVER), 1)
+    bucket.size, bucket.level = size - margin, max(at - floor((left - margin) * bucket.gap / 1000), 0)
+    bucket.level = min(bucket.level, now + NEVER)
+    bucket.expires = min(max(bucket.level + span(bucket, size), now) + 60 * SECOND, now + ceiling)
+    return bucket.level - span(bucket, margin + 1) > last
   end,
 
-  remaining = function(b)
-    if now >= b.expires or b.trial == 1 then return -1 end
-    return max(b.gap > 0 and min(floor((now - b.level) * 1000 / b.gap), b.size) or b.level, 0)
+  remaining = function(bucket)
+    if now >= bucket.expires or bucket.trial == 1 then return -1 end
+    return max(bucket.gap > 0 and min(floor((now - bucket.level) * 1000 / bucket.gap), bucket.size) or bucket.level, 0)
   end,
 
-  save = function(b)
-    return format('%d %d %d %d %d %d %d', b.spent, b.seen, b.expires, b.gap, b.size, b.level, b.trial),
-      max(b.expires, now + 600 * SECOND)
+  save = function(bucket)
+    return format('%d %d %d %d %d %d %d', bucket.spent, bucket.seen, bucket.expires, bucket.gap, bucket.size, bucket.level, bucket.trial),
+      max(bucket.expires, now + 600 * SECOND)
   end,
 }

@@ -11,104 +11,104 @@ local function cost_of(entry)
 end
 
 -- record adds n, which may be negative, to the entry for a time.
-local function record(b, n, at)
-  local grain = b.amount > ENTRIES and math.ceil(b.period / ENTRIES) or 1
+local function record(bucket, n, at)
+  local grain = bucket.amount > ENTRIES and math.ceil(bucket.period / ENTRIES) or 1
   local slot = math.ceil(at / grain) * grain
   local time = format('%d', slot)
-  local entry = call('ZRANGEBYSCORE', b.log, time, time)[1]
+  local entry = call('ZRANGEBYSCORE', bucket.log, time, time)[1]
   local old = entry and cost_of(entry) or 0
   local new = max(old + n, 0)
-  if new > 0 then call('ZADD', b.log, time, format('%s:%d', time, new)) end
-  if entry and new ~= old then call('ZREM', b.log, entry) end
-  b.used, b.entries = b.used + new - old, nil
-  if n > 0 then b.last, b.expires = max(b.last, at), max(b.expires, slot + b.period) end
+  if new > 0 then call('ZADD', bucket.log, time, format('%s:%d', time, new)) end
+  if entry and new ~= old then call('ZREM', bucket.log, entry) end
+  bucket.used, bucket.entries = bucket.used + new - old, nil
+  if n > 0 then bucket.last, bucket.expires = max(bucket.last, at), max(bucket.expires, slot + bucket.period) end
 end
 
 -- freed_at is when the oldest entries that add up to n have left the window.
-local function freed_at(b, n)
-  b.entries = b.entries or {}
+local function freed_at(bucket, n)
+  bucket.entries = bucket.entries or {}
   local i = 0
   while n > 0 do
     i = i + 1
-    if not b.entries[i] then
-      local page = call('ZRANGE', b.log, i - 1, 2 * i + 6)
-      if #page == 0 then return b.expires end
+    if not bucket.entries[i] then
+      local page = call('ZRANGE', bucket.log, i - 1, 2 * i + 6)
+      if #page == 0 then return bucket.expires end
       for j = 1, #page do
         local time, cost = match(page[j], '(%d+):(%d+)')
-        b.entries[i + j - 1] = {tonumber(time), tonumber(cost)}
+        bucket.entries[i + j - 1] = {tonumber(time), tonumber(cost)}
       end
     end
-    n = n - b.entries[i][2]
+    n = n - bucket.entries[i][2]
   end
-  return b.entries[i][1] + b.period
+  return bucket.entries[i][1] + bucket.period
 end
 
-local function take(b, n, at)
-  if n > 0 then record(b, n, max(at, b.last)) end
+local function take(bucket, n, at)
+  if n > 0 then record(bucket, n, max(at, bucket.last)) end
 end
 
 return {
   exact = true,
 
-  load = function(b, raw)
-    b.log, b.used, b.last, b.expires = key.limits('log:' .. b.id), 0, 0, now
-    local newest = raw and call('ZRANGE', b.log, -1, -1)[1]
+  load = function(bucket, raw)
+    bucket.log, bucket.used, bucket.last, bucket.expires = key.limits('log:' .. bucket.id), 0, 0, now
+    local newest = raw and call('ZRANGE', bucket.log, -1, -1)[1]
     if not newest then
-      if not raw then call('DEL', b.log) end
+      if not raw then call('DEL', bucket.log) end
       return
     end
     local used, last = match(raw, '(%d+) (%d+)')
-    b.used, b.last, b.expires = tonumber(used), tonumber(last), match(newest, '%d+') + b.period
-    local cutoff = format('%d', now - b.period)
-    local old = call('ZRANGEBYSCORE', b.log, '-inf', cutoff)
+    bucket.used, bucket.last, bucket.expires = tonumber(used), tonumber(last), match(newest, '%d+') + bucket.period
+    local cutoff = format('%d', now - bucket.period)
+    local old = call('ZRANGEBYSCORE', bucket.log, '-inf', cutoff)
     if #old > 0 then
-      for i = 1, #old do b.used = max(b.used - cost_of(old[i]), 0) end
-      call('ZREMRANGEBYSCORE', b.log, '-inf', cutoff)
-      b.dirty = true
+      for i = 1, #old do bucket.used = max(bucket.used - cost_of(old[i]), 0) end
+      call('ZREMRANGEBYSCORE', bucket.log, '-inf', cutoff)
+      bucket.dirty = true
     end
   end,
 
-  earliest = function(b, n, ahead)
-    local first, total = max(now, b.last), n + ahead
-    if b.used + total <= b.amount then return first end
-    if total > b.amount then
-      return first + max(muldiv(b.used + total - b.amount, b.period, b.amount), b.period)
+  earliest = function(bucket, n, ahead)
+    local first, total = max(now, bucket.last), n + ahead
+    if bucket.used + total <= bucket.amount then return first end
+    if total > bucket.amount then
+      return first + max(muldiv(bucket.used + total - bucket.amount, bucket.period, bucket.amount), bucket.period)
     end
-    return max(first, freed_at(b, b.used + total - b.amount))
+    return max(first, freed_at(bucket, bucket.used + total - bucket.amount))
   end,
 
   take = take,
 
-  undo = function(b, n, at)
-    if n > 0 then record(b, -n, at) end
-    if b.last == at and at > now then
+  undo = function(bucket, n, at)
+    if n > 0 then record(bucket, -n, at) end
+    if bucket.last == at and at > now then
       -- Calls go in order, so the next may follow the newest that is left.
-      local newest = call('ZRANGE', b.log, -1, -1)[1]
-      b.last = min(at, newest and tonumber(match(newest, '%d+')) or 0)
+      local newest = call('ZRANGE', bucket.log, -1, -1)[1]
+      bucket.last = min(at, newest and tonumber(match(newest, '%d+')) or 0)
     end
   end,
 
-  adjust = function(b, n, at)
-    if n > 0 then return take(b, n, now) end
-    if at then return record(b, n, at) end
+  adjust = function(bucket, n, at)
+    if n > 0 then return take(bucket, n, now) end
+    if at then return record(bucket, n, at) end
     -- Units that are handed out, and belong to no call, erase the oldest.
     while n < 0 do
-      local entry = call('ZRANGE', b.log, 0, 0)[1]
+      local entry = call('ZRANGE', bucket.log, 0, 0)[1]
       if not entry then break end
       local time, cost = match(entry, '(%d+):(%d+)')
       local part = min(-n, tonumber(cost))
-      call('ZREM', b.log, entry)
-      if part < tonumber(cost) then call('ZADD', b.log, time, format('%s:%d', time, cost - part)) end
-      n, b.used, b.entries = n + part, b.used - part, nil
+      call('ZREM', bucket.log, entry)
+      if part < tonumber(cost) then call('ZADD', bucket.log, time, format('%s:%d', time, cost - part)) end
+      n, bucket.used, bucket.entries = n + part, bucket.used - part, nil
     end
   end,
 
-  level = function(b)
-    return b.amount - b.used, b.used > 0 and b.expires or now
+  level = function(bucket)
+    return bucket.amount - bucket.used, bucket.used > 0 and bucket.expires or now
   end,
 
-  save = function(b)
-    call('PEXPIRE', b.log, ttl(b.expires))
-    return format('%d %d', b.used, b.last), b.expires
+  save = function(bucket)
+    call('PEXPIRE', bucket.log, ttl(bucket.expires))
+    return format('%d %d', bucket.used, bucket.last), bucket.expires
   end,
 }

@@ -3,58 +3,58 @@
 -- extra: the initial level, or -1 for full.
 -- luacheck: read globals now
 
-local function advance(b, time)
-  local steps = floor((time - b.step) / b.period)
+local function advance(bucket, time)
+  local steps = floor((time - bucket.step) / bucket.period)
   if steps > 0 then
-    b.tokens, b.step = min(b.tokens + steps * b.amount, b.burst), b.step + steps * b.period
+    bucket.tokens, bucket.step = min(bucket.tokens + steps * bucket.amount, bucket.burst), bucket.step + steps * bucket.period
   end
 end
 
-local function time_of(b, tokens)
-  return max(now, b.step + max(math.ceil((tokens - b.tokens) / b.amount), 0) * b.period)
+local function time_of(bucket, tokens)
+  return max(now, bucket.step + max(math.ceil((tokens - bucket.tokens) / bucket.amount), 0) * bucket.period)
 end
 
-local function adjust(b, n)
-  b.tokens = min(b.tokens - n, b.burst)
+local function adjust(bucket, n)
+  bucket.tokens = min(bucket.tokens - n, bucket.burst)
 end
 
 return {
-  load = function(b, raw)
-    b.initial = tonumber(match(b.limit.extra, '^%S+'))
-    b.tokens, b.step = b.burst, now
+  load = function(bucket, raw)
+    bucket.initial = tonumber(match(bucket.limit.extra, '^%S+'))
+    bucket.tokens, bucket.step = bucket.burst, now
     if raw then
       local tokens, step = match(raw, '(%S+) (%d+)')
-      b.tokens, b.step = tonumber(tokens), tonumber(step)
-      advance(b, now)
-    elseif b.initial >= 0 then
-      b.tokens, b.dirty = b.initial, true
+      bucket.tokens, bucket.step = tonumber(tokens), tonumber(step)
+      advance(bucket, now)
+    elseif bucket.initial >= 0 then
+      bucket.tokens, bucket.dirty = bucket.initial, true
     end
-    b.tokens = min(b.tokens, b.burst)
-    if b.tokens == b.burst then b.step = max(b.step, now) end
+    bucket.tokens = min(bucket.tokens, bucket.burst)
+    if bucket.tokens == bucket.burst then bucket.step = max(bucket.step, now) end
   end,
 
-  earliest = function(b, n, ahead)
+  earliest = function(bucket, n, ahead)
     -- What is over the burst must wait for a step after those ahead have gone.
-    local after = ahead > 0 and n + ahead > b.burst and time_of(b, min(ahead, b.burst)) + b.period
-    return max(time_of(b, n + ahead), after or now)
+    local after = ahead > 0 and n + ahead > bucket.burst and time_of(bucket, min(ahead, bucket.burst)) + bucket.period
+    return max(time_of(bucket, n + ahead), after or now)
   end,
 
-  take = function(b, n, at)
-    advance(b, at)
-    b.tokens = b.tokens - n
+  take = function(bucket, n, at)
+    advance(bucket, at)
+    bucket.tokens = bucket.tokens - n
   end,
 
-  undo = function(b, n, at)
-    if at >= b.step then adjust(b, -n) end
+  undo = function(bucket, n, at)
+    if at >= bucket.step then adjust(bucket, -n) end
   end,
 
   adjust = adjust,
 
-  level = function(b)
-    return b.step > now and 0 or b.tokens, time_of(b, b.burst)
+  level = function(bucket)
+    return bucket.step > now and 0 or bucket.tokens, time_of(bucket, bucket.burst)
   end,
 
-  save = function(b)
-    return format('%d %d', b.tokens, b.step), time_of(b, b.burst) + (b.initial >= 0 and 86400 * SECOND or 0)
+  save = function(bucket)
+    return format('%d %d', bucket.tokens, bucket.step), time_of(bucket, bucket.burst) + (bucket.initial >= 0 and 86400 * SECOND or 0)
   end,
 }

@@ -5,68 +5,68 @@
 -- extra: the length of the warm-up.
 -- luacheck: read globals muldiv now
 
-local function span(b, n)
-  local q, r = muldiv(n, b.period, b.amount)
+local function span(bucket, n)
+  local q, r = muldiv(n, bucket.period, bucket.amount)
   return r > 0 and q + 1 or q
 end
 
-local function slowed(b, n)
-  return (muldiv(span(b, n), 3 * b.length, b.length + 2 * b.heat))
+local function slowed(bucket, n)
+  return (muldiv(span(bucket, n), 3 * bucket.length, bucket.length + 2 * bucket.heat))
 end
 
-local function burst(b)
-  return max((muldiv(b.burst, b.heat, b.length)), 1)
+local function burst(bucket)
+  return max((muldiv(bucket.burst, bucket.heat, bucket.length)), 1)
 end
 
-local function cool(b, time)
-  if time > b.paid then b.heat, b.paid = max(b.heat - (time - b.paid), 0), time end
+local function cool(bucket, time)
+  if time > bucket.paid then bucket.heat, bucket.paid = max(bucket.heat - (time - bucket.paid), 0), time end
 end
 
-local function adjust(b, n)
-  b.last = ''
-  if n > 0 then b.paid = b.paid + slowed(b, n) else b.paid = max(b.paid - span(b, -n), now) end
+local function adjust(bucket, n)
+  bucket.last = ''
+  if n > 0 then bucket.paid = bucket.paid + slowed(bucket, n) else bucket.paid = max(bucket.paid - span(bucket, -n), now) end
 end
 
 return {
   pays_after = true,
 
-  load = function(b, raw)
-    b.length = tonumber(match(b.limit.extra, '^%S+'))
+  load = function(bucket, raw)
+    bucket.length = tonumber(match(bucket.limit.extra, '^%S+'))
     local paid, heat = match(raw or '0 0', '(%d+) (%d+)')
-    b.paid, b.heat = tonumber(paid), min(tonumber(heat), b.length)
-    b.last = match(raw or '', '^%d+ %d+( .*)') or ''
-    cool(b, now)
+    bucket.paid, bucket.heat = tonumber(paid), min(tonumber(heat), bucket.length)
+    bucket.last = match(raw or '', '^%d+ %d+( .*)') or ''
+    cool(bucket, now)
   end,
 
-  earliest = function(b, n, ahead)
-    return max(now, b.paid + slowed(b, ahead) - muldiv(max(burst(b) - n, 0), b.period, b.amount))
+  earliest = function(bucket, n, ahead)
+    return max(now, bucket.paid + slowed(bucket, ahead) - muldiv(max(burst(bucket) - n, 0), bucket.period, bucket.amount))
   end,
 
-  take = function(b, n, at)
-    b.last = format(' %d %d %d', at, b.paid, b.heat)
-    cool(b, at)
-    local cost = slowed(b, n)
-    b.paid, b.heat = min(b.paid + cost, now + NEVER), min(b.heat + cost, b.length)
+  take = function(bucket, n, at)
+    bucket.last = format(' %d %d %d', at, bucket.paid, bucket.heat)
+    cool(bucket, at)
+    local cost = slowed(bucket, n)
+    bucket.paid, bucket.heat = min(bucket.paid + cost, now + NEVER), min(bucket.heat + cost, bucket.length)
   end,
 
-  undo = function(b, n, at)
-    local last, paid, heat = match(b.last, '(%d+) (%d+) (%d+)')
+  undo = function(bucket, n, at)
+    local last, paid, heat = match(bucket.last, '(%d+) (%d+) (%d+)')
     if last and last + 0 == at then
-      b.paid, b.heat, b.last = paid + 0, heat + 0, ''
-      cool(b, now)
-    elseif at >= now and b.paid <= at + slowed(b, n) then
-      adjust(b, -n)
+      bucket.paid, bucket.heat, bucket.last = paid + 0, heat + 0, ''
+      cool(bucket, now)
+    elseif at >= now and bucket.paid <= at + slowed(bucket, n) then
+      adjust(bucket, -n)
     end
   end,
 
   adjust = adjust,
 
-  level = function(b)
-    local owed, r = muldiv(b.paid - now, b.amount, b.period)
-    return burst(b) - owed - (r > 0 and 1 or 0), b.paid
+  level = function(bucket)
+    local owed, r = muldiv(bucket.paid - now, bucket.amount, bucket.period)
+    return burst(bucket) - owed - (r > 0 and 1 or 0), bucket.paid
   end,
 
-  save = function(b)
-    return format('%d %d%s', min(b.paid, now + NEVER), b.heat, b.last), b.paid + b.heat
+  save = function(bucket)
+    return format('%d %d%s', min(bucket.paid, now + NEVER), bucket.heat, bucket.last), bucket.paid + bucket.heat
   end,
 }

@@ -49,13 +49,13 @@ function evidence.succeed(traits, at)
       write(r)
     end
   end
-  for _, b in ipairs(scopes.over(traits)) do
-    if b.closed and at >= b.since then scopes.open(b) end
+  for _, bucket in ipairs(scopes.over(traits)) do
+    if bucket.tripped and at >= bucket.tripped_at then scopes.reset(bucket) end
   end
 end
 
 -- culprit returns the mask of the scope to stop, if any.
-local function culprit(kind, records)
+local function mask_to_trip(kind, records)
   local mask = ''
   for _, r in ipairs(records) do
     if r.failures >= ENOUGH then mask = mask .. r.part end
@@ -71,20 +71,20 @@ end
 -- news of its scope. It returns the breaker that excuses the task, if one does.
 function evidence.fail(kind, traits, request)
   local stopped, excuse = false, nil
-  for _, b in ipairs(scopes.over(traits)) do
-    if b.closed and request.at >= b.since then
-      if not request.again then b.algorithm.confirm(b) end
-      b.next, b.reason = max(b.next, now + request.wait), request.reason
-      if kind ~= 'pace' or b.kind == 'pace' then b.kind = kind end
-      scopes.remember(b)
+  for _, bucket in ipairs(scopes.over(traits)) do
+    if bucket.tripped and request.at >= bucket.tripped_at then
+      if not request.failed_before then bucket.algorithm.confirm(bucket) end
+      bucket.next_trial, bucket.reason = max(bucket.next_trial, now + request.wait), request.reason
+      if kind ~= 'pace' or bucket.kind == 'pace' then bucket.kind = kind end
+      scopes.remember(bucket)
     end
-    if request.at <= b.excuses and (kind ~= 'pace' or b.kind == 'pace') then excuse = excuse or b end
-    stopped = stopped or b.closed and b.kind == kind
+    if request.at <= bucket.at_fault_until and (kind ~= 'pace' or bucket.kind == 'pace') then excuse = excuse or bucket end
+    stopped = stopped or bucket.tripped and bucket.kind == kind
   end
   if excuse then return excuse end
   local records = read({kind}, traits)
   for _, r in ipairs(records) do
-    if not request.again and not stopped then
+    if not request.failed_before and not stopped then
       if r.failures == 0 then r.first = request.at end
       r.failures = r.failures + 1
     end
@@ -93,14 +93,14 @@ function evidence.fail(kind, traits, request)
     r.ok = min(r.ok, request.at)
     write(r)
   end
-  local mask = not stopped and (not request.again or kind == 'hold') and culprit(kind, records)
+  local mask = not stopped and (not request.failed_before or kind == 'hold') and mask_to_trip(kind, records)
   if not mask then return nil end
-  local b = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
-  b.algorithm.close(b, kind, request.reason)
-  b.next = now + request.wait
-  scopes.remember(b)
-  use('permit').lapse(b)
-  return kind == 'pace' and b or nil
+  local bucket = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
+  bucket.algorithm.trip(bucket, kind, request.reason)
+  bucket.next_trial = now + request.wait
+  scopes.remember(bucket)
+  use('permit').void_reservations(bucket)
+  return kind == 'pace' and bucket or nil
 end
 
 -- since tells what has passed of the calls that began after a failed one: `all` if some

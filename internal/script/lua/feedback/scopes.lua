@@ -7,13 +7,13 @@
 -- breakers  sorted set of their values, by when they may be forgotten
 -- The state's "masks" is "until mask,mask", those that are in use. Its "credentials"
 -- is "credential=until ", for each with which a puller has lately come.
--- luacheck: read globals bucket credential implied key now pool put state ttl value_of
+-- luacheck: read globals get_bucket credential implicit_limit key now pool put state ttl value_of
 -- luacheck: globals keep_until
 
 local scopes = {}
 
 -- A breaker of some calls parks their lanes. One of all that a puller can make stops that puller.
-local of_some, of_puller = implied('@scope', 'breaker', 'requests', '@scope'), implied('@scope', 'breaker', 'requests', 'worker')
+local of_some, of_puller = implicit_limit('@scope', 'breaker', 'requests', '@scope'), implicit_limit('@scope', 'breaker', 'requests', 'worker')
 
 local function masks()
   local until_time, list = match(state.masks or '0 ', '(%d+) (.*)')
@@ -66,46 +66,46 @@ function scopes.breaker(mask, traits)
   local known = of_some.buckets[value] or of_puller.buckets[value]
   if known then return known end
   local all = match(mask, '^p?c?$') or match(mask, '^p?c') and another_can(mask, traits)
-  return bucket(all and of_puller or of_some, value)
+  return get_bucket(all and of_puller or of_some, value)
 end
 
 -- by_value returns a breaker that the key breakers names.
 function scopes.by_value(value)
-  return of_puller.buckets[value] or bucket(of_some, value)
+  return of_puller.buckets[value] or get_bucket(of_some, value)
 end
 
 -- over lists the breakers of the scopes that a call is in, of those that have ever closed.
 function scopes.over(traits)
   local list = {}
   for mask in string.gmatch(masks(), '(%a*),') do
-    local b = scopes.breaker(mask, traits)
-    if b.since > 0 then list[#list + 1] = b end
+    local bucket = scopes.breaker(mask, traits)
+    if bucket.tripped_at > 0 then list[#list + 1] = bucket end
   end
   return list
 end
 
 -- remember keeps a breaker in sight, for as long as it is stored.
-function scopes.remember(b)
-  local _, expires = b.algorithm.save(b)
-  local list, mask = masks(), match(b.value, '^%a*') .. ','
+function scopes.remember(bucket)
+  local _, expires = bucket.algorithm.save(bucket)
+  local list, mask = masks(), match(bucket.value, '^%a*') .. ','
   if not string.find(',' .. list, ',' .. mask, 1, true) then list = list .. mask end
   put('masks', format('%d %s', max(expires, match(state.masks or '0', '%d+') + 0), list))
   keep_until = max(keep_until, expires)
   local index = key.line('breakers')
   call('ZREMRANGEBYSCORE', index, '-inf', format('%d', now))
-  if b.closed then call('ZADD', index, format('%d', expires), b.value) else call('ZREM', index, b.value) end
+  if bucket.tripped then call('ZADD', index, format('%d', expires), bucket.value) else call('ZREM', index, bucket.value) end
   call('PEXPIRE', index, ttl(match(state.masks, '%d+') + 0))
-  b.dirty = true
+  bucket.dirty = true
 end
 
-function scopes.open(b)
-  b.algorithm.open(b)
-  scopes.remember(b)
-  use('permit').freed({b})
+function scopes.reset(bucket)
+  bucket.algorithm.reset(bucket)
+  scopes.remember(bucket)
+  use('permit').freed({bucket})
 end
 
 -- greet notes the credential of a puller. A new one may take what the others have parked.
-function scopes.greet()
+function scopes.note_credential()
   local PRESENT = 3 * SECOND
   local kept, mine = '', 0
   for other, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do

@@ -15,10 +15,10 @@ local claims = {}
 local several
 do
   local first
-  for _, l in ipairs(limits) do
-    if l.per ~= '-' and l.per ~= 'worker' then
-      first = first or l.per
-      several = several or l.per ~= first
+  for _, limit in ipairs(limits) do
+    if limit.per ~= '-' and limit.per ~= 'worker' then
+      first = first or limit.per
+      several = several or limit.per ~= first
     end
   end
 end
@@ -26,46 +26,46 @@ end
 -- drawn_on lists the buckets of keys from which a cost takes something.
 local function drawn_on(list, cost)
   local buckets = {}
-  for _, b in ipairs(several and list or buckets) do
-    if b.keyed and b.algorithm.level and (cost[b.limit.unit] or 0) > 0 then buckets[#buckets + 1] = b end
+  for _, bucket in ipairs(several and list or buckets) do
+    if bucket.keyed and bucket.algorithm.level and (cost[bucket.limit.unit] or 0) > 0 then buckets[#buckets + 1] = bucket end
   end
   return buckets
 end
 
-local function read(b)
-  local amount, time, name = match(call('HGET', CLAIMS, b.id) or '', '(%d+) (%d+) (%S+)')
+local function read(bucket)
+  local amount, time, name = match(call('HGET', CLAIMS, bucket.id) or '', '(%d+) (%d+) (%S+)')
   return amount and {amount = amount + 0, time = time + 0, name = name}
 end
 
 -- holds reports whether a claim is another's, who is parked behind some other
 -- bucket, is earlier than an entry and can be started.
-local function holds(claim, b, entry)
+local function holds(claim, bucket, entry)
   if not claim or claim.name == entry.place.name then return false end
-  local p = places.read(claim.name)
-  if not p then
-    call('HDEL', CLAIMS, b.id)
+  local place = places.read(claim.name)
+  if not place then
+    call('HDEL', CLAIMS, bucket.id)
     return false
   end
-  local spot, parked_behind = parking.position(p.lane)
-  if not spot or parked_behind == '' or parked_behind == b.id or not classes.is_live(p.lane.class) then return false end
-  claim.lane, claim.spot, claim.parked_behind = p.lane, spot, parked_behind
-  local order = classes.order(p.lane)
+  local spot, parked_behind = parking.position(place.lane)
+  if not spot or parked_behind == '' or parked_behind == bucket.id or not classes.is_live(place.lane.class) then return false end
+  claim.lane, claim.spot, claim.parked_behind = place.lane, spot, parked_behind
+  local order = classes.order(place.lane)
   return order < entry.order or order == entry.order and spot.ticket < entry.ticket
 end
 
-local function delays(claim, b, n)
-  local time, guess = b.algorithm.earliest(b, claim.amount, n)
-  if b.algorithm.release then return guess and claim.time - now < SLOT_LEAD + 2 * (state.took or 0) end
+local function delays(claim, bucket, n)
+  local time, guess = bucket.algorithm.earliest(bucket, claim.amount, n)
+  if bucket.algorithm.release then return guess and claim.time - now < SLOT_LEAD + 2 * (state.took or 0) end
   return time > max(claim.time, now)
 end
 
 -- against returns a bucket that an entry's waiter must leave to an earlier one.
 function claims.against(entry, list, cost)
-  for _, b in ipairs(drawn_on(list, cost)) do
-    local claim = read(b)
-    if holds(claim, b, entry) and delays(claim, b, cost[b.limit.unit]) then
+  for _, bucket in ipairs(drawn_on(list, cost)) do
+    local claim = read(bucket)
+    if holds(claim, bucket, entry) and delays(claim, bucket, cost[bucket.limit.unit]) then
       parking.pin(claim.lane, claim.spot, claim.parked_behind)
-      return b
+      return bucket
     end
   end
 end
@@ -75,19 +75,19 @@ end
 -- that come before that one, a tenant's first, so no stranger waits for its tenant.
 function claims.stake(entry, list, cost, parked_behind, time)
   local for_slot, passed = parked_behind.algorithm.release, false
-  for _, b in ipairs(drawn_on(list, cost)) do
-    local claim, tenants = read(b), b.limit.per == 'tenant'
+  for _, bucket in ipairs(drawn_on(list, cost)) do
+    local claim, tenants = read(bucket), bucket.limit.per == 'tenant'
     local mine = claim and claim.name == entry.place.name
     local wanted = mine or tenants and (cost[parked_behind.limit.unit] or 0) > 1
-    if b == parked_behind then
+    if bucket == parked_behind then
       wanted, passed = true, true
     elseif for_slot then
-      wanted = wanted and b.algorithm.release and (tenants or not passed and parked_behind.limit.per ~= 'tenant')
+      wanted = wanted and bucket.algorithm.release and (tenants or not passed and parked_behind.limit.per ~= 'tenant')
     end
-    if wanted and not holds(claim, b, entry) then
-      call('HSET', CLAIMS, b.id, format('%d %d %s', cost[b.limit.unit], time, entry.place.name))
+    if wanted and not holds(claim, bucket, entry) then
+      call('HSET', CLAIMS, bucket.id, format('%d %d %s', cost[bucket.limit.unit], time, entry.place.name))
     elseif mine then
-      call('HDEL', CLAIMS, b.id)
+      call('HDEL', CLAIMS, bucket.id)
     end
   end
 end

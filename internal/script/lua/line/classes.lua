@@ -15,9 +15,9 @@ local MAX_CLASSES = 64  -- past so many, a queue's further types share the class
 local classes = {all = {}}
 local by_name = {}
 
-local function add(c)
-  by_name[c.name], classes.all[#classes.all + 1] = c, c
-  return c
+local function add(class)
+  by_name[class.name], classes.all[#classes.all + 1] = class, class
+  return class
 end
 
 do
@@ -25,7 +25,7 @@ do
   for i = 1, #fields, 2 do
     local waiters, seen, live, kept, room, rank, puller = match(fields[i + 1], '(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)')
     add({
-      name = fields[i], waiters = waiters + 0, seen = seen + 0, live = live + 0, kept = kept + 0,
+      name = fields[i], waiters = waiters + 0, asked_at = seen + 0, live_until = live + 0, covered_until = kept + 0,
       room = room + 0, rank = rank + 0, puller = puller,
     })
   end
@@ -33,7 +33,7 @@ end
 
 function classes.get(name)
   return by_name[name] or
-    add({name = name, waiters = 0, seen = now, live = 0, kept = 0, room = 0, rank = 0, puller = '-', dirty = true})
+    add({name = name, waiters = 0, asked_at = now, live_until = 0, covered_until = 0, room = 0, rank = 0, puller = '-', dirty = true})
 end
 
 -- order sorts lanes by priority, and then by their queues' ranks. The lowest goes first.
@@ -52,33 +52,33 @@ function classes.choose(name)
 end
 
 function classes.count(name, n)
-  local c = classes.get(name)
-  c.waiters, c.dirty = max(c.waiters + n, 0), true
+  local class = classes.get(name)
+  class.waiters, class.dirty = max(class.waiters + n, 0), true
 end
 
 function classes.is_live(name)
-  return by_name[name] ~= nil and by_name[name].live > now
+  return by_name[name] ~= nil and by_name[name].live_until > now
 end
 
 -- offer records that a puller has room for so many of a class, or that it has none.
-function classes.offer(c, puller, room, rank, kept)
+function classes.offer(class, puller, room, rank, kept)
   -- The word of the puller with the most room stands, since one with less may soon have none.
-  local stands = c.puller ~= puller and c.room > room and c.live - now > LEASE / 2 and not kept
+  local stands = class.puller ~= puller and class.room > room and class.live_until - now > LEASE / 2 and not kept
   if room > 0 and not stands then
-    c.live, c.kept, c.room, c.rank, c.puller = now + LEASE, kept or 0, room, rank, puller
-  elseif room == 0 and (c.puller == puller or classes.of_callers(c.name)) then
-    c.live, c.kept = 0, 0
+    class.live_until, class.covered_until, class.room, class.rank, class.puller = now + LEASE, kept or 0, room, rank, puller
+  elseif room == 0 and (class.puller == puller or classes.of_callers(class.name)) then
+    class.live_until, class.covered_until = 0, 0
   end
-  c.seen, c.dirty = now, true
+  class.asked_at, class.dirty = now, true
 end
 
 on_save(function()
-  for _, c in ipairs(classes.all) do
-    if c.waiters == 0 and call('EXISTS', key.line('ready', c.name)) == 0 then
-      call('HDEL', CLASSES, c.name)
-    elseif c.dirty then
-      local raw = format('%d %d %d %d %d %d %s', c.waiters, c.seen, c.live, c.kept, c.room, c.rank, c.puller)
-      call('HSET', CLASSES, c.name, raw)
+  for _, class in ipairs(classes.all) do
+    if class.waiters == 0 and call('EXISTS', key.line('ready', class.name)) == 0 then
+      call('HDEL', CLASSES, class.name)
+    elseif class.dirty then
+      local raw = format('%d %d %d %d %d %d %s', class.waiters, class.asked_at, class.live_until, class.covered_until, class.room, class.rank, class.puller)
+      call('HSET', CLASSES, class.name, raw)
     end
   end
 end)

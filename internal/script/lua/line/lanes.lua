@@ -14,11 +14,11 @@ local function list_of(lane)
   return lane.list
 end
 
-local function entry_of(p)
-  return format('%d %s', p.since, p.name)
+local function entry_of(place)
+  return format('%d %s', place.arrival, place.name)
 end
 
-local function since_of(entry)
+local function arrival_of(entry)
   return match(entry, '^%d+') + 0
 end
 
@@ -27,19 +27,19 @@ function lanes.length(lane)
 end
 
 -- append returns the lane's length.
-function lanes.append(p)
-  local length = call('RPUSH', list_of(p.lane), entry_of(p))
-  if length == 1 then fronts[p.lane] = p.since end
+function lanes.append(place)
+  local length = call('RPUSH', list_of(place.lane), entry_of(place))
+  if length == 1 then fronts[place.lane] = place.arrival end
   return length
 end
 
 -- rank counts the entries of a waiter's lane that came before it. The search
 -- gallops from the front, where a waiter that is put back belongs.
-function lanes.rank(p)
+function lanes.rank(place)
   local low, high = 0, 0
   local function earlier(index)
-    local entry = call('LINDEX', list_of(p.lane), index)
-    return entry and since_of(entry) < p.since
+    local entry = call('LINDEX', list_of(place.lane), index)
+    return entry and arrival_of(entry) < place.arrival
   end
   while earlier(high) do low, high = high + 1, 2 * high + 1 end
   while low < high do
@@ -57,12 +57,12 @@ end
 
 -- insert puts a waiter in its order, unless it is there. It returns its rank,
 -- and whether the lane is new.
-function lanes.insert(p)
-  local rank = lanes.rank(p)
-  local later = call('LINDEX', list_of(p.lane), rank)
-  if not later then return rank, lanes.append(p) == 1 end
-  if later ~= entry_of(p) then call('LINSERT', list_of(p.lane), 'BEFORE', later, entry_of(p)) end
-  if rank == 0 then fronts[p.lane] = p.since end
+function lanes.insert(place)
+  local rank = lanes.rank(place)
+  local later = call('LINDEX', list_of(place.lane), rank)
+  if not later then return rank, lanes.append(place) == 1 end
+  if later ~= entry_of(place) then call('LINSERT', list_of(place.lane), 'BEFORE', later, entry_of(place)) end
+  if rank == 0 then fronts[place.lane] = place.arrival end
   return rank, false
 end
 
@@ -70,9 +70,9 @@ end
 function lanes.at(lane, index)
   local entry = call('LINDEX', list_of(lane), index)
   if not entry then return nil end
-  local since, name = match(entry, '(%d+) (%S+)')
-  local p = places.read(name)
-  return p and not p.aside and p.lane == lane and p.since == since + 0 and p
+  local arrival, name = match(entry, '(%d+) (%S+)')
+  local place = places.read(name)
+  return place and not place.aside and place.lane == lane and place.arrival == arrival + 0 and place
 end
 
 function lanes.pop(lane)
@@ -80,35 +80,35 @@ function lanes.pop(lane)
 end
 
 -- erase takes out a waiter's entry, at a cost that grows with its rank.
-function lanes.erase(p)
-  call('LREM', list_of(p.lane), 1, entry_of(p))
+function lanes.erase(place)
+  call('LREM', list_of(place.lane), 1, entry_of(place))
 end
 
 -- first returns the place at the front of a lane. It returns nil for an empty
 -- lane, and false if it has dropped enough dead entries for one run.
 function lanes.first(lane)
-  local p = lanes.at(lane, 0)
-  while p == false and skips > 0 do
+  local place = lanes.at(lane, 0)
+  while place == false and skips > 0 do
     lanes.pop(lane)
     skips = skips - 1
-    p = lanes.at(lane, 0)
+    place = lanes.at(lane, 0)
   end
-  if p ~= false then fronts[lane] = p and p.since or false end
-  return p
+  if place ~= false then fronts[lane] = place and place.arrival or false end
+  return place
 end
 
 -- may_lack reports whether a waiter's entry may have been lost with its lane's
 -- key. Once one lane is found so, any waiter from before then may be missing.
-function lanes.may_lack(p)
-  local first = call('LINDEX', list_of(p.lane), 0)
-  if not first or since_of(first) > p.since then put('lost', format('%d', places.stamp())) end
-  return p.since <= (state.lost or 0) + 0
+function lanes.may_lack(place)
+  local first = call('LINDEX', list_of(place.lane), 0)
+  if not first or arrival_of(first) > place.arrival then put('lost', format('%d', places.stamp())) end
+  return place.arrival <= (state.lost or 0) + 0
 end
 
 on_save(function()
-  for lane, since in pairs(fronts) do
-    if since then
-      call('ZADD', key.line('oldest'), format('%d', since), lane.name)
+  for lane, arrival in pairs(fronts) do
+    if arrival then
+      call('ZADD', key.line('oldest'), format('%d', arrival), lane.name)
     else
       call('ZREM', key.line('oldest'), lane.name)
     end

@@ -37,8 +37,8 @@ end
 -- `in_lane` of them in its own lane, and what it waits for.
 function pace.wait_for(list, cost, before, in_lane)
   local ahead = {}
-  for _, b in ipairs(list) do
-    ahead[b.id] = min((b.keyed and in_lane or before) * (cost[b.limit.unit] or 0), 1e15)
+  for _, bucket in ipairs(list) do
+    ahead[bucket.id] = min((bucket.keyed and in_lane or before) * (cost[bucket.limit.unit] or 0), 1e15)
   end
   local at, binding = decide(list, cost, ahead)
   if paused then return at + 60 * SECOND, binding, '@paused' end

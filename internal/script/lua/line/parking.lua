@@ -39,7 +39,7 @@ local function member_of(lane, spot)
   return format('%016d%s %s', spot.ticket, spot.stamp, lane.name)
 end
 
-local function hold(lane, spot, bucket_id, order)
+local function put_behind(lane, spot, bucket_id, order)
   call('ZADD', key.line('held', bucket_id), order, member_of(lane, spot))
   call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
   occupied = true
@@ -53,28 +53,28 @@ local function first_behind(bucket_id)
 end
 
 -- park moves a ready lane behind a bucket. A time says when that has room.
-function parking.park(entry, b, time)
+function parking.park(entry, bucket, time)
   local lane, ticket = entry.lane, entry.ticket
   -- The lanes behind a bucket take turns among themselves, whatever their tenants got elsewhere.
-  local first = not entry.own_ticket and first_behind(b.id)
+  local first = not entry.own_ticket and first_behind(bucket.id)
   if first and first.order == entry.order then ticket = min(ticket, first.ticket + turns.step(entry.place)) end
   if not entry.own_ticket and turns.has_other_lanes(lane) then
     -- One tenant's lanes behind one bucket must not all have the same turn.
-    local field = b.id .. ' ' .. lane.turn
+    local field = bucket.id .. ' ' .. lane.turn
     local last = call('HGET', DRAWN, field)
     if last then ticket = max(ticket, last + turns.step(entry.place)) end
     call('HSET', DRAWN, field, format('%d', ticket))
   end
   ready.remove(entry)
-  hold(lane, {ticket = ticket, stamp = entry.stamp}, b.id, entry.order)
+  put_behind(lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
   if not time then return end
-  local recheck = b.algorithm.recheck or RECHECK
+  local recheck = bucket.algorithm.recheck or RECHECK
   if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / PAGE) end
-  call('ZADD', PARKED, format('%d', time), b.id)
+  call('ZADD', PARKED, format('%d', time), bucket.id)
 end
 
 -- release takes a lane from behind a bucket, which is then due if others are left.
-local function release(lane, spot, bucket_id)
+local function take_from_behind(lane, spot, bucket_id)
   local held, field = key.line('held', bucket_id), bucket_id .. ' ' .. lane.turn
   call('ZREM', held, member_of(lane, spot))
   if (call('HGET', DRAWN, field) or math.huge) + 0 <= spot.ticket then call('HDEL', DRAWN, field) end
@@ -91,12 +91,12 @@ function parking.promote(bucket_id)
   for _ = 1, PAGE do
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
-    local others = release(first.lane, first, bucket_id)
+    local others = take_from_behind(first.lane, first, bucket_id)
     if others or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
-      ready.file_with(first.lane, first)
+      ready.add_on_ticket(first.lane, first)
       call('HSET', WHERE, first.lane.name, format('%d%s ', first.ticket, first.stamp))
     else
-      ready.file(first.lane, true)
+      ready.add_lane(first.lane, true)
       call('HDEL', WHERE, first.lane.name)
     end
     if not others or classes.is_live(first.lane.class) then return end
@@ -126,9 +126,9 @@ end
 -- If there is none, the third result lists the buckets that are due.
 function parking.rivals(entry, list, cost)
   local due = {}
-  for _, b in ipairs(any() and list or due) do
-    local time = b.keyed and (cost[b.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, b.id)
-    local first = time and first_behind(b.id)
+  for _, bucket in ipairs(any() and list or due) do
+    local time = bucket.keyed and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
+    local first = time and first_behind(bucket.id)
     if first then
       local is_due = time + 0 <= now
       local goes_first = first.ticket < entry.ticket or
@@ -137,14 +137,14 @@ function parking.rivals(entry, list, cost)
       local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
       local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
       if theirs then
-        local earlier = theirs.since < entry.place.since
-        if goes_first and not earlier then entry.overtaken = {spot = first, bucket_id = b.id} end
+        local earlier = theirs.arrival < entry.place.arrival
+        if goes_first and not earlier then entry.overtaken = {spot = first, bucket_id = bucket.id} end
         goes_first = earlier
       end
       if first.order < entry.order or first.order == entry.order and goes_first then
-        return b, is_due or not classes.is_live(first.lane.class)
+        return bucket, is_due or not classes.is_live(first.lane.class)
       end
-      if is_due then due[#due + 1] = b.id end
+      if is_due then due[#due + 1] = bucket.id end
     end
   end
   return nil, false, due
@@ -155,7 +155,7 @@ end
 function parking.trade_tickets(entry)
   local spot, bucket_id = entry.overtaken.spot, entry.overtaken.bucket_id
   call('ZREM', key.line('held', bucket_id), member_of(spot.lane, spot))
-  hold(spot.lane, entry, bucket_id, spot.order)
+  put_behind(spot.lane, entry, bucket_id, spot.order)
   entry.overtaken = nil
 end
 
@@ -166,22 +166,22 @@ function parking.look_again(lane)
 end
 
 -- unfile takes an empty lane out of the line, wherever it is.
-function parking.unfile(lane)
+function parking.remove_lane(lane)
   local spot, bucket_id = position(lane)
-  if not spot then return ready.unfile(lane) end
-  if bucket_id == '' then return ready.unfile_with(lane, spot) end
-  release(lane, spot, bucket_id)
+  if not spot then return ready.remove_lane(lane) end
+  if bucket_id == '' then return ready.remove_on_ticket(lane, spot) end
+  take_from_behind(lane, spot, bucket_id)
   call('HDEL', WHERE, lane.name)
 end
 
 -- mend makes sure that a lane is where the line believes, which it is unless keys were lost.
-function parking.mend(lane)
+function parking.repair(lane)
   local spot, bucket_id = position(lane)
-  if not spot then return ready.mend(lane) end
-  if bucket_id == '' then return ready.file_with(lane, spot) end
+  if not spot then return ready.repair(lane) end
+  if bucket_id == '' then return ready.add_on_ticket(lane, spot) end
   call('ZADD', PARKED, 'NX', 0, bucket_id)
   if not call('ZSCORE', key.line('held', bucket_id), member_of(lane, spot)) then
-    hold(lane, spot, bucket_id, classes.order(lane))
+    put_behind(lane, spot, bucket_id, classes.order(lane))
   end
 end
 

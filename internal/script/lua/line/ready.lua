@@ -7,7 +7,7 @@
 --              that ends in " +" is no flow's: it has come back from parking on its own ticket
 -- flows        hash of flow -> its entry
 -- more:FLOW    sorted set of the flow's other lanes, by when they joined it
--- luacheck: read globals key limits now scope
+-- luacheck: read globals key limits now cooldown_per
 
 local places, turns, lanes = use('places'), use('turns'), use('lanes')
 local FLOWS = key.line('flows')
@@ -38,24 +38,24 @@ end
 
 -- Lanes go round if they differ in a key of the policy's. If they differ only in
 -- what replies are charged to, such as the route, they go by arrival.
-local by_arrival = scope == '-' or scope == '@policy' or scope == 'tenant'
-for _, l in ipairs(limits) do
-  by_arrival = by_arrival and (l.per == '-' or l.per == 'worker' or l.per == 'tenant')
+local by_arrival = cooldown_per == '-' or cooldown_per == '@policy' or cooldown_per == 'tenant'
+for _, limit in ipairs(limits) do
+  by_arrival = by_arrival and (limit.per == '-' or limit.per == 'worker' or limit.per == 'tenant')
 end
 
 local function queue_in_flow(lane, first, waited)
-  local rank = by_arrival and first and first.since or waited and 0 or places.stamp()
+  local rank = by_arrival and first and first.arrival or waited and 0 or places.stamp()
   call('ZADD', key.line('more', flow_of(lane)), format('%d', rank), lane.name)
 end
 
 -- file adds a lane to its flow: last, or next if it has waited already. Where lanes go
 -- by arrival, one whose first waiter is older than the leader's takes the lead.
-function ready.file(lane, waited)
+function ready.add_lane(lane, waited)
   local member = call('HGET', FLOWS, flow_of(lane))
   if not member then return lead_flow(lane) end
   local first, leader = by_arrival and lanes.first(lane), entry_of(member)
-  local leaders_first = first and first.since < now and lanes.first(leader.lane)
-  if not leaders_first or leaders_first.since <= first.since then return queue_in_flow(lane, first, waited) end
+  local leaders_first = first and first.arrival < now and lanes.first(leader.lane)
+  if not leaders_first or leaders_first.arrival <= first.arrival then return queue_in_flow(lane, first, waited) end
   call('ZREM', key.line('ready', lane.class), member)
   queue_in_flow(leader.lane, leaders_first)
   lead_flow(lane, leader)
@@ -66,7 +66,7 @@ local function own_member(lane, spot)
 end
 
 -- file_with readies a lane on the ticket and stamp that it had when it was parked.
-function ready.file_with(lane, spot)
+function ready.add_on_ticket(lane, spot)
   add(lane, own_member(lane, spot))
 end
 
@@ -88,19 +88,19 @@ function ready.remove(entry)
 end
 
 -- unfile takes a lane out of its flow, wherever in it that is.
-function ready.unfile(lane)
+function ready.remove_lane(lane)
   local member = call('HGET', FLOWS, flow_of(lane))
   local entry = member and entry_of(member)
   if entry and entry.lane == lane then return ready.remove(entry) end
   call('ZREM', key.line('more', flow_of(lane)), lane.name)
 end
 
-function ready.unfile_with(lane, spot)
+function ready.remove_on_ticket(lane, spot)
   ready.remove(entry_of(own_member(lane, spot)))
 end
 
 -- mend puts back what is missing of a lane's flow, as after an eviction.
-function ready.mend(lane)
+function ready.repair(lane)
   local member = call('HGET', FLOWS, flow_of(lane))
   if not member then return lead_flow(lane) end
   add(lane, member)
@@ -158,7 +158,7 @@ function ready.advance(entry)
   local in_flow = entry.place and by_arrival and not entry.own_ticket and ready.other_lane(entry, 0)
   if in_flow then queue_in_flow(lane, entry.place) end
   ready.remove(entry)
-  if entry.place == nil then turns.exit(lane) elseif not in_flow then ready.file(lane) end
+  if entry.place == nil then turns.exit(lane) elseif not in_flow then ready.add_lane(lane) end
 end
 
 return ready

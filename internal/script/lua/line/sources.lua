@@ -10,15 +10,15 @@ local function before(a, b)
   -- One tenant's flows share a ticket, so they go by arrival. So do lanes that differ only in their class.
   local one_turn = a.lane.turn == b.lane.turn and (a.lane.keys == b.lane.keys or not a.own_ticket and not b.own_ticket)
   if a.ticket ~= b.ticket and not one_turn then return a.ticket < b.ticket end
-  return a.place.since < b.place.since
+  return a.place.arrival < b.place.arrival
 end
 
 -- foreign_front finds the first of another puller's waiters that is not yet counted.
-local function foreign_front(s)
-  s.entries = s.entries or ready.peek(s.class.name, s.room)
-  while s.room > 0 do
+local function foreign_front(source)
+  source.entries = source.entries or ready.peek(source.class.name, source.room)
+  while source.room > 0 do
     local best
-    for _, e in ipairs(s.entries) do
+    for _, e in ipairs(source.entries) do
       e.order = e.order or classes.order(e.lane)
       if not e.done and (not best or e.order < best.order or e.order == best.order and e.ticket < best.ticket) then best = e end
     end
@@ -26,7 +26,7 @@ local function foreign_front(s)
     best.depth, best.others = best.depth or 0, best.others or 0
     best.place = lanes.at(best.lane, best.depth)
     if best.place then return best end
-    if best.place == false then best.depth, s.room = best.depth + 1, s.room - 1 else sources.pass_lane(best) end
+    if best.place == false then best.depth, source.room = best.depth + 1, source.room - 1 else sources.pass_lane(best) end
   end
 end
 
@@ -37,26 +37,26 @@ function sources.pass_lane(entry)
 end
 
 -- count notes that the front of a foreign source goes first.
-function sources.count(s)
-  local entry = s.front
+function sources.count(source)
+  local entry = source.front
   entry.ticket, entry.depth = entry.ticket + turns.step(entry.place), entry.depth + 1
-  s.room, s.front = s.room - 1, nil
+  source.room, source.front = source.room - 1, nil
 end
 
 -- first returns the source whose front is next in line, or nil once the puller's
 -- own are all done. A second result of true says that there is more for another run.
 function sources.first(all)
   local best, own
-  for _, s in ipairs(all) do
-    if not s.front and not s.done then
-      if s.own then s.front = ready.front(s.class.name) else s.front = foreign_front(s) end
-      if s.front == false then return nil, true end
-      s.done = not s.front
-      if s.front then s.front.order = classes.order(s.front.lane, s.rank) end
+  for _, source in ipairs(all) do
+    if not source.front and not source.done then
+      if source.own then source.front = ready.front(source.class.name) else source.front = foreign_front(source) end
+      if source.front == false then return nil, true end
+      source.done = not source.front
+      if source.front then source.front.order = classes.order(source.front.lane, source.rank) end
     end
-    if not s.done then
-      own = own or s.own
-      if not best or before(s.front, best.front) then best = s end
+    if not source.done then
+      own = own or source.own
+      if not best or before(source.front, best.front) then best = source end
     end
   end
   return own and best
@@ -65,8 +65,8 @@ end
 -- refresh has the sources read again, after lanes were promoted. With `foreign`,
 -- that includes those that have not been counted from.
 function sources.refresh(all, foreign)
-  for _, s in ipairs(all) do
-    if not s.blocked and (s.own or foreign and s.room == s.class.room) then s.front, s.done, s.entries = nil, false, nil end
+  for _, source in ipairs(all) do
+    if not source.blocked and (source.own or foreign and source.room == source.class.room) then source.front, source.done, source.entries = nil, false, nil end
   end
 end
 

@@ -27,12 +27,12 @@ function tidy.confirm(puller, handled)
   call('HDEL', OUT, puller)
   if match(record, '^%d+') + 0 == handled then return end
   for name, id, raw in string.gmatch(record, '\n(%S+) (%S+) ([^\n]+)') do
-    local p = places.decode(name, raw)
-    use('permit').release(p.lane.keys, id)
-    if not places.read(name) and p.aside then
-      places.add(p, now)
+    local place = places.decode(name, raw)
+    use('permit').release(place.lane.keys, id)
+    if not places.read(name) and place.aside then
+      places.add(place, now)
     elseif not places.read(name) then
-      use('waiters').add(p)
+      use('waiters').add(place)
     end
   end
 end
@@ -43,23 +43,23 @@ function tidy.overdue(reply, hand_over)
   local names = call('ZRANGEBYSCORE', places.DUE, '-inf', format('%d', now), 'LIMIT', 0, PAGE)
   for _, name in ipairs(names) do
     local puller = match(name, '^#(.*)')
-    local p = not puller and places.read(name)
+    local place = not puller and places.read(name)
     if puller then
       tidy.confirm(puller)
-    elseif not p then
+    elseif not place then
       call('ZREM', places.DUE, name)
-    elseif p.deadline == 0 or p.deadline - now > places.DEADLINE_LEAD then
-      if match(p.history, ';%a') then
-        use('suspects').judge(p, hand_over)
+    elseif place.deadline == 0 or place.deadline - now > places.DEADLINE_LEAD then
+      if match(place.history, ';%a') then
+        use('blame').judge(place, hand_over)
       else
-        places.remove(p)
-        use('waiters').add(p)
+        places.remove(place)
+        use('waiters').add(place)
       end
-    elseif p.deadline <= now then
+    elseif place.deadline <= now then
       reply.expired[#reply.expired + 1] = {name = name}
       call('ZADD', places.DUE, format('%d', now + SECOND), name)
-    elseif not hand_over(p, DENIED) then
-      call('ZADD', places.DUE, format('%d', min(now + places.DEADLINE_LEAD / 4, p.deadline)), name)
+    elseif not hand_over(place, DENIED) then
+      call('ZADD', places.DUE, format('%d', min(now + places.DEADLINE_LEAD / 4, place.deadline)), name)
     end
   end
   return #names == PAGE
@@ -68,9 +68,9 @@ end
 -- add_waiters adds a lane's first waiters to a list, until the list has a page of them.
 local function add_waiters(found, lane)
   for index = 0, PAGE - #found - 1 do
-    local p = use('lanes').at(lane, index)
-    if p == nil then break end
-    found[#found + 1] = p or nil
+    local place = use('lanes').at(lane, index)
+    if place == nil then break end
+    found[#found + 1] = place or nil
   end
 end
 
@@ -94,7 +94,7 @@ local function parked_waiters(class)
     put('lane_cursor', page[1])
   else
     forget('lane_cursor')
-    class.seen, class.dirty = now, true -- so that the next pass does not follow at once
+    class.asked_at, class.dirty = now, true -- so that the next pass does not follow at once
   end
   return found
 end
@@ -102,14 +102,14 @@ end
 -- abandoned drops the callers of dead processes. If there is a list to add to, it
 -- names tasks that nobody has asked for lately, which may have been deleted.
 function tidy.abandoned(audit)
-  for _, c in ipairs(classes.all) do
-    if classes.of_callers(c.name) and now - c.seen > CALLERS_GONE then
-      local gone = ready_waiters(c)
-      if not gone[1] then gone = parked_waiters(c) end
-      for _, p in ipairs(gone) do use('waiters').remove(p) end
-    elseif audit and not audit[1] and now - c.seen > AUDIT_AFTER then
-      for i, p in ipairs(ready_waiters(c)) do audit[i] = {name = p.name} end
-      c.seen, c.dirty = now, true
+  for _, class in ipairs(classes.all) do
+    if classes.of_callers(class.name) and now - class.asked_at > CALLERS_GONE then
+      local gone = ready_waiters(class)
+      if not gone[1] then gone = parked_waiters(class) end
+      for _, place in ipairs(gone) do use('waiters').remove(place) end
+    elseif audit and not audit[1] and now - class.asked_at > AUDIT_AFTER then
+      for i, place in ipairs(ready_waiters(class)) do audit[i] = {name = place.name} end
+      class.asked_at, class.dirty = now, true
     end
   end
 end
@@ -131,7 +131,7 @@ function tidy.sweep()
     call('UNLINK', key.line('held', id))
     call('ZREM', parked, id)
   end
-  for _, c in ipairs(classes.all) do c.waiters = 0 end
+  for _, class in ipairs(classes.all) do class.waiters = 0 end
   on_save(function()
     if places.size == 0 then call('UNLINK', unpack(leftovers)) end
   end)

@@ -10,9 +10,9 @@ local BEAT, SOONEST = 40000, 5000
 
 -- all_save reports whether every bucket, or every shared one, saves up what it gains in a time.
 local function all_save(list, cost, time, only_shared)
-  for _, b in ipairs(list) do
-    local saves = b.algorithm.saves
-    if not (only_shared and b.keyed) and not (saves and saves(b, cost[b.limit.unit] or 0, time)) then return false end
+  for _, bucket in ipairs(list) do
+    local saves = bucket.algorithm.saves
+    if not (only_shared and bucket.keyed) and not (saves and saves(bucket, cost[bucket.limit.unit] or 0, time)) then return false end
   end
   return true
 end
@@ -35,19 +35,19 @@ end
 -- the wait is for a shared limit's steady pace. With no obstacle, the third is the call's time.
 function timing.obstacle(list, cost, ahead, skip)
   local shared_at, shared, shared_guess, own_at, own, own_guess = now, nil, false, now, nil, false
-  for _, b in ipairs(list) do
-    if b.limit.per ~= skip then
-      local n = cost[b.limit.unit] or 0
-      local t, guess = b.algorithm.earliest(b, n, n > 0 and ahead[b.id] or 0)
-      if b.algorithm.pays_after and n > 0 and ahead[b.id] and b.algorithm.earliest(b, 1, n) > now + timing.HORIZON then
+  for _, bucket in ipairs(list) do
+    if bucket.limit.per ~= skip then
+      local n = cost[bucket.limit.unit] or 0
+      local t, guess = bucket.algorithm.earliest(bucket, n, n > 0 and ahead[bucket.id] or 0)
+      if bucket.algorithm.pays_after and n > 0 and ahead[bucket.id] and bucket.algorithm.earliest(bucket, 1, n) > now + timing.HORIZON then
         -- To go out of turn here would make those ahead wait for all of this one's cost.
         t, guess = max(t, now + timing.LEAD), true
       end
-      if b.keyed then
-        if t > own_at then own_at, own = t, b end
+      if bucket.keyed then
+        if t > own_at then own_at, own = t, bucket end
         own_guess = own_guess or guess
       else
-        if t > shared_at then shared_at, shared = t, b end
+        if t > shared_at then shared_at, shared = t, bucket end
         shared_guess = shared_guess or guess
       end
     end

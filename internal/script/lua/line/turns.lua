@@ -29,9 +29,9 @@ local function tickets_for(n, weight)
 end
 
 -- step is what serving a waiter adds to its tenant's ticket. The second result is what is then left owed.
-function turns.step(p)
-  if turn_unit == '-' then return floor(ROUND / p.weight), 0 end
-  local due = max(tickets_for(parse_cost(p.cost)[turn_unit] or 0, p.weight), 1) + record(p.lane.turn).owed
+function turns.step(place)
+  if turn_unit == '-' then return floor(ROUND / place.weight), 0 end
+  local due = max(tickets_for(parse_cost(place.cost)[turn_unit] or 0, place.weight), 1) + record(place.lane.turn).owed
   return max(due, 1), min(due - 1, 0)
 end
 
@@ -54,9 +54,9 @@ local function count(r, n)
 end
 
 -- enter notes a new lane, whose first waiter is p. A new tenant joins the round at its end.
-function turns.enter(p)
-  local own, serving = record(p.lane.turn), record('@' .. p.lane.priority)
-  if own.lanes == 0 then own.ticket = max(own.ticket, serving.ticket + turns.step(p)) end
+function turns.enter(place)
+  local own, serving = record(place.lane.turn), record('@' .. place.lane.priority)
+  if own.lanes == 0 then own.ticket = max(own.ticket, serving.ticket + turns.step(place)) end
   count(own, 1)
   count(serving, 1)
 end
@@ -68,10 +68,10 @@ end
 
 -- spend notes that a waiter was served on a ticket. While an earlier waiter is
 -- left to another puller, the round stays where it is, so that none loses a turn.
-function turns.spend(p, ticket, in_order)
-  local own, serving = record(p.lane.turn), record('@' .. p.lane.priority)
+function turns.spend(place, ticket, in_order)
+  local own, serving = record(place.lane.turn), record('@' .. place.lane.priority)
   if in_order and ticket > serving.ticket then serving.ticket, serving.dirty = ticket, true end
-  local step, owed = turns.step(p)
+  local step, owed = turns.step(place)
   own.ticket, own.owed, own.dirty = max(own.ticket, max(ticket, serving.ticket) + step), owed, true
 end
 

@@ -1,13 +1,13 @@
 -- Admits, now or not at all, up to a number of equal requests.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED hopeless now parse_cost paused probe tightest
+-- luacheck: read globals ADMITTED buckets_for charge decide DENIED final_verdict now parse_cost paused probe tightest_bucket
 
 return function(request)
   local cost, wanted = parse_cost(request.cost), request.wanted
   local list = buckets_for(request.keys, cost, false)
   local reply, granted = nil, 0
-  local verdict, time, b = hopeless(list, cost)
+  local verdict, time, bucket = final_verdict(list, cost)
   if verdict then
-    reply = probe(verdict, time, b)
+    reply = probe(verdict, time, bucket)
   elseif paused then
     reply = probe(DENIED, now + SECOND, nil, '@paused')
   else
@@ -21,7 +21,7 @@ return function(request)
       end
     until reply or granted >= wanted
   end
-  reply = reply or probe(ADMITTED, now, tightest(list, cost))
+  reply = reply or probe(ADMITTED, now, tightest_bucket(list, cost))
   reply.granted = granted
   return reply
 end

@@ -15,16 +15,16 @@ return function(request)
   for unit, n in string.gmatch(head.resent and '' or request.cost, '([^,=]+)=(%-?%d+)') do
     if unit == turn_unit then use('turns').settle(tenant .. '!' .. request.priority, tonumber(n), request.weight) end
     for i = 1, list.own do
-      local b = list[i]
-      if b.limit.unit == unit then
+      local bucket = list[i]
+      if bucket.limit.unit == unit then
         local change = tonumber(n)
-        if change > b.amount then
-          change = min(change, max(b.algorithm.level(b), 0) + b.amount)
-          if change < tonumber(n) then reply.cut = b.limit.name end
+        if change > bucket.amount then
+          change = min(change, max(bucket.algorithm.level(bucket), 0) + bucket.amount)
+          if change < tonumber(n) then reply.cut = bucket.limit.name end
         end
-        if journaling then use('journal').note(b, 'adjust', change, at, '-') end
-        b.algorithm.adjust(b, change, at)
-        b.dirty = true
+        if journaling then use('journal').note(bucket, 'adjust', change, at, '-') end
+        bucket.algorithm.adjust(bucket, change, at)
+        bucket.dirty = true
       end
     end
   end

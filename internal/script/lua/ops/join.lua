@@ -5,13 +5,13 @@
 local places, classes, waiters = use('places'), use('classes'), use('waiters')
 
 return function(request)
-  local p = places.of(request, classes.choose(request.class))
-  if request.since > 0 and call('HDEL', key.limits('places'), p.name) == 0 or places.read(p.name) then
+  local place = places.of(request, classes.choose(request.class))
+  if request.arrival > 0 and call('HDEL', key.limits('places'), place.name) == 0 or places.read(place.name) then
     return {verdict = DENIED}
   end
-  local overflowing = request.since == 0 and waiters.overflowing(p, parse_cost(p.cost))
+  local overflowing = request.arrival == 0 and waiters.overflowing(place, parse_cost(place.cost))
   if overflowing then return probe(OVERFLOW, now, overflowing) end
-  local began = classes.get(p.lane.class).waiters == 0
-  waiters.add(p)
-  return {verdict = DENIED, began = began}
+  local first_of_class = classes.get(place.lane.class).waiters == 0
+  waiters.add(place)
+  return {verdict = DENIED, first_of_class = first_of_class}
 end

@@ -5,11 +5,11 @@ local places, classes = use('places'), use('classes')
 
 return function(request)
   for _, waiter in ipairs(request.waiters) do
-    local p = places.read(waiter.name)
-    if p then
-      use('waiters').remove(p)
+    local place = places.read(waiter.name)
+    if place then
+      use('waiters').remove(place)
       -- More of its class may be gone, so the next pull checks them.
-      if not classes.is_live(p.lane.class) then classes.get(p.lane.class).seen = 0 end
+      if not classes.is_live(place.lane.class) then classes.get(place.lane.class).asked_at = 0 end
     end
     call('HDEL', key.limits('places'), waiter.name)
   end

@@ -4,12 +4,12 @@
 local places = use('places')
 
 return function(request)
-  local p = places.read(request.name)
-  if not p then return {} end
-  local rank = p.aside and 0 or use('lanes').rank(p)
+  local place = places.read(request.name)
+  if not place then return {} end
+  local rank = place.aside and 0 or use('lanes').rank(place)
   local before = use('lanes').before(rank)
-  local cost = parse_cost(p.cost)
-  local reply = probe(DENIED, use('pace').fallback(buckets_for(p.lane.keys, cost, true), cost, before, rank))
-  reply.waited, reply.deferrals, reply.ahead = max(now - p.since, 0), p.deferrals, before
+  local cost = parse_cost(place.cost)
+  local reply = probe(DENIED, use('pace').fallback(buckets_for(place.lane.keys, cost, true), cost, before, rank))
+  reply.waited, reply.deferrals, reply.ahead = max(now - place.arrival, 0), place.deferrals, before
   return reply
 end

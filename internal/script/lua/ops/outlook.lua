@@ -4,9 +4,9 @@
 local places = use('places')
 
 return function(request)
-  local p, cost = places.of(request, request.class), parse_cost(request.cost)
-  local overflowing = use('waiters').overflowing(p, cost)
+  local place, cost = places.of(request, request.class), parse_cost(request.cost)
+  local overflowing = use('waiters').overflowing(place, cost)
   if overflowing then return probe(OVERFLOW, now, overflowing) end
   local list = buckets_for(request.keys, cost, false)
-  return probe(DENIED, use('pace').fallback(list, cost, places.size, use('lanes').length(p.lane)))
+  return probe(DENIED, use('pace').fallback(list, cost, places.size, use('lanes').length(place.lane)))
 end

@@ -16,21 +16,21 @@ local function resume()
   reopen(feedback.whole())
   for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -PAGE, -1)) do reopen(feedback.gate_of(value)) end
   for _, value in ipairs(call('ZRANGE', key.line('breakers'), -PAGE, -1)) do
-    local b = use('scopes').by_value(value)
-    b.algorithm.confirm(b) -- so that its suspects go again
-    use('scopes').open(b)
+    local bucket = use('scopes').by_value(value)
+    bucket.algorithm.confirm(bucket) -- so that its suspects go again
+    use('scopes').reset(bucket)
   end
 end
 
 local function switch_tenant(tenant, reason)
-  local b = use('paused').of(tenant)
-  b.paused = reason ~= ''
-  if b.paused then
+  local bucket = use('paused').of(tenant)
+  bucket.paused = reason ~= ''
+  if bucket.paused then
     call('HSET', key.rules, '@paused=' .. tenant, reason)
-    permit.lapse(b)
+    permit.void_reservations(bucket)
   else
     call('HDEL', key.rules, '@paused=' .. tenant)
-    permit.freed({b})
+    permit.freed({bucket})
   end
 end
 
@@ -39,11 +39,11 @@ return function(request)
     switch_tenant(request.tenant, request.reason)
   elseif request.reason ~= '' then
     call('HSET', key.rules, '@paused', request.reason)
-    permit.lapse()
+    permit.void_reservations()
   else
     resume()
   end
   paused = call('HGET', key.rules, '@paused')
-  head.ruled, head.dirty = call('EXISTS', key.rules) == 1, true
+  head.has_rules, head.dirty = call('EXISTS', key.rules) == 1, true
   last.keys = nil
 end

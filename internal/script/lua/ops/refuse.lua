@@ -9,16 +9,16 @@ local RETRY_LONG = 5 * SECOND
 local function cool(gate, request, kind)
   local wait = request.wait
   -- A wait that is over the ceiling may be about that request alone, until another gets it too.
-  if request.overlong and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
+  if request.wait_was_cut and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
     wait, kind = min(wait, RETRY_LONG), 'wait'
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
-  permit.lapse(gate)
-  keep_until = max(keep_until, gate.cool + 4 * gate.scale)
+  permit.void_reservations(gate)
+  keep_until = max(keep_until, gate.cooldown_end + 4 * gate.scale)
   if gate.keyed then
     local cooling = key.limits('cooling')
     call('ZREMRANGEBYSCORE', cooling, '-inf', format('%d', now))
-    call('ZADD', cooling, format('%d', gate.cool + 4 * gate.scale), gate.value)
+    call('ZADD', cooling, format('%d', gate.cooldown_end + 4 * gate.scale), gate.value)
     call('PEXPIRE', cooling, ttl(max(keep_until, head.expires)))
   end
 end
@@ -28,10 +28,10 @@ end
 local function slow_down(gate, request, reply, excused)
   local passed, others = max(gate.passed - request.passed, 0), max(gate.refused - request.refused, 0)
   local others_passed = request.last > 0 and gate.ok > request.last
-  reply.crowded = request.last > 0 and passed < 4 * others
-  reply.strike = not excused and not reply.crowded and (others_passed or request.struck)
+  reply.many_refused = request.last > 0 and passed < 4 * others
+  reply.singled_out = not excused and not reply.many_refused and (others_passed or request.was_singled_out)
   gate.refused = gate.refused + 1
-  if excused or reply.strike then
+  if excused or reply.singled_out then
     if excused or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
   elseif request.kind == 'pace' and (request.last == 0 or others_passed) then
     cool(gate, request, 'pace')
@@ -46,21 +46,21 @@ local function hear(gate, request, reply)
   local scopes, breaker = use('scopes'), nil
   if request.at == 0 then request.at = now end
   if kind == 'hold' and not scopes.is_own(request.credential) then
-    reply.excused = true -- its key has been replaced since
+    reply.scope_fault = true -- its key has been replaced since
     return
   end
   if kind == 'hold' or kind == 'pace' or request.max_down > 0 then
     local wait = request.wait
-    if request.overlong then request.wait = min(wait, RETRY_LONG) end
+    if request.wait_was_cut then request.wait = min(wait, RETRY_LONG) end
     breaker = use('evidence').fail(kind == 'busy' and 'down' or kind, scopes.traits(request.keys, request.credential), request)
     request.wait = wait
   end
-  local overdue = breaker and breaker.closed and breaker.kind == 'down' and request.at - breaker.since >= request.max_down
+  local overdue = breaker and breaker.tripped and breaker.kind == 'down' and request.at - breaker.tripped_at >= request.max_down
   -- A task does not pay for one member's outage while another would take it.
   if overdue and pool and use('members').any_in(request.keys) then overdue = false end
-  reply.excused = breaker and not overdue
-  reply.charged = overdue or kind == 'down' and request.max_down == 0
-  if kind == 'pace' or kind == 'busy' then slow_down(gate, request, reply, kind == 'pace' and breaker or reply.excused) end
+  reply.scope_fault = breaker and not overdue
+  reply.spends_retry = overdue or kind == 'down' and request.max_down == 0
+  if kind == 'pace' or kind == 'busy' then slow_down(gate, request, reply, kind == 'pace' and breaker or reply.scope_fault) end
 end
 
 return function(request)
@@ -78,6 +78,6 @@ return function(request)
     hear(gate, request, reply)
     gate.dirty, last.keys = true, nil
   end
-  reply.cooldown, reply.passed, reply.refused, reply.episode = max(gate.cool - now, 0), gate.passed, gate.refused, gate.episode
+  reply.cooldown, reply.passed, reply.refused, reply.episode = max(gate.cooldown_end - now, 0), gate.passed, gate.refused, gate.episode
   return reply
 end

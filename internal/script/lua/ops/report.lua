@@ -8,15 +8,15 @@ return function(request)
   local renamed = feedback.name(request.keys, request.quota)
   local gate, copies = feedback.gate(request.keys), {}
   for _, allowance in ipairs(request.allowances) do
-    local b = feedback.reported(gate, allowance.unit)
+    local bucket = feedback.reported(gate, allowance.unit)
     -- A call that was not counted in this copy is taken as its latest.
-    if renamed or allowance.mark < 0 then allowance.mark = b.spent end
-    local overbooked = b.algorithm.report(b, request.at, allowance, gate.last)
-    use('journal').drop(b)
-    b.dirty, copies[#copies + 1] = true, b
-    keep_until = max(keep_until, b.expires)
+    if renamed or allowance.mark < 0 then allowance.mark = bucket.spent end
+    local overbooked = bucket.algorithm.report(bucket, request.at, allowance, gate.last)
+    use('journal').drop(bucket)
+    bucket.dirty, copies[#copies + 1] = true, bucket
+    keep_until = max(keep_until, bucket.expires)
     if overbooked and gate.last > now then
-      permit.lapse(gate)
+      permit.void_reservations(gate)
       gate.last, gate.free, gate.dirty = now, now, true
     end
   end

@@ -1,5 +1,5 @@
 -- The state of the line, at a cost that does not depend on its length.
--- luacheck: read globals bucket buckets_for key label limits now parse_cost paused state
+-- luacheck: read globals get_bucket buckets_for key label limits now parse_cost paused state
 
 local places = use('places')
 local ASKED_WITHIN = 5 * SECOND -- a puller with no room still comes every second
@@ -16,10 +16,10 @@ end
 -- demands sums what the oldest lanes ask of each bucket. It also returns the share of the line that is in them.
 local function demands(busiest)
   local lanes, list, of, sampled = use('lanes'), {}, {}, 0
-  local function add(b, length, n)
-    if n == 0 or b.limit.per == 'worker' and not b.closed or b.limit.kind == 'pool' and not b.options then return end
-    local d = of[b.id] or {bucket = b, waiting = 0, units = 0, lanes = 0}
-    if not of[b.id] then of[b.id], list[#list + 1] = d, d end
+  local function add(bucket, length, n)
+    if n == 0 or bucket.limit.per == 'worker' and not bucket.tripped or bucket.limit.kind == 'pool' and not bucket.options then return end
+    local d = of[bucket.id] or {bucket = bucket, waiting = 0, units = 0, lanes = 0}
+    if not of[bucket.id] then of[bucket.id], list[#list + 1] = d, d end
     d.waiting, d.units, d.lanes = d.waiting + length, d.units + length * n, d.lanes + 1
   end
   local names = call('ZRANGE', key.line('oldest'), 0, SAMPLE - 1)
@@ -28,11 +28,11 @@ local function demands(busiest)
     local length, first = lanes.length(lane), lanes.at(lane, 0)
     local cost = first and parse_cost(first.cost) or average_cost()
     sampled = sampled + length
-    for _, b in ipairs(buckets_for(lane.keys, cost, true)) do add(b, max(length, 1), cost[b.limit.unit] or 0) end
+    for _, bucket in ipairs(buckets_for(lane.keys, cost, true)) do add(bucket, max(length, 1), cost[bucket.limit.unit] or 0) end
   end
-  for _, l in ipairs(limits) do
-    local b = l.per == 'tenant' and not l.member and busiest and bucket(l, busiest)
-    if b and not of[b.id] then add(b, 1, average_cost()[l.unit] or 0) end
+  for _, limit in ipairs(limits) do
+    local bucket = limit.per == 'tenant' and not limit.member and busiest and get_bucket(limit, busiest)
+    if bucket and not of[bucket.id] then add(bucket, 1, average_cost()[limit.unit] or 0) end
   end
   return list, #names == SAMPLE and min(sampled / places.size, 1) or 1
 end
@@ -41,19 +41,19 @@ end
 local function binds(busiest)
   local found, list, share = {}, demands(busiest)
   for _, d in ipairs(list) do
-    local b, waiting, n = d.bucket, d.waiting, math.ceil(d.units / d.waiting)
-    if not b.keyed then
-      waiting, n = places.size, average_cost()[b.limit.unit] or n
-    elseif b.limit.per == 'tenant' then
-      waiting = tonumber(call('ZSCORE', key.line('tenants'), b.value) or 1)
+    local bucket, waiting, n = d.bucket, d.waiting, math.ceil(d.units / d.waiting)
+    if not bucket.keyed then
+      waiting, n = places.size, average_cost()[bucket.limit.unit] or n
+    elseif bucket.limit.per == 'tenant' then
+      waiting = tonumber(call('ZSCORE', key.line('tenants'), bucket.value) or 1)
     elseif d.lanes > 1 then
       waiting = math.ceil(waiting / max(share, 1e-9))
     end
-    local last = b.algorithm.earliest(b, n, min((waiting - 1) * n, 1e15))
-    local first = b.algorithm.earliest(b, n, 0)
+    local last = bucket.algorithm.earliest(bucket, n, min((waiting - 1) * n, 1e15))
+    local first = bucket.algorithm.earliest(bucket, n, 0)
     if last > now then
       found[#found + 1] = {
-        limit = label(b), per = b.keyed and b.limit.per or '', value = b.keyed and b.value or '', waiting = waiting, cost = n,
+        limit = label(bucket), per = bucket.keyed and bucket.limit.per or '', value = bucket.keyed and bucket.value or '', waiting = waiting, cost = n,
         drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER),
       }
     end
@@ -73,9 +73,9 @@ return function()
   for i = 1, #busiest, 2 do tenants[#tenants + 1] = {tenant = busiest[i], waiting = tonumber(busiest[i + 1])} end
 
   local unserved, crowded, classes = true, true, {}
-  for i, c in ipairs(use('classes').all) do
-    unserved, crowded = unserved and now - c.seen > ASKED_WITHIN, crowded and c.live <= now
-    classes[i] = {name = c.name, waiting = c.waiters}
+  for i, class in ipairs(use('classes').all) do
+    unserved, crowded = unserved and now - class.asked_at > ASKED_WITHIN, crowded and class.live_until <= now
+    classes[i] = {name = class.name, waiting = class.waiters}
   end
   local found = binds(busiest[1])
   return {

@@ -11,50 +11,50 @@
 local MAX_BYTES = 65536
 local journal = {}
 
-local function read(b)
-  local latest, base, entries = match(call('GET', key.line('journal', b.id)) or '', '^([^\n]*)\n([^\n]*)(.*)')
-  if latest == b.raw and #entries < MAX_BYTES then return base, entries end
+local function read(bucket)
+  local latest, base, entries = match(call('GET', key.line('journal', bucket.id)) or '', '^([^\n]*)\n([^\n]*)(.*)')
+  if latest == bucket.raw and #entries < MAX_BYTES then return base, entries end
 end
 
 -- note adds an entry. Only a call that is far ahead begins a journal.
-function journal.note(b, verb, n, at, id, far)
-  if b.algorithm.exact then return end
-  if b.journal == nil then
-    b.base, b.journal = read(b)
-    b.journal = b.journal or false
+function journal.note(bucket, verb, n, at, id, far)
+  if bucket.algorithm.exact then return end
+  if bucket.journal == nil then
+    bucket.base, bucket.journal = read(bucket)
+    bucket.journal = bucket.journal or false
   end
-  if not b.journal and far then b.base, b.journal = b.algorithm.save(b), '' end
-  if b.journal then b.journal = format('%s\n%d %s %d %d %s', b.journal, now, verb, n, at, id) end
+  if not bucket.journal and far then bucket.base, bucket.journal = bucket.algorithm.save(bucket), '' end
+  if bucket.journal then bucket.journal = format('%s\n%d %s %d %d %s', bucket.journal, now, verb, n, at, id) end
 end
 
 -- cancel reports whether it could take a call out of a bucket.
-function journal.cancel(b, id)
-  if b.algorithm.exact then return false end
-  if b.journal == nil then b.base, b.journal = read(b) end
-  if not b.journal or not string.find(b.journal .. '\n', ' ' .. id .. '\n', 1, true) then return false end
-  local present, raw, kept = now, b.base, {}
-  for entry, time, verb, n, at, call_id in string.gmatch(b.journal, '(\n(%d+) (%a+) (%S+) (%d+) (%S+))') do
+function journal.cancel(bucket, id)
+  if bucket.algorithm.exact then return false end
+  if bucket.journal == nil then bucket.base, bucket.journal = read(bucket) end
+  if not bucket.journal or not string.find(bucket.journal .. '\n', ' ' .. id .. '\n', 1, true) then return false end
+  local present, raw, kept = now, bucket.base, {}
+  for entry, time, verb, n, at, call_id in string.gmatch(bucket.journal, '(\n(%d+) (%a+) (%S+) (%d+) (%S+))') do
     if call_id ~= id then
       now = time + 0
-      b.algorithm.load(b, raw)
-      b.algorithm[verb](b, n + 0, at + 0)
-      raw = b.algorithm.save(b)
+      bucket.algorithm.load(bucket, raw)
+      bucket.algorithm[verb](bucket, n + 0, at + 0)
+      raw = bucket.algorithm.save(bucket)
       kept[#kept + 1] = entry
     end
   end
   now = present
-  b.journal = table.concat(kept)
-  b.algorithm.load(b, raw)
+  bucket.journal = table.concat(kept)
+  bucket.algorithm.load(bucket, raw)
   return true
 end
 
 -- drop forgets the journal of a bucket that is changed in a way that cannot be played again.
-function journal.drop(b)
-  b.journal = false
+function journal.drop(bucket)
+  bucket.journal = false
 end
 
-function journal.save(b)
-  call('SET', key.line('journal', b.id), b.raw .. '\n' .. b.base .. b.journal, 'PX', ttl(state.booked + 0))
+function journal.save(bucket)
+  call('SET', key.line('journal', bucket.id), bucket.raw .. '\n' .. bucket.base .. bucket.journal, 'PX', ttl(state.booked + 0))
 end
 
 return journal

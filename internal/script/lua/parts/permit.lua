@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals bucket journaling key limits now put state ttl value_of
+-- luacheck: read globals get_bucket journaling key limits now put state ttl value_of
 
 local permit = {}
 
@@ -7,12 +7,12 @@ local permit = {}
 -- report on it: its time, the epoch, whether it is a trial, its marks and its member.
 function permit.extend(reply, list, at)
   local trial, marks = false, ''
-  for _, b in ipairs(list) do
-    if b.spent then marks = format('%s%s=%d,', marks, b.limit.unit, b.spent) end
-    if b.closed then trial = true end
+  for _, bucket in ipairs(list) do
+    if bucket.spent then marks = format('%s%s=%d,', marks, bucket.limit.unit, bucket.spent) end
+    if bucket.tripped then trial = true end
   end
   reply.at, reply.trial, reply.marks, reply.member = at, trial, marks, list.member
-  reply.watched = state.watch and state.watch + 0 > now
+  reply.report_success = state.watch and state.watch + 0 > now
   reply.epoch, reply.keyed_epoch = tonumber(state.epoch or 0), tonumber(state.keyed_epoch or 0)
   return reply
 end
@@ -22,13 +22,13 @@ end
 function permit.release(keys, id)
   local leased = false
   for i = 1, #limits do
-    local l = limits[i]
-    if l.kind == 'slots' then
-      local b = bucket(l, value_of(keys, l.per))
-      b.algorithm.release(b, id)
+    local limit = limits[i]
+    if limit.kind == 'slots' then
+      local bucket = get_bucket(limit, value_of(keys, limit.per))
+      bucket.algorithm.release(bucket, id)
       leased = true
-    elseif l.settles then
-      use('unsettled').close(bucket(l, value_of(keys, l.per)), id)
+    elseif limit.settles then
+      use('unsettled').close(get_bucket(limit, value_of(keys, limit.per)), id)
     end
   end
   return leased
@@ -36,20 +36,20 @@ end
 
 -- lapse voids the reservations that are being slept on: those that draw on a
 -- keyed bucket, or else all. The key voided is a sorted set of buckets by when.
-function permit.lapse(b)
-  local field = b and b.keyed and 'keyed_epoch' or 'epoch'
+function permit.void_reservations(bucket)
+  local field = bucket and bucket.keyed and 'keyed_epoch' or 'epoch'
   put(field, format('%d', max(now, (state[field] or 0) + 1)))
   if field == 'epoch' then return end
   local voided = key.line('voided')
   if not journaling then call('ZREMRANGEBYSCORE', voided, '-inf', format('%d', now - 60 * SECOND)) end
-  call('ZADD', voided, state.keyed_epoch, b.id)
+  call('ZADD', voided, state.keyed_epoch, bucket.id)
   call('PEXPIRE', voided, ttl(max(now, (state.booked or 0) + 0) + 60 * SECOND))
 end
 
 -- freed tells the line that these buckets may have room sooner than it thought.
 function permit.freed(list)
-  for _, b in ipairs(list) do
-    if b.keyed then call('ZADD', key.line('parked'), 'XX', 0, b.id) end
+  for _, bucket in ipairs(list) do
+    if bucket.keyed then call('ZADD', key.line('parked'), 'XX', 0, bucket.id) end
   end
   if list.member and call('EXISTS', key.line('parked')) == 1 then permit.freed(use('pool').waited_for(list)) end
 end

@@ -10,39 +10,39 @@ local GIVEN_UP = 600 * SECOND
 local PAGE = 100
 local unsettled, wrapped = {}, {}
 
-local function add(b, id, n)
-  local calls, amounts = key.line('unsettled', b.id), key.line('reserved', b.id)
+local function add(bucket, id, n)
+  local calls, amounts = key.line('unsettled', bucket.id), key.line('reserved', bucket.id)
   call('HINCRBY', amounts, id, format('%d', n))
   call('HINCRBY', amounts, '-', format('%d', n))
   call('ZADD', calls, format('%d', now + GIVEN_UP), id)
   call('PEXPIRE', calls, ttl(now + GIVEN_UP))
   call('PEXPIRE', amounts, ttl(now + GIVEN_UP))
-  b.reserved = nil
+  bucket.reserved = nil
 end
 
-function unsettled.close(b, id)
-  if call('ZREM', key.line('unsettled', b.id), id) == 0 then return end
-  local amounts = key.line('reserved', b.id)
+function unsettled.close(bucket, id)
+  if call('ZREM', key.line('unsettled', bucket.id), id) == 0 then return end
+  local amounts = key.line('reserved', bucket.id)
   call('HINCRBY', amounts, '-', format('%d', 0 - (call('HGET', amounts, id) or 0)))
   call('HDEL', amounts, id)
-  b.reserved = nil
+  bucket.reserved = nil
 end
 
 -- reserved is how much of what a bucket has been charged may yet come back.
-function unsettled.reserved(b)
-  if not b.limit.settles then return 0 end
-  if not b.reserved then
-    for _, id in ipairs(call('ZRANGEBYSCORE', key.line('unsettled', b.id), '-inf', format('%d', now), 'LIMIT', 0, PAGE)) do
-      unsettled.close(b, id)
+function unsettled.reserved(bucket)
+  if not bucket.limit.settles then return 0 end
+  if not bucket.reserved then
+    for _, id in ipairs(call('ZRANGEBYSCORE', key.line('unsettled', bucket.id), '-inf', format('%d', now), 'LIMIT', 0, PAGE)) do
+      unsettled.close(bucket, id)
     end
-    b.reserved = max((call('HGET', key.line('reserved', b.id), '-') or 0) + 0, 0)
+    bucket.reserved = max((call('HGET', key.line('reserved', bucket.id), '-') or 0) + 0, 0)
   end
-  return b.reserved
+  return bucket.reserved
 end
 
-local function may_fit(b, n)
-  local reserved = unsettled.reserved(b)
-  return reserved > 0 and b.algorithm.level(b) + reserved >= n
+local function may_fit(bucket, n)
+  local reserved = unsettled.reserved(bucket)
+  return reserved > 0 and bucket.algorithm.level(bucket) + reserved >= n
 end
 
 -- around returns an algorithm that keeps its calls, and expects their refunds.
@@ -50,17 +50,17 @@ function unsettled.around(plain)
   if wrapped[plain] then return wrapped[plain] end
   local algorithm = {}
   for name, part in pairs(plain) do algorithm[name] = part end
-  function algorithm.take(b, n, at, id)
-    plain.take(b, n, at)
-    if id and n > 0 then add(b, id, n) end
+  function algorithm.take(bucket, n, at, id)
+    plain.take(bucket, n, at)
+    if id and n > 0 then add(bucket, id, n) end
   end
-  function algorithm.undo(b, n, at, id)
-    plain.undo(b, n, at)
-    if id and call('ZSCORE', key.line('unsettled', b.id), id) then add(b, id, 0 - n) end
+  function algorithm.undo(bucket, n, at, id)
+    plain.undo(bucket, n, at)
+    if id and call('ZSCORE', key.line('unsettled', bucket.id), id) then add(bucket, id, 0 - n) end
   end
-  function algorithm.earliest(b, n, ahead)
-    local time, guess = plain.earliest(b, n, ahead)
-    if time > now + SECOND and may_fit(b, n) then return now + SECOND, true end
+  function algorithm.earliest(bucket, n, ahead)
+    local time, guess = plain.earliest(bucket, n, ahead)
+    if time > now + SECOND and may_fit(bucket, n) then return now + SECOND, true end
     return time, guess
   end
   wrapped[plain] = algorithm
@@ -70,10 +70,10 @@ end
 -- spent finds a limit that fails a request for which it has no room. It answers as hopeless does.
 function unsettled.spent(list, cost)
   for i = 1, list.own do
-    local b = list[i]
-    local n = cost[b.limit.unit] or 0
-    local time = b.limit.strict and n > 0 and b.algorithm.earliest(b, n, 0) or now
-    if time > now and not may_fit(b, n) then return SPENT, min(time, now + NEVER), b end
+    local bucket = list[i]
+    local n = cost[bucket.limit.unit] or 0
+    local time = bucket.limit.strict and n > 0 and bucket.algorithm.earliest(bucket, n, 0) or now
+    if time > now and not may_fit(bucket, n) then return SPENT, min(time, now + NEVER), bucket end
   end
 end
 

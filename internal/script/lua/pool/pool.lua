@@ -5,31 +5,31 @@
 -- @pool:*:KEYS       any member, by all that holds for this model or tenant. It parks a lane
 -- @pool:NAME[:KEYS]  the same two for a waiter that cannot have just any member, and
 --                    waits for this one. Both park, and later waiters leave it the member
--- luacheck: read globals draws_on head implied label now parse_cost value_of
+-- luacheck: read globals list_buckets head implicit_limit label now parse_cost value_of
 
 local members, timing = use('members'), use('timing')
-local LIMIT = implied('@pool', 'pool', 'requests', '@pool')
+local LIMIT = implicit_limit('@pool', 'pool', 'requests', '@pool')
 local SHARES = 24 -- in how many parts the calls ahead are dealt to the members
 
 -- look sets an option's `at` and `guess`, and its `rank`: a time that can be booked comes before any guess.
-local function look(o, cost, only_wide)
-  o.at, o.guess, o.binding = members.time_at(o, cost, o.calls, only_wide)
-  if o.kept then o.at, o.guess = max(o.at, now + timing.LEAD), true end
-  o.rank = o.guess and max(o.at, now + timing.HORIZON + 1) or o.at
+local function look(option, cost, only_wide)
+  option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, only_wide)
+  if option.left_to_earlier then option.at, option.guess = max(option.at, now + timing.LEAD), true end
+  option.rank = option.guess and max(option.at, now + timing.HORIZON + 1) or option.at
 end
 
 -- soonest returns the option that takes a call first, after so many like it.
 local function soonest(options, cost, ahead, only_wide)
   local function first(skip_out)
     local best
-    for _, o in ipairs(options) do
-      if not (skip_out and o.out) and (not best or o.rank < best.rank) then best = o end
+    for _, option in ipairs(options) do
+      if not (skip_out and option.tripped) and (not best or option.rank < best.rank) then best = option end
     end
     return best or first(false)
   end
-  for _, o in ipairs(options) do
-    o.calls = 0
-    look(o, cost, only_wide)
+  for _, option in ipairs(options) do
+    option.calls = 0
+    look(option, cost, only_wide)
   end
   local best, share = first(ahead > 0), math.ceil(ahead / SHARES)
   while ahead > 0 do
@@ -48,17 +48,17 @@ local ALGORITHM = {
   take = nothing, undo = nothing, adjust = nothing,
   saves = function() return true end,
 
-  earliest = function(b, n, ahead)
-    if not b.options then return now end
+  earliest = function(bucket, n, ahead)
+    if not bucket.options then return now end
     ahead = floor(ahead / max(n, 1))
-    local o = soonest(b.options, b.cost, ahead, true)
-    local at, guess = o.at, o.guess
-    if b.narrow then
-      o = soonest(b.options, b.cost, ahead, false)
-      if o.at <= at and (guess or not o.guess) then return now end
+    local option = soonest(bucket.options, bucket.cost, ahead, true)
+    local at, guess = option.at, option.guess
+    if bucket.narrow then
+      option = soonest(bucket.options, bucket.cost, ahead, false)
+      if option.at <= at and (guess or not option.guess) then return now end
     end
-    b.label = b.value ~= '*' and o.binding and label(o.binding) or nil
-    return o.at, o.guess
+    bucket.label = bucket.value ~= '*' and option.binding and label(option.binding) or nil
+    return option.at, option.guess
   end,
 }
 
@@ -67,9 +67,9 @@ local pool = {}
 -- keys_of joins what tells a call's buckets from other calls' at the same members.
 local function keys_of(options)
   local text, seen = '', {}
-  for _, o in ipairs(options) do
-    for _, b in ipairs(o.own) do
-      local value = not members.is_wide(b) and ':' .. match(b.value, '[^/]*$')
+  for _, option in ipairs(options) do
+    for _, bucket in ipairs(option.own) do
+      local value = not members.is_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
       if value and not seen[value] then text, seen[value] = text .. value, true end
     end
   end
@@ -88,8 +88,8 @@ local function add(list, name, keys, options, cost)
   return list
 end
 
-function pool.add_buckets(list, keys, cost, paced)
-  local all = members.options(list, keys, cost, paced)
+function pool.add_buckets(list, keys, cost, reports)
+  local all = members.options(list, keys, cost, reports)
   local options, others, refusal = members.eligible(all, keys, cost)
   list.refusal, list.cost, list.narrowed_by = refusal, cost, keys_of(all)
   if refusal then return end
@@ -102,27 +102,27 @@ end
 -- It returns the bucket of such a one that is to be promoted first.
 function pool.leave_to_earlier(entry, list)
   if list.others then return nil end
-  for _, o in ipairs(list.options) do
-    local rival, promote = use('parking').rivals(entry, add({}, o.name, list.narrowed_by), list.cost)
-    o.kept = rival ~= nil
+  for _, option in ipairs(list.options) do
+    local rival, promote = use('parking').rivals(entry, add({}, option.name, list.narrowed_by), list.cost)
+    option.left_to_earlier = rival ~= nil
     if promote then return rival end
   end
 end
 
 -- spare_trial keeps a waiter off the members that are out, if it can have another.
-function pool.spare_trial(list)
+function pool.avoid_trial(list)
   local options, any_in = list.options, false
-  for _, o in ipairs(options) do any_in = any_in or not o.out end
+  for _, option in ipairs(options) do any_in = any_in or not option.tripped end
   for i = any_in and #options or 0, 1, -1 do
-    if options[i].out then table.remove(options, i) end
+    if options[i].tripped then table.remove(options, i) end
   end
 end
 
 -- trial_is_due reports whether the call would go to a member that is stopped.
 function pool.trial_is_due(list)
-  for _, o in ipairs(list.options) do
-    for _, b in ipairs(o.own) do
-      if b.closed and not o.kept and members.time_at(o, list.cost, 0) <= now then return true end
+  for _, option in ipairs(list.options) do
+    for _, bucket in ipairs(option.own) do
+      if bucket.tripped and not option.left_to_earlier and members.time_at(option, list.cost, 0) <= now then return true end
     end
   end
 end
@@ -130,10 +130,10 @@ end
 -- choose returns the list of a member that has room at a time: one whose trial is due, or else each in turn.
 function pool.choose(list, at)
   local first, ready = soonest(list.options, list.cost, 0), {}
-  for _, o in ipairs(list.options) do
-    if o.at <= at and not o.guess then
-      if o.out then return o.list end
-      ready[#ready + 1] = o
+  for _, option in ipairs(list.options) do
+    if option.at <= at and not option.guess then
+      if option.tripped then return option.list end
+      ready[#ready + 1] = option
     end
   end
   -- A call that prefers some members has them in its order.
@@ -144,7 +144,7 @@ end
 -- waited_for lists the buckets behind which a waiter may be parked for the member of a call.
 function pool.waited_for(list)
   local keys, cost = match(list.keys, '^&@member=[^&]*(.*)'), parse_cost('-')
-  local narrowed_by = keys_of(members.options(draws_on(keys, cost, true), keys, cost, true))
+  local narrowed_by = keys_of(members.options(list_buckets(keys, cost, true), keys, cost, true))
   return add(add({}, '*', narrowed_by), list.member, narrowed_by)
 end
 

@@ -36,12 +36,12 @@ func (f fork) Eval(ctx context.Context, source string, keys []string, args ...an
 	return f.Conn.Eval(ctx, source, keys, args...)
 }
 
-func TestTrialRefusesAnAsynqThatHasChanged(t *testing.T) {
+func TestSelfTestRefusesAnAsynqThatHasChanged(t *testing.T) {
 	for key, want := range map[string]string{"none": "", "archived": "cannot be deferred", "paused": "dequeues", "completed": "cannot end"} {
 		t.Run(key, func(t *testing.T) {
 			t.Parallel()
 			rdb := testredis.AnyClient(t)
-			err := try(rdb, func(c *Conn) asynq.RedisConnOpt {
+			err := runSelfTest(rdb, func(c *Conn) asynq.RedisConnOpt {
 				return fork{c, func(keys []string) bool { return len(keys) > 3 && slices.Contains(keys, queueKey(scratchQueue, key)) }}
 			})
 			if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {

@@ -11,10 +11,10 @@ import (
 
 var errSlowRedis = errors.New("no answer from Redis within the task's timeout")
 
-// inTime runs f, and gives up on it before the task's timeout, which asynq would
+// beforeTimeout runs f, and gives up on it before the task's timeout, which asynq would
 // count as a failure. An f that was given up on runs to its end, and late gets
 // its result. A timeout that is further off than go-redis's own needs no guard.
-func inTime[T any](ctx context.Context, s sched.Scheduler, f func() (T, error), late func(T)) (T, error) {
+func beforeTimeout[T any](ctx context.Context, s sched.Scheduler, f func() (T, error), late func(T)) (T, error) {
 	deadline, ok := ctx.Deadline()
 	if !ok || time.Until(deadline) > 5*time.Minute {
 		return f()

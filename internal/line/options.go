@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 )
 
-// Terms is what a context says of the HTTP calls that are made with it.
-type Terms struct {
+// CallOptions is what a context says of the HTTP calls that are made with it.
+type CallOptions struct {
 	// Request has their tenant and the like.
 	Request limit.Request
 	// Remote is set for a request that the gateway passes on.
@@ -25,15 +25,15 @@ type Remote interface {
 	Timeout() time.Duration
 }
 
-type termsKey struct{}
+type callOptionsKey struct{}
 
-// WithTerms returns a context that carries terms.
-func WithTerms(ctx context.Context, t Terms) context.Context {
-	return context.WithValue(ctx, termsKey{}, t)
+// WithCallOptions returns a context that carries terms.
+func WithCallOptions(ctx context.Context, t CallOptions) context.Context {
+	return context.WithValue(ctx, callOptionsKey{}, t)
 }
 
-// TermsOf returns a context's terms, or the zero ones.
-func TermsOf(ctx context.Context) Terms {
-	t, _ := ctx.Value(termsKey{}).(Terms)
+// CallOptionsOf returns a context's terms, or the zero ones.
+func CallOptionsOf(ctx context.Context) CallOptions {
+	t, _ := ctx.Value(callOptionsKey{}).(CallOptions)
 	return t
 }

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	asynqModule = "github.com/hibiken/asynq"
-	trialWithin = 10 * time.Second
+	asynqModule    = "github.com/hibiken/asynq"
+	selfTestWithin = 10 * time.Second
 )
 
 // scratchQueue is this process's own.
@@ -27,20 +27,20 @@ var scratchQueue = "sluice-scratch-" + rand.Text()[:10]
 // testedVersions are those of asynq that this package's tests have passed on.
 var testedVersions = []string{"v0.26.0"}
 
-// passed is set once a trial has.
-var passed atomic.Bool
+// selfTestPassed is set once a trial has.
+var selfTestPassed atomic.Bool
 
 // Compatible reports why this program's asynq cannot be trusted with tasks, or nil.
 // One that is not known is tried once, on a scratch queue.
 func Compatible(rdb redis.UniversalClient) error {
 	version := linkedVersion()
-	if slices.Contains(testedVersions, version) || passed.Load() {
+	if slices.Contains(testedVersions, version) || selfTestPassed.Load() {
 		return nil
 	}
-	if err := try(rdb, func(c *Conn) asynq.RedisConnOpt { return c }); err != nil {
+	if err := runSelfTest(rdb, func(c *Conn) asynq.RedisConnOpt { return c }); err != nil {
 		return fmt.Errorf("sluice: this build's asynq (%s) is untested, and failed its trial: %w; build with %s %s", version, err, asynqModule, testedVersions[0])
 	}
-	passed.Store(true)
+	selfTestPassed.Store(true)
 	return nil
 }
 
@@ -61,8 +61,8 @@ func linkedVersion() string {
 	return "of an unknown version"
 }
 
-// trial takes tasks through each way in which an attempt ends.
-type trial struct {
+// selfTest takes tasks through each way in which an attempt ends.
+type selfTest struct {
 	ctx  context.Context
 	rdb  redis.UniversalClient
 	conn *Conn
@@ -70,28 +70,28 @@ type trial struct {
 	endings chan error
 }
 
-var errTrialDeferred = errors.New("deferred")
+var errSelfTestDeferred = errors.New("deferred")
 
-// try runs the trial, with asynq's server connected through via.
-func try(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
-	ctx, cancel := context.WithTimeout(context.Background(), trialWithin)
+// runSelfTest runs the trial, with asynq's server connected through via.
+func runSelfTest(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
+	ctx, cancel := context.WithTimeout(context.Background(), selfTestWithin)
 	defer cancel()
 	if err := rdb.Ping(ctx).Err(); err != nil {
 		return err
 	}
 	defer func() { _, _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the trial's verdict stands either way
 	started := make(chan struct{})
-	t := trial{ctx, rdb, NewConn(rdb, Options{
+	t := selfTest{ctx, rdb, NewConn(rdb, Options{
 		Concurrency: 1, Queues: []string{scratchQueue},
 		OnStart: func() { close(started) }, OnStop: func() {}, OnClose: func() {}, OnCrash: func(Ref, bool) {},
 	}), make(chan error, 1)}
 	server := asynq.NewServer(via(t.conn), asynq.Config{
 		Concurrency: 1, Queues: map[string]int{scratchQueue: 1}, TaskCheckInterval: time.Millisecond, ShutdownTimeout: time.Second,
 		Logger: t.conn.Logger(zap.NewNop().Sugar(), asynq.FatalLevel), LogLevel: asynq.InfoLevel,
-		IsFailure: func(err error) bool { return !errors.Is(err, errTrialDeferred) },
+		IsFailure: func(err error) bool { return !errors.Is(err, errSelfTestDeferred) },
 		ErrorHandler: asynq.ErrorHandlerFunc(func(ctx context.Context, _ *asynq.Task, err error) {
-			if errors.Is(err, errTrialDeferred) {
-				t.conn.Spare(RefOf(ctx), time.Now().Add(time.Hour))
+			if errors.Is(err, errSelfTestDeferred) {
+				t.conn.DeferOnFailure(RefOf(ctx), time.Now().Add(time.Hour))
 			}
 		}),
 	})
@@ -102,7 +102,7 @@ func try(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
 	defer close(t.endings)
 	select {
 	case <-started:
-	case <-time.After(trialWithin / 4):
+	case <-time.After(selfTestWithin / 4):
 		return errors.New("its server dequeues in a way that Sluice does not know")
 	}
 	if err := t.task(0, asynq.SkipRetry, asynq.TaskStateArchived); err != nil {
@@ -112,7 +112,7 @@ func try(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
 }
 
 // task defers a new task, wakes it, and ends it.
-func (t trial) task(retries int, ending error, want asynq.TaskState) error {
+func (t selfTest) task(retries int, ending error, want asynq.TaskState) error {
 	info, err := asynq.NewClientFromRedisClient(t.rdb).EnqueueContext(t.ctx, asynq.NewTask("trial", nil),
 		asynq.Queue(scratchQueue), asynq.MaxRetry(retries), asynq.Retention(time.Hour))
 	if err != nil {
@@ -123,7 +123,7 @@ func (t trial) task(retries int, ending error, want asynq.TaskState) error {
 	if err != nil || len(attempts) != 1 {
 		return errors.Join(errors.New("a new task cannot be taken"), err)
 	}
-	if err := t.attempt(attempts[0], errTrialDeferred, asynq.TaskStateRetry); err != nil {
+	if err := t.attempt(attempts[0], errSelfTestDeferred, asynq.TaskStateRetry); err != nil {
 		return fmt.Errorf("a task cannot be deferred: %w", err)
 	}
 	found, err := t.conn.Take(t.ctx, scratchQueue, []string{info.ID})
@@ -136,13 +136,13 @@ func (t trial) task(retries int, ending error, want asynq.TaskState) error {
 	return nil
 }
 
-func (t trial) attempt(a *Attempt, ending error, want asynq.TaskState) error {
+func (t selfTest) attempt(a *Attempt, ending error, want asynq.TaskState) error {
 	ended := make(chan struct{})
 	t.endings <- ending
 	t.conn.Start(a, func() { close(ended) })
 	select {
 	case <-ended:
-	case <-time.After(trialWithin / 4):
+	case <-time.After(selfTestWithin / 4):
 		return errors.New("its last write is not one that Sluice knows")
 	}
 	info, err := Info(t.ctx, t.rdb, a.Ref)

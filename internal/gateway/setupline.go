@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 )
 
-// Invitation is a line to paste, with which an API's usual client goes through the gateway at an address.
-func Invitation(a *httptask.API, address *net.TCPAddr, token string) string {
+// SetupLine is a line to paste, with which an API's usual client goes through the gateway at an address.
+func SetupLine(a *httptask.API, address *net.TCPAddr, token string) string {
 	if address.IP.IsUnspecified() {
 		address = &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: address.Port}
 	}

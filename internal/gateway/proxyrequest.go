@@ -19,13 +19,13 @@ import (
 )
 
 const (
-	usualMaxWait = time.Minute
+	defaultMaxWait = time.Minute
 	// leastWait lets a request that may not wait go at once, although calls are booked a moment apart.
 	leastWait = 50 * time.Millisecond
 )
 
-// passage is a request on its way through the line and the proxy. It is a line.Remote.
-type passage struct {
+// proxyRequest is a request on its way through the line and the proxy. It is a line.Remote.
+type proxyRequest struct {
 	*request
 	// ctx ends when the client leaves, and open when the gateway has requests stop waiting.
 	ctx, open context.Context
@@ -40,12 +40,12 @@ type passage struct {
 	failure error
 }
 
-func passageOf(r *http.Request) *passage {
-	p, _ := line.TermsOf(r.Context()).Remote.(*passage)
+func proxyRequestOf(r *http.Request) *proxyRequest {
+	p, _ := line.CallOptionsOf(r.Context()).Remote.(*proxyRequest)
 	return p
 }
 
-func (p *passage) readTerms() error {
+func (p *proxyRequest) readOptions() error {
 	if p.Method == http.MethodConnect || p.Method == http.MethodTrace {
 		return refuse(http.StatusMethodNotAllowed, "the gateway does not pass on %s", p.Method)
 	}
@@ -58,56 +58,56 @@ func (p *passage) readTerms() error {
 		text, _ := url.QueryUnescape(pair) // one that does not decode is judged as it is
 		return p.hasToken(pair) || p.hasToken(text) || text == "key="+p.client.Token
 	}), "&")
-	standing, err := p.standing(throttle.Request{})
+	standing, err := p.placement(throttle.Request{})
 	if err != nil {
 		return err
 	}
-	wait, err := parseWait("Sluice-Max-Wait", p.Header.Get("Sluice-Max-Wait"), usualMaxWait)
+	wait, err := parseWait("Sluice-Max-Wait", p.Header.Get("Sluice-Max-Wait"), defaultMaxWait)
 	p.path, p.asked, p.until = path, limit.Request(standing), time.Now().Add(max(wait, leastWait))
 	return err
 }
 
-func (p *passage) describe(body []byte) (err error) {
+func (p *proxyRequest) describe(body []byte) (err error) {
 	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, body)
 	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
 	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
 	return err
 }
 
-func (p *passage) firstTurn(body []byte) (err error) {
+func (p *proxyRequest) firstTurn(body []byte) (err error) {
 	if err = p.describe(body); err == nil {
 		p.turn, err = p.wait(p.api.open)
 	}
 	return err
 }
 
-func (p *passage) wait(open context.Context) (*feedback.Call, error) {
+func (p *proxyRequest) wait(open context.Context) (*feedback.Call, error) {
 	limiter := line.Of(p.api.limiter)
-	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, Bound: p.Patience(), Paced: true, Since: p.since, Gateway: open, Arrived: &p.since})
+	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: open, Arrived: &p.since})
 	switch {
 	case err != nil:
 		return nil, err
 	case turn == nil:
 		return nil, denial.Of(limiter.Spec(), p.asked, probe)
 	case p.ctx.Err() != nil:
-		return nil, errors.Join(p.ctx.Err(), turn.Surrender(p.ctx))
+		return nil, errors.Join(p.ctx.Err(), turn.Refund(p.ctx))
 	}
-	p.since = turn.Since
+	p.since = turn.Arrival
 	return turn, nil
 }
 
 // pass makes the call, and passes its reply on.
-func (p *passage) pass() error {
-	p.api.proxy.ServeHTTP(p.w, p.WithContext(line.WithTerms(p.ctx, line.Terms{Remote: p})))
+func (p *proxyRequest) pass() error {
+	p.api.proxy.ServeHTTP(p.w, p.WithContext(line.WithCallOptions(p.ctx, line.CallOptions{Remote: p})))
 	if p.turn != nil {
-		_ = p.turn.Surrender(p.ctx) // what is not given back is only lost quota
+		_ = p.turn.Refund(p.ctx) // what is not given back is only lost quota
 		return refuse(http.StatusBadRequest, "the request cannot be passed on: %v", p.failure)
 	}
 	return p.failure
 }
 
 // Admit implements line.Remote.
-func (p *passage) Admit() (turn *feedback.Call, err error) {
+func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {
 	if turn, p.turn = p.turn, nil; turn != nil {
 		return turn, nil
 	}
@@ -115,7 +115,7 @@ func (p *passage) Admit() (turn *feedback.Call, err error) {
 }
 
 // Patience implements line.Remote.
-func (p *passage) Patience() time.Duration { return time.Until(p.until) }
+func (p *proxyRequest) Patience() time.Duration { return time.Until(p.until) }
 
 // Timeout implements line.Remote.
-func (p *passage) Timeout() time.Duration { return p.api.Timeout }
+func (p *proxyRequest) Timeout() time.Duration { return p.api.Timeout }
