@@ -90,6 +90,20 @@ func (j judge) startable(w *waiter, t time.Duration) bool {
 	return w.waitsAt(t) && j.freeWorker(j.workers, w, t) >= 0
 }
 
+// hasOwnHandler reports whether a worker could start a waiter at a time, and all those before it in its queue.
+// The line keeps quota for only as many as the worker last said that it had room for.
+func (j judge) hasOwnHandler(w *waiter, t time.Duration) bool {
+	var before history
+	for _, other := range j.history {
+		unpulled := other.queue == w.queue && other.place < w.place && t < other.pulled
+		if unpulled {
+			other = &waiter{queue: other.queue, worker: other.worker, ended: other.ended}
+		}
+		before = append(before, other)
+	}
+	return before.freeWorker(j.workers, w, t) >= 0
+}
+
 // savedFor reports whether quota that w could use may be being saved for another.
 // That one lacks a bucket which they share; or it lacks one key's and keeps its
 // claim on another's. A tenant or model that is only at its own limit excuses nothing.
@@ -128,7 +142,7 @@ func (j judge) noQuotaIdled() error {
 func (j judge) ready(a, b *waiter) bool {
 	sameQueue := a.queue == b.queue && a.queue != ""
 	for t := b.started - 2*prompt; t <= b.started+together; t += sample {
-		if !a.waitsAt(t) || !sameQueue && !j.startable(a, t) {
+		if !a.waitsAt(t) || !sameQueue && !j.hasOwnHandler(a, t) {
 			return false
 		}
 		for _, l := range j.policy.Limits {
