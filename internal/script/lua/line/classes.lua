@@ -23,10 +23,11 @@ end
 do
   local fields = call('HGETALL', CLASSES)
   for i = 1, #fields, 2 do
-    local waiters, seen, live, kept, room, rank, puller = match(fields[i + 1], '(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)')
+    local waiters, seen, live, kept, room, rank, puller, backup, backup_until =
+      match(fields[i + 1], '(%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+) ?(%S*) ?(%d*)')
     add({
       name = fields[i], waiters = waiters + 0, asked_at = seen + 0, live_until = live + 0, covered_until = kept + 0,
-      room = room + 0, rank = rank + 0, puller = puller,
+      room = room + 0, rank = rank + 0, puller = puller, backup = backup, backup_until = tonumber(backup_until),
     })
   end
 end
@@ -64,10 +65,18 @@ end
 function classes.offer(class, puller, room, rank, kept)
   -- The word of the puller with the most room stands, since one with less may soon have none.
   local stands = class.puller ~= puller and class.room > room and class.live_until - now > LEASE / 2 and not kept
-  if room > 0 and not stands then
+  if room > 0 and stands then
+    class.backup, class.backup_until = puller, now + LEASE
+  elseif room > 0 then
+    if class.puller ~= puller then class.backup, class.backup_until = class.puller, class.live_until end
     class.live_until, class.covered_until, class.room, class.rank, class.puller = now + LEASE, kept or 0, room, rank, puller
-  elseif room == 0 and (class.puller == puller or classes.of_callers(class.name)) then
+  elseif classes.of_callers(class.name) then
     class.live_until, class.covered_until = 0, 0
+  elseif class.puller == puller then
+    class.live_until, class.covered_until = class.backup_until or 0, 0
+    if class.backup_until then class.puller, class.room, class.backup_until = class.backup, 1, nil end
+  elseif class.backup == puller then
+    class.backup_until = nil
   end
   class.asked_at, class.dirty = now, true
 end
@@ -78,6 +87,7 @@ on_save(function()
       call('HDEL', CLASSES, class.name)
     elseif class.dirty then
       local raw = format('%d %d %d %d %d %d %s', class.waiters, class.asked_at, class.live_until, class.covered_until, class.room, class.rank, class.puller)
+      if (class.backup_until or 0) > now then raw = format('%s %s %d', raw, class.backup, class.backup_until) end
       call('HSET', CLASSES, class.name, raw)
     end
   end
