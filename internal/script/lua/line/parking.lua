@@ -57,13 +57,21 @@ function parking.park(entry, bucket, time)
   local lane, ticket = entry.lane, entry.ticket
   -- The lanes behind a bucket take turns among themselves, whatever their tenants got elsewhere.
   local first = not entry.own_ticket and first_behind(bucket.id)
-  if first and first.order == entry.order then ticket = min(ticket, first.ticket + turns.step(entry.place)) end
-  if not entry.own_ticket and turns.has_other_lanes(lane) then
+  if first and first.order == entry.order then
+    local rival = ticket < first.ticket and use('lanes').first(first.lane)
+    if rival then ticket = max(ticket, first.ticket - turns.step(rival)) end
+    ticket = min(ticket, first.ticket + turns.step(entry.place))
+  elseif not first and not entry.own_ticket then
+    -- Every other lane may have been promoted, and still wait for its puller.
+    local round = call('HGET', DRAWN, bucket.id .. ' !' .. lane.priority)
+    if round then ticket = min(ticket, round + turns.step(entry.place)) end
+  end
+  if turns.has_other_lanes(lane) then
     -- One tenant's lanes behind one bucket must not all have the same turn.
     local field = bucket.id .. ' ' .. lane.turn
     local last = call('HGET', DRAWN, field)
-    if last then ticket = max(ticket, last + turns.step(entry.place)) end
-    call('HSET', DRAWN, field, format('%d', ticket))
+    if last and not entry.own_ticket then ticket = max(ticket, last + turns.step(entry.place)) end
+    call('HSET', DRAWN, field, format('%d', max(ticket, (last or 0) + 0)))
   end
   ready.remove(entry)
   put_behind(lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
@@ -83,6 +91,15 @@ local function take_from_behind(lane, spot, bucket_id)
   return others
 end
 
+-- note_round keeps the lowest ticket that this run has promoted from a bucket, as long as several lanes take turns there.
+local noted = {}
+local function note_round(bucket_id, promoted, others)
+  local field = bucket_id .. ' !' .. promoted.lane.priority
+  if noted[field] then return end
+  noted[field] = true
+  if others then call('HSET', DRAWN, field, format('%d', promoted.ticket)) else call('HDEL', DRAWN, field) end
+end
+
 -- promote readies the first lane behind a bucket that someone can serve. One at a
 -- time is enough, and keeps a busy model from costing a step for each of its tenants.
 -- A lane that others wait behind keeps its ticket, or they would take what it waited for.
@@ -92,7 +109,8 @@ function parking.promote(bucket_id)
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
     local others = take_from_behind(first.lane, first, bucket_id)
-    if others or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
+    note_round(bucket_id, first, others)
+    if others and classes.is_live(first.lane.class) or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
       ready.add_on_ticket(first.lane, first)
       call('HSET', WHERE, first.lane.name, format('%d%s ', first.ticket, first.stamp))
     else
