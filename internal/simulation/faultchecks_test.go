@@ -170,8 +170,15 @@ func (c *chaos) recovers() error {
 	if len(c.calls) == 0 {
 		return nil
 	}
+	recovered := c.healed() + recovery
+	for _, w := range c.waiters {
+		// A task whose producer could not give it a place comes to the line by its delay.
+		if !w.plain && !w.isCaller() {
+			recovered = max(recovered, w.joined)
+		}
+	}
 	last := c.calls[len(c.calls)-1].started
-	if allowed := c.healed() + recovery + ideal(c.scenario, historyOf(c.waiters))*3/2; last > allowed {
+	if allowed := recovered + ideal(c.scenario, historyOf(c.waiters))*3/2; last > allowed {
 		return fmt.Errorf("idle: the last call went after %v, and should have by %v", last, allowed)
 	}
 	return nil
