@@ -2,7 +2,12 @@
 -- comment which of the shared names it takes. Every file may use the aliases below.
 std = 'lua51'
 max_line_length = 130
-read_globals = {'redis', 'KEYS', 'ARGV', 'call', 'floor', 'min', 'max', 'format', 'match', 'use', 'SECOND', 'NEVER'}
+read_globals = {'redis', 'KEYS', 'ARGV', 'call', 'floor', 'min', 'max', 'format', 'match', 'use'}
+
+-- Go writes the values of these constants into the script.
+for name in io.open('internal/script/constants.go'):read('*a'):gmatch('"([A-Z_]+)":') do
+  read_globals[#read_globals + 1] = name
+end
 
 -- The locals of these files are the shared names, which later files use.
 for _, name in ipairs({'keys', 'state', 'limits'}) do

@@ -4,13 +4,14 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 const maxSlots = 1_000_000
 
 var concurrency = algorithm{
 	compile: func(_ Limit, out *limit.Limit) *PolicyError {
-		out.Kind, out.Unit, out.Param = limit.KindSlots, limit.UnitSlots, limit.LeaseTime.Microseconds()
+		out.Kind, out.Unit, out.Param = limit.KindSlots, limit.UnitSlots, timers.SlotLease.Microseconds()
 		return nil
 	},
 }

@@ -17,12 +17,9 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 	"github.com/sluice/sluice/throttle"
 )
-
-// lastChance is how near its deadline a task that cannot go is given up. The line
-// hands it to a worker a little later than this.
-const lastChance = 500 * time.Millisecond
 
 // Wrap returns a handler that runs h under the limiter's policy. The limiter
 // must come from [throttle.New], and not from NewLocal; Wrap panics otherwise.
@@ -144,7 +141,7 @@ func (t *throttled) notAdmitted(ctx context.Context, waiter line.Task, turn line
 		return ctx.Err()
 	case err != nil:
 		t.noteFailure(ctx, err)
-		probe = script.Probe{Limit: "@outage"}
+		probe = script.Probe{Limit: limit.Outage}
 	case probe.Verdict == script.TaskFault:
 		text, isFinal := feedback.ParseHistory(turn.History).Failure()
 		if isFinal {
@@ -154,7 +151,7 @@ func (t *throttled) notAdmitted(ctx context.Context, waiter line.Task, turn line
 	case probe.Verdict.Final():
 		return finalError{denial.Of(t.limiter.Spec(), waiter.Request, probe)}
 	}
-	if !waiter.Deadline.IsZero() && time.Until(waiter.Deadline) < lastChance {
+	if !waiter.Deadline.IsZero() && time.Until(waiter.Deadline) < timers.LastChance {
 		return t.giveUp(ctx, waiter, fmt.Errorf("%w, for %s", ErrDeadline, probe.Limit))
 	}
 	t.observe(ctx, Deferred, probe.Limit, probe.Wait)

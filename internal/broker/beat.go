@@ -7,25 +7,16 @@ import (
 	"maps"
 	"slices"
 	"time"
+
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // asynq takes a minute or two to notice a dead worker, and then spends a retry of
 // each of its tasks. So a server keeps its leases itself, and puts back the tasks
 // whose leases have stopped: its own, if it never got them, and dead servers'.
 
-const (
-	// MaxCrashes is how many of its workers' deaths fail a task.
-	MaxCrashes = 3
-
-	beatEvery = 2 * time.Second
-	// strandedAfter is how long a task that this server should have got stays active.
-	strandedAfter = 5 * time.Second
-	// deadAfter is how long a server is silent before it is taken for dead.
-	deadAfter = 8 * time.Second
-	// maxGap is the longest silence of its own after which a server still trusts
-	// what it sees. Past it, Redis may have been away for everyone.
-	maxGap = beatEvery + 2*time.Second
-)
+// MaxCrashes is how many of its workers' deaths fail a task.
+const MaxCrashes = 3
 
 // ErrCrashes ends a task that may be what kills its workers.
 var ErrCrashes = fmt.Errorf("the task's worker died %d times while it held the task", MaxCrashes)
@@ -45,7 +36,7 @@ func (w *redisContact) before(d time.Duration) int64 {
 }
 
 func (w *redisContact) noteAnswer(seconds int64) {
-	if stepped := time.Duration(seconds-w.before(0)) * time.Second; time.Since(w.last) > maxGap || stepped.Abs() > beatEvery {
+	if stepped := time.Duration(seconds-w.before(0)) * time.Second; time.Since(w.last) > timers.MaxHeartbeatGap || stepped.Abs() > timers.HeartbeatEvery {
 		w.since = time.Now()
 	}
 	w.last, w.seconds = time.Now(), seconds
@@ -54,17 +45,17 @@ func (w *redisContact) noteAnswer(seconds int64) {
 func (c *Conn) keepBeating(queue string) {
 	var w redisContact
 	for pause := time.Duration(0); !c.sched.AwaitWithin(context.Background(), c.closed, pause); {
-		if pause = beatEvery; c.beat(context.Background(), queue, &w) != nil {
-			pause = beatEvery / 8
+		if pause = timers.HeartbeatEvery; c.beat(context.Background(), queue, &w) != nil {
+			pause = timers.HeartbeatEvery / 8
 		}
 	}
 }
 
 func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
 	var stranded, dead int64
-	if time.Since(w.last) <= maxGap {
-		if stranded = w.before(strandedAfter); time.Since(w.since) >= deadAfter-beatEvery/2 {
-			dead = w.before(deadAfter)
+	if time.Since(w.last) <= timers.MaxHeartbeatGap {
+		if stranded = w.before(timers.StrandedAfter); time.Since(w.since) >= timers.DeadAfter-timers.HeartbeatEvery/2 {
+			dead = w.before(timers.DeadAfter)
 		}
 	}
 	args := []any{queueKey(queue, "t:"), c.name, stranded, dead, MaxCrashes, time.Now().UnixNano()}
@@ -101,7 +92,7 @@ func (c *Conn) heldIn(queue string) (held []*Attempt) {
 	for _, a := range slices.SortedFunc(maps.Keys(c.held), byTaskAndOwner) {
 		switch {
 		case a.Ref.Queue != queue:
-		case c.running[a.Ref] == a && time.Since(a.leased) > leaseTime:
+		case c.running[a.Ref] == a && time.Since(a.leased) > timers.TaskLease:
 			expired = append(expired, a.Ref)
 		default:
 			held = append(held, a)

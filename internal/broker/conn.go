@@ -12,6 +12,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/sched"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // Conn is the Redis client of one asynq server. It stands between the two to:
@@ -158,7 +159,7 @@ func (c *Conn) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redi
 	for _, member := range members {
 		id, _ := member.Member.(string)
 		// asynq does not renew a lease that has run out, as while this process was frozen.
-		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && time.Since(a.leased) <= leaseTime {
+		if a := c.running[Ref{Queue: queue, ID: id}]; a != nil && time.Since(a.leased) <= timers.TaskLease {
 			a.leased = time.Now()
 		}
 	}

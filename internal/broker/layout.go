@@ -8,7 +8,6 @@ package broker
 
 import (
 	"strings"
-	"time"
 
 	"github.com/sluice/sluice/internal/line"
 )
@@ -77,6 +76,3 @@ const (
 	logStop      = "Stopping processor"
 	logExhausted = "Retry exhausted for task id="
 )
-
-// leaseTime is how long asynq leases a task that it has just dequeued.
-const leaseTime = 30 * time.Second

@@ -17,6 +17,7 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/testredis"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // These tests drive asynq by its public API alone, and fail if what this package
@@ -230,7 +231,7 @@ func TestOnlyATaskWhoseDequeueWasLostIsPutBack(t *testing.T) {
 	conn.release(q.dequeues(conn)[1])
 	q.beats(conn, 0)
 	q.reaches("lost", asynq.TaskStateActive)
-	q.beats(conn, strandedAfter+time.Second)
+	q.beats(conn, timers.StrandedAfter+time.Second)
 	q.reaches("lost", asynq.TaskStatePending)
 	q.reaches("held", asynq.TaskStateActive)
 	if again := q.dequeues(conn)[0]; !again.Interrupted || again.crashes != 0 {
@@ -247,7 +248,7 @@ func TestDeadServersTaskSpendsNoRetryUntilItsLastCrash(t *testing.T) {
 		if a := q.dequeues(dead)[0]; a.crashes != crashes {
 			t.Fatalf("it has %d crashes, want %d", a.crashes, crashes)
 		}
-		q.beats(survivor, deadAfter-3*time.Second)
+		q.beats(survivor, timers.DeadAfter-3*time.Second)
 		// A server that has only just heard from Redis cannot tell a death from an outage.
 		q.rdb.ZIncrBy(t.Context(), queueKey("default", "lease"), -5, "t")
 		q.ok(survivor.beat(t.Context(), "default", &redisContact{since: time.Now(), last: time.Now(), seconds: time.Now().Unix()}))
@@ -273,7 +274,7 @@ func TestServerThatWasTakenForDeadIsCancelledAndWritesNothing(t *testing.T) {
 	conn.Start(first, sync.OnceFunc(func() { close(ended) }))
 
 	other, _ := serverOn(q.rdb)
-	q.beats(other, deadAfter+4*time.Second)
+	q.beats(other, timers.DeadAfter+4*time.Second)
 	second := q.dequeues(other)[0]
 	q.ok(conn.HSet(t.Context(), taskKey(task), "result", "stale").Err())
 	<-ended

@@ -2,8 +2,12 @@ package broker
 
 import (
 	"embed"
+	"strconv"
+	"strings"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/sluice/sluice/internal/timers"
 )
 
 //go:embed lua
@@ -17,7 +21,7 @@ func lua(names ...string) (source string) {
 		}
 		source += string(text)
 	}
-	return source
+	return strings.ReplaceAll(source, "TASK_LEASE_SECONDS", strconv.Itoa(int(timers.TaskLease.Seconds())))
 }
 
 // fenced returns a script that runs only while an attempt is this server's; see lua/fence.lua.

@@ -12,24 +12,20 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // ErrDeadline ends a task that was still in line at its deadline.
 var ErrDeadline = errors.New("the task's deadline passed while it waited in line")
 
 const (
-	// fullPause is the longest between the pulls of a worker with no room, which confirm and tidy.
-	fullPause = time.Second
 	// errorPause follows a pull that failed.
 	errorPause = 250 * time.Millisecond
 	// A task that has just been given a place may still be on its way back to asynq.
 	// It is tried for so long, and then set aside for a second.
 	takeWithin = 128 * time.Millisecond
 	minBatch   = 4
-	// retakeWithin is how long calls that have outlasted an outage get to take their slots again.
-	retakeWithin = 1500 * time.Millisecond
 )
 
 // puller takes from one policy's line as many tasks as it has handlers for.
@@ -97,8 +93,8 @@ func (p *puller) run(ctx context.Context) {
 		}
 		if err == nil {
 			failingSince = time.Time{}
-		} else if failingSince = cmp.Or(failingSince, time.Now()); p.line.Leased() && time.Since(failingSince) > limit.LeaseTime/2 {
-			resume = time.Now().Add(retakeWithin)
+		} else if failingSince = cmp.Or(failingSince, time.Now()); p.line.Leased() && time.Since(failingSince) > timers.SlotLease/2 {
+			resume = time.Now().Add(timers.RetakeWithin)
 		}
 		switch full := len(pulled.Turns) == room; {
 		case err != nil:
@@ -109,7 +105,7 @@ func (p *puller) run(ctx context.Context) {
 			p.tasks.AwaitGrowth(ctx)
 		case full && spare == 0 && !pulled.More:
 			p.active.Store(true)
-			p.sched.AwaitWithin(ctx, p.group.freed, fullPause)
+			p.sched.AwaitWithin(ctx, p.group.freed, timers.FullPullEvery)
 		default:
 			p.active.Store(true)
 			p.tasks.Rest(ctx, pulled.Next)

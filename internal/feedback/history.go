@@ -9,6 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 const (
@@ -16,8 +17,6 @@ const (
 	maxSingledOut = 5
 	// maxDeferral is the longest that a task steps aside, unless the API has named a wait.
 	maxDeferral = 10 * time.Second
-	// judgeAfter is how soon the line first looks at a suspect.
-	judgeAfter = 200 * time.Millisecond
 	// maxError is how much of its error a suspect keeps.
 	maxError = 2000
 )
@@ -77,7 +76,7 @@ func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
 		text := fmt.Sprint(cause)
 		text = url.QueryEscape(strings.ToValidUTF8(text[:min(len(text), maxError)], ""))
 		h.hasFailed, h.pendingBlame = true, fmt.Sprintf("%s,%d,%d,%s,%s", result.refusal.Kind, result.at, result.Now, result.credential, text)
-		return h, judgeAfter, nil
+		return h, timers.BlameEvery, nil
 	}
 	if h = h.after(result); h.singledOut >= maxSingledOut {
 		return h, 0, ErrRefusedForGood

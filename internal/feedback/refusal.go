@@ -11,18 +11,18 @@ import (
 // Kind says what a bad reply asks of the fleet.
 type Kind string
 
-// The kinds of bad reply, as lua/ops/refuse.lua names them.
+// The kinds of bad reply.
 const (
 	// RateLimited starts a cooldown and lowers the rate.
-	RateLimited Kind = "pace"
+	RateLimited Kind = script.RateLimited
 	// QuotaSpent starts a cooldown of up to a day, and says nothing about pace.
-	QuotaSpent Kind = "wait"
+	QuotaSpent Kind = script.QuotaSpent
 	// Blocked holds the calls with its credential, but for a trial now and then.
-	Blocked Kind = "hold"
+	Blocked Kind = script.Blocked
 	// Down is a failure, which stops its scope once several tasks have had it.
-	Down Kind = "down"
+	Down Kind = script.Down
 	// Overloaded is Down, but never spends a retry.
-	Overloaded Kind = "busy"
+	Overloaded Kind = script.Overloaded
 )
 
 const maxQuotaWait = 25 * time.Hour

@@ -6,18 +6,16 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
-// ShortLeasePrefix opens the ID of a call whose lease is a quarter as long, so that its slot is soon free if its process dies.
-const ShortLeasePrefix = "~"
-
-func (p *Permit) hasShortLease() bool { return strings.HasPrefix(p.id, ShortLeasePrefix) }
+func (p *Permit) hasShortLease() bool { return strings.HasPrefix(p.id, script.ShortLeasePrefix) }
 
 func (p *Permit) renewEvery() time.Duration {
 	if p.hasShortLease() {
-		return LeaseTime / 20
+		return timers.ShortSlotLease / timers.RenewalsPerLease
 	}
-	return LeaseTime / 5
+	return timers.SlotLease / timers.RenewalsPerLease
 }
 
 // lease keeps a call's slots while it runs. Permit.mu guards it.
@@ -36,7 +34,7 @@ func (p *Permit) startLease() {
 	p.lease.renewal = p.limiter.sched.AfterFunc(p.renewEvery(), p.renew)
 	// Under "hold", a call stops once the fleet may have given its slot away.
 	if p.limiter.spec.Outage == OutageHold {
-		p.lease.expiry = p.limiter.sched.AfterFunc(LeaseTime-time.Since(p.grant.Sent), func() {
+		p.lease.expiry = p.limiter.sched.AfterFunc(timers.SlotLease-time.Since(p.grant.Sent), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.lease.stop(ErrLeaseLost)
@@ -66,13 +64,13 @@ func (p *Permit) renew() {
 	switch p.lease.missed = err != nil; {
 	case p.lease.cause != nil:
 	case err != nil:
-		p.lease.renewal.Reset(p.renewEvery() / 4)
+		p.lease.renewal.Reset(p.renewEvery() / timers.RenewalRetries)
 	case !reply.Held:
 		p.lease.stop(ErrLeaseLost)
 	default:
 		p.lease.renewal.Reset(p.renewEvery())
 		if p.lease.expiry != nil {
-			p.lease.expiry.Reset(LeaseTime - time.Since(sent))
+			p.lease.expiry.Reset(timers.SlotLease - time.Since(sent))
 		}
 	}
 }
@@ -139,4 +137,4 @@ func (l *Limiter) releaseOwed() {
 }
 
 // maxOwedFor is how long a limiter goes on trying, so that one which is no longer used stops.
-const maxOwedFor = 6 * LeaseTime
+const maxOwedFor = 6 * timers.SlotLease

@@ -9,15 +9,12 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
-// A call may go this long after its time, and so many round trips: one each to admit
-// it, to take its task and to see that it stands. Calls that went later could
-// bunch up with the ones behind them.
-const (
-	lateness  = 50 * time.Millisecond
-	lateTrips = 3
-)
+// lateTrips is how many round trips to Redis a call may be late by, beyond timers.Lateness: one to admit the call,
+// one to take its task, and one to check its reservation. A later call could bunch up with the calls behind it.
+const lateTrips = 3
 
 // Permit is one admitted call.
 type Permit struct {
@@ -86,7 +83,7 @@ func (p *Permit) await(ctx context.Context) error {
 			return ErrLapsed
 		}
 	}
-	if time.Since(p.grant.Sent)-p.grant.Wait > lateness+p.leeway+lateTrips*l.runner.RoundTrip() {
+	if time.Since(p.grant.Sent)-p.grant.Wait > timers.Lateness+p.leeway+lateTrips*l.runner.RoundTrip() {
 		return ErrLapsed
 	}
 	return nil

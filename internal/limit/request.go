@@ -21,12 +21,13 @@ const (
 
 // What can bind other than a limit.
 const (
-	Paused       = "@paused"
-	Cooldown     = "@cooldown"
-	Down         = "@down"
+	Paused       = script.BindsPause
+	Cooldown     = script.BindsCooldown
+	Down         = script.BindsDown
+	Outage       = "@outage"
 	Handlers     = "@handlers"
 	Pool         = "@pool"
-	TenantPaused = "@tenant-paused"
+	TenantPaused = script.BindsTenantPause
 )
 
 // Cost maps a unit to an amount.

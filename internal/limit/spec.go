@@ -25,9 +25,9 @@ const (
 // Units and keys with a meaning of their own.
 const (
 	UnitRequests = "requests"
-	UnitSlots    = "~"
+	UnitSlots    = script.UnitSlots
 	// UnitSpend is money, in billionths.
-	UnitSpend = "$"
+	UnitSpend = script.UnitSpend
 	PerTenant = "tenant"
 	// PerPolicy is the scope of a cooldown that is always the whole policy's.
 	PerPolicy = "@policy"
@@ -40,9 +40,6 @@ const (
 	OutageLocal = "local"
 	OutageAllow = "allow"
 )
-
-// LeaseTime is how long a slot stays taken after its holder last renewed it.
-const LeaseTime = 10 * time.Second
 
 // Quota is a limit's numbers.
 type Quota = script.Quota

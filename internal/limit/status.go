@@ -74,8 +74,8 @@ var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't':
 
 // The kinds of stop.
 const (
-	StopDown = "down"
-	StopHold = "hold"
+	StopDown = script.Down
+	StopHold = script.Blocked
 )
 
 // Stop is a scope whose calls wait, but for a trial now and then.

@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // Newcomer is a task that has come to a worker from asynq's pending list.
@@ -23,7 +24,7 @@ const standInWait = 10 * time.Second
 
 func (p *Puller) request(a Newcomer) script.AskRequest {
 	return script.AskRequest{
-		Position: p.line.positionOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxSleep: maxSleep,
+		Position: p.line.positionOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxSleep: timers.MaxSleep,
 		HasRoom: a.HasRoom, Rank: a.Rank, HasTurn: a.Interrupted, Reports: true,
 	}
 }

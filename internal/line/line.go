@@ -17,9 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// maxSleep is the longest wait that a newcomer sleeps, if there is no line, rather than take a place.
-const maxSleep = 250 * time.Millisecond
-
 // Line is a policy's limiter, and the line of those who wait for it.
 type Line struct {
 	*limit.Limiter

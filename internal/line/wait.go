@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
 // Caller is a request that blocks until its turn.
@@ -38,18 +39,19 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
 		class += "within"
 	}
-	var brief string
+	var idPrefix string
 	if c.Gateway != nil {
-		brief = limit.ShortLeasePrefix
+		class += script.GatewayClassSuffix
+		idPrefix = script.ShortLeasePrefix
 	}
 	request := script.AskRequest{
-		Position: l.position("@"+l.NewID(), class+brief, c.Request), Puller: "-", HasRoom: true, IsCaller: true, Reports: c.Reports, HasTurn: c.HasTurn,
+		Position: l.position("@"+l.NewID(), class, c.Request), Puller: "-", HasRoom: true, IsCaller: true, Reports: c.Reports, HasTurn: c.HasTurn,
 		FromGateway: c.Gateway != nil,
 	}
 	request.Arrival = c.Arrival
 	for start := time.Now(); ; {
-		request.ID, request.MaxWait = brief+l.NewID(), max(c.MaxWait-time.Since(start), 0)
-		if request.MaxSleep = min(request.MaxWait, maxSleep); request.FromGateway && request.MaxWait == 0 {
+		request.ID, request.MaxWait = idPrefix+l.NewID(), max(c.MaxWait-time.Since(start), 0)
+		if request.MaxSleep = min(request.MaxWait, timers.MaxSleep); request.FromGateway && request.MaxWait == 0 {
 			request.Arrival, request.HasTurn = 0, false
 		}
 		turn, err := l.askAndWait(ctx, c, request)

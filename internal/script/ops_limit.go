@@ -11,7 +11,7 @@ type Demand struct {
 // Verdict is the script's decision on a request.
 type Verdict int64
 
-// The verdicts, as limits.lua numbers them.
+// The verdicts.
 const (
 	Admitted Verdict = iota + 1
 	Denied

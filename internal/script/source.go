@@ -42,5 +42,5 @@ var source = sync.OnceValue(func() string {
 		}
 	}
 	script.WriteString("end\n" + readLua("lua/run.lua"))
-	return script.String()
+	return withConstants(script.String())
 })

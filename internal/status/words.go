@@ -11,6 +11,7 @@ import (
 	"unicode"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -32,11 +33,11 @@ func Cause(binding string) string {
 		return "the quota of the pool's members"
 	case limit.TenantPaused:
 		return "the pause of its tenant"
-	case "@pace":
+	case script.BindsLearnedRate:
 		return "the pace that the API accepts"
-	case "@line", "":
+	case script.BindsLine, "":
 		return "the tasks ahead"
-	case "@outage":
+	case limit.Outage:
 		return "Redis"
 	}
 	return "the limit " + binding

@@ -3,10 +3,11 @@
 -- An attempt at a task is named in the task's field OWNER, and its lease ends in
 -- half a second. Whoever takes the task next changes one or the other, so the two
 -- together say that the attempt is still this server's. Leases are on Redis's clock.
+-- luacheck: read globals TASK_LEASE_SECONDS
 
 local call = redis.call
 local OWNER, CRASHES = 'sluice-owner', 'sluice-crashes'
-local LEASE = 30 -- seconds, as asynq's own
+local LEASE = TASK_LEASE_SECONDS -- Go writes the value in
 
 local function lease_from(seconds)
   return string.format('%d.5', seconds + LEASE)

@@ -17,8 +17,6 @@
 -- luacheck: read globals key now put state ttl
 -- luacheck: globals head keep_until
 
-local ADMITTED, DENIED, TOO_LARGE, OVERFLOW, TASK_FAULT, SPENT = 1, 2, 3, 4, 5, 6
-
 -- slack is how far a limit on one key may push a reservation into the future.
 -- Any further, and the shared limits would be held for that key's sake.
 -- pool is like ",east,!spare", where "!" marks a standby. strict is like ",daily,":
@@ -44,10 +42,10 @@ for i = 1, tonumber(ARGV[3]) do
     amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
   }
   has_worker_limits = has_worker_limits or per == 'worker'
-  if pool or strict or unit == '$' then
+  if pool or strict or unit == MONEY then
     local limit = limits[i]
     limit.member, limit.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
-    limit.settles = unit == '$' or limit.strict and unit ~= 'requests' and unit ~= '~'
+    limit.settles = unit == MONEY or limit.strict and unit ~= 'requests' and unit ~= SLOTS
   end
 end
 
@@ -110,10 +108,10 @@ local function value_of(keys, per)
 end
 
 -- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight, and "$" is money.
-local costs = {['-'] = {requests = 1, ['~'] = 1}}
+local costs = {['-'] = {requests = 1, [SLOTS] = 1}}
 local function parse_cost(text)
   if costs[text] then return costs[text] end
-  local cost = {requests = 1, ['~'] = 1}
+  local cost = {requests = 1, [SLOTS] = 1}
   costs[text] = cost
   for unit, n in string.gmatch(text, '([^,=]+)=(%-?%d+)') do cost[unit] = tonumber(n) end
   return cost
@@ -184,11 +182,10 @@ local function decide(list, cost, ahead)
 end
 
 -- journaling is true while a call is booked further ahead than FAR.
-local FAR = 300000
 local journaling = (state.booked or 0) + 0 > now
 
 local function charge(list, cost, at, id)
-  local far = at - now > FAR
+  local far = at - now > JOURNAL_FROM
   if far then
     journaling = true
     put('booked', format('%d', max(at, (state.booked or 0) + 0)))

@@ -14,9 +14,6 @@
 local call, floor, min, max = redis.call, math.floor, math.min, math.max
 local format, match, tonumber = string.format, string.match, tonumber
 
-local SECOND = 1000000
-local NEVER = 315360000000000 -- ten years, which stands for any longer wait
-
 -- Modules are built on first use, so a run pays only for what it touches.
 local loaded, build = {}, nil
 local function use(name)

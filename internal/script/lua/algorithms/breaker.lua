@@ -20,7 +20,7 @@ return {
     local kind, since, next_trial, trials, at_fault_until, reason = match(raw or 'open 0 0 0 0 -', '(%a+) (%d+) (%d+) (%d+) (%d+) (%S+)')
     bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials = kind, since + 0, next_trial + 0, trials + 0
     bucket.at_fault_until, bucket.reason, bucket.tripped = at_fault_until + 0, reason, kind ~= 'open'
-    bucket.label = kind == 'down' and '@down' or '@cooldown'
+    bucket.label = kind == DOWN and BINDS_DOWN or BINDS_COOLDOWN
   end,
 
   earliest = function(bucket, n, ahead)
@@ -50,7 +50,7 @@ return {
   -- close lets the first trial go at once, to tell a run of bad tasks from a bad scope.
   trip = function(bucket, kind, reason)
     bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials, bucket.reason, bucket.tripped = kind, now, now, 0, reason, true
-    bucket.label = kind == 'down' and '@down' or '@cooldown'
+    bucket.label = kind == DOWN and BINDS_DOWN or BINDS_COOLDOWN
   end,
 
   confirm = function(bucket)

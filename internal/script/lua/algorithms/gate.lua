@@ -90,7 +90,7 @@ return {
 
   earliest = function(bucket, n, ahead)
     local first = max(now, bucket.cooldown_end, n > 0 and bucket.free or 0)
-    bucket.label = bucket.cooldown_end > now and '@cooldown' or '@pace'
+    bucket.label = bucket.cooldown_end > now and BINDS_COOLDOWN or BINDS_LEARNED_RATE
     local space, calls = gap(bucket, first)
     return first + min(ahead, calls) * space, bucket.cooldown_end > now
   end,
@@ -120,7 +120,7 @@ return {
       bucket.streak = bucket.count > 0 and 0 or min(bucket.streak + 1, 10)
       if wait == 0 then wait = min(SECOND * 2 ^ max(bucket.streak - 1, 0), LONGEST_GUESS, tonumber(ceiling)) end
       bucket.before, bucket.backing = bucket.learned, 0
-      if kind == 'pace' and bucket.limit.learns and bucket.count > 0 then
+      if kind == RATE_LIMITED and bucket.limit.learns and bucket.count > 0 then
         bucket.backing = bucket.count
         learn(bucket, wait)
       end

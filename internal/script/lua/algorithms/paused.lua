@@ -3,7 +3,7 @@
 -- luacheck: read globals get_bucket implicit_limit key now value_of
 
 local GUESS = 300 * SECOND -- nobody knows when a pause ends
-local limit = implicit_limit('@tenant-paused', 'paused', 'requests', 'tenant')
+local limit = implicit_limit(BINDS_TENANT_PAUSE, 'paused', 'requests', 'tenant')
 
 local function of(tenant)
   return get_bucket(limit, tenant)

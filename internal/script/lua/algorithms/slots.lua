@@ -5,7 +5,7 @@
 
 local function hold(bucket, id)
   local length = match(bucket.limit.extra, '^%S+') + 0
-  local expires = now + (string.sub(id, 1, 1) == '~' and length / 4 or length)
+  local expires = now + (string.sub(id, 1, 1) == SHORT_LEASE_PREFIX and SHORT_SLOT_LEASE or length)
   bucket.held = bucket.held + call('ZADD', bucket.leases, format('%d', expires), id)
   call('PEXPIRE', bucket.leases, ttl(now + length))
 end

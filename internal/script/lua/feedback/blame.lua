@@ -1,6 +1,6 @@
 -- A task whose call failed is set aside until it is known whose fault that was.
 -- Its history then ends in ";kind,began,failed,credential,error", and afterwards in ";".
--- luacheck: read globals TASK_FAULT key now pool
+-- luacheck: read globals key now pool
 
 local places, scopes = use('places'), use('scopes')
 local SHORT, LONG = SECOND, 3 * SECOND -- how long calls in flight get to speak: with nobody else in line, and with others
@@ -17,7 +17,7 @@ end
 -- goes again at no cost, and nil if that is not known yet.
 function blame.verdict(place)
   local kind, at, failed, with = match(place.history, ';(%a+),(%d+),(%d+),([^,]*)')
-  if kind == 'hold' and not scopes.is_own(with) then return 'cleared' end
+  if kind == BLOCKED and not scopes.is_own(with) then return 'cleared' end
   local traits, age, tripped = scopes.traits(place.lane.keys, with), now - failed, nil
   for _, bucket in ipairs(scopes.over(traits)) do
     if bucket.at_fault_until >= at + 0 then return 'cleared' end
@@ -29,8 +29,8 @@ function blame.verdict(place)
   local others = call('EXISTS', key.line('oldest')) == 1
   local more_to_try = use('lanes').length(place.lane) > 0 or others and not any
   if age < (more_to_try and PATIENCE or others and LONG or SHORT) then return nil end
-  if not tripped then return (kind == 'down' or any) and 'guilty' or 'cleared' end
-  if kind == 'hold' and any or kind == 'down' and nearly then
+  if not tripped then return (kind == DOWN or any) and 'guilty' or 'cleared' end
+  if kind == BLOCKED and any or kind == DOWN and nearly then
     scopes.reset(tripped)
     return 'guilty'
   end
@@ -57,7 +57,7 @@ function blame.judge(place, hand_over)
     blame.clear(place)
     use('waiters').add(place)
   elseif not verdict or not hand_over(place, TASK_FAULT) then
-    call('ZADD', places.DUE, format('%d', now + SHORT / 5), place.name)
+    call('ZADD', places.DUE, format('%d', now + BLAME_EVERY), place.name)
   end
 end
 

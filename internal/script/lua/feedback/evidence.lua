@@ -22,7 +22,7 @@ local function read(kinds, traits)
   local records, names = {}, {}
   for _, kind in ipairs(kinds) do
     for _, part in ipairs(SCOPES) do
-      local whose = kind == 'hold' and traits.c or traits.p
+      local whose = kind == BLOCKED and traits.c or traits.p
       local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, part, traits[part] or ''))
       records[#records + 1] = {name = name, part = part}
       names[#records] = name
@@ -42,7 +42,7 @@ end
 
 -- succeed notes that the API took calls, of which the latest began at a time.
 function evidence.succeed(traits, at)
-  for _, r in ipairs(read({'down', 'hold', 'pace'}, traits)) do
+  for _, r in ipairs(read({DOWN, BLOCKED, RATE_LIMITED}, traits)) do
     if r.stored and at > r.ok and (r.failures > 0 or r.ok <= r.heard + MARGIN) then
       if at > r.first then r.failures = 0 end
       r.ok = at
@@ -61,9 +61,9 @@ local function mask_to_trip(kind, records)
     if r.failures >= ENOUGH then mask = mask .. r.part end
   end
   local whole = records[1].failures >= ENOUGH
-  if kind == 'hold' then return 'c' .. ((whole or mask ~= '') and mask or 'mrt') end
+  if kind == BLOCKED then return 'c' .. ((whole or mask ~= '') and mask or 'mrt') end
   -- Where nothing passes, the cooldown is the answer to "too fast".
-  if kind == 'pace' then return mask ~= '' and not whole and mask end
+  if kind == RATE_LIMITED then return mask ~= '' and not whole and mask end
   return (whole or mask ~= '') and mask
 end
 
@@ -75,10 +75,10 @@ function evidence.fail(kind, traits, request)
     if bucket.tripped and request.at >= bucket.tripped_at then
       if not request.failed_before then bucket.algorithm.confirm(bucket) end
       bucket.next_trial, bucket.reason = max(bucket.next_trial, now + request.wait), request.reason
-      if kind ~= 'pace' or bucket.kind == 'pace' then bucket.kind = kind end
+      if kind ~= RATE_LIMITED or bucket.kind == RATE_LIMITED then bucket.kind = kind end
       scopes.remember(bucket)
     end
-    if request.at <= bucket.at_fault_until and (kind ~= 'pace' or bucket.kind == 'pace') then excuse = excuse or bucket end
+    if request.at <= bucket.at_fault_until and (kind ~= RATE_LIMITED or bucket.kind == RATE_LIMITED) then excuse = excuse or bucket end
     stopped = stopped or bucket.tripped and bucket.kind == kind
   end
   if excuse then return excuse end
@@ -93,14 +93,14 @@ function evidence.fail(kind, traits, request)
     r.ok = min(r.ok, request.at)
     write(r)
   end
-  local mask = not stopped and (not request.failed_before or kind == 'hold') and mask_to_trip(kind, records)
+  local mask = not stopped and (not request.failed_before or kind == BLOCKED) and mask_to_trip(kind, records)
   if not mask then return nil end
   local bucket = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
   bucket.algorithm.trip(bucket, kind, request.reason)
   bucket.next_trial = now + request.wait
   scopes.remember(bucket)
   use('permit').void_reservations(bucket)
-  return kind == 'pace' and bucket or nil
+  return kind == RATE_LIMITED and bucket or nil
 end
 
 -- since tells what has passed of the calls that began after a failed one: `all` if some

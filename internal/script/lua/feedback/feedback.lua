@@ -70,7 +70,7 @@ function feedback.add_buckets(list, keys, cost, reports)
     if quota_name ~= '' and quota_name ~= state.quota then put('quota', state.quota and '*' or quota_name) end
   end
   for unit, n in pairs(cost) do
-    if n > 0 and unit ~= '~' and unit ~= '$' and not of_pool then list[#list + 1] = feedback.reported(gate, unit) end
+    if n > 0 and unit ~= SLOTS and unit ~= MONEY and not of_pool then list[#list + 1] = feedback.reported(gate, unit) end
   end
   if state.masks then
     for _, bucket in ipairs(use('scopes').over(use('scopes').traits(keys))) do list[#list + 1] = bucket.tripped and bucket or nil end

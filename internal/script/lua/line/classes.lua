@@ -9,7 +9,6 @@
 -- luacheck: read globals key now on_save
 
 local CLASSES = key.line('classes')
-local LEASE = 450000    -- how long a puller's word holds; it looks again in under half of that
 local MAX_CLASSES = 64  -- past so many, a queue's further types share the class "queue/"
 
 local classes = {all = {}}
@@ -64,12 +63,12 @@ end
 -- offer records that a puller has room for so many of a class, or that it has none.
 function classes.offer(class, puller, room, rank, kept)
   -- The word of the puller with the most room stands, since one with less may soon have none.
-  local stands = class.puller ~= puller and class.room > room and class.live_until - now > LEASE / 2 and not kept
+  local stands = class.puller ~= puller and class.room > room and class.live_until - now > OFFER_LASTS / 2 and not kept
   if room > 0 and stands then
-    class.backup, class.backup_until = puller, now + LEASE
+    class.backup, class.backup_until = puller, now + OFFER_LASTS
   elseif room > 0 then
     if class.puller ~= puller then class.backup, class.backup_until = class.puller, class.live_until end
-    class.live_until, class.covered_until, class.room, class.rank, class.puller = now + LEASE, kept or 0, room, rank, puller
+    class.live_until, class.covered_until, class.room, class.rank, class.puller = now + OFFER_LASTS, kept or 0, room, rank, puller
   elseif classes.of_callers(class.name) then
     class.live_until, class.covered_until = 0, 0
   elseif class.puller == puller then

@@ -56,14 +56,14 @@ end
 -- It returns the time, and the bucket that binds.
 return function(place, list, cost)
   local ahead, calls = ahead_of(place, list)
-  local at, binding, gap = now, nil, use('pace').gap()
+  local at, binding, gap = now, nil, use(RATE_LIMITED).gap()
   for _, bucket in ipairs(list) do
     local unit = bucket.limit.unit
     -- One that needs a certain member also waits for those before it that can have any.
     if bucket.limit.kind == 'pool' and not bucket.options and list.others[1] then bucket.options = list.others end
     local open_ended = bucket.paused or bucket.algorithm.release and not state.took
     local time = open_ended and now or bucket.algorithm.earliest(bucket, cost[unit] or 0, ahead[bucket.id] or 0)
-    if gap and unit ~= 'requests' and unit ~= '~' then
+    if gap and unit ~= 'requests' and unit ~= SLOTS then
       -- Those ahead may use much less than their estimates, which the line's pace shows.
       time = min(time, max(now + floor((calls + 1) * gap), (bucket.algorithm.earliest(bucket, cost[unit] or 0, 0))))
     end

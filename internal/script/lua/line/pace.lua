@@ -41,8 +41,8 @@ function pace.wait_for(list, cost, before, in_lane)
     ahead[bucket.id] = min((bucket.keyed and in_lane or before) * (cost[bucket.limit.unit] or 0), 1e15)
   end
   local at, binding = decide(list, cost, ahead)
-  if paused then return at + 60 * SECOND, binding, '@paused' end
-  return at, binding, not binding and '@line' or nil
+  if paused then return at + 60 * SECOND, binding, BINDS_PAUSE end
+  return at, binding, not binding and BINDS_LINE or nil
 end
 
 -- fallback is wait_for, or later if the line moves more slowly than its limits allow.

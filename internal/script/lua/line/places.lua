@@ -11,8 +11,7 @@
 local PLACES, DUE = key.line('places'), key.line('due')
 local USUAL = ' 0 0 1 0 - - '
 
--- DEADLINE_LEAD is how long before its deadline a task is handed to a worker, to be told so.
-local places = {size = call('HLEN', PLACES), DUE = DUE, DEADLINE_LEAD = 400000}
+local places = {size = call('HLEN', PLACES), DUE = DUE}
 local described, tenants, totals = {}, {}, {}
 local last_stamp
 
@@ -77,7 +76,7 @@ function places.add(place, aside_until)
   place.aside = aside_until ~= nil
   local middle = format(' %d %d %d %d %s %s ', place.aside and 1 or 0, place.deferrals, place.weight, place.deadline, place.history, place.cost)
   call('HSET', PLACES, place.name, format('%d%s%s', place.arrival, middle == USUAL and ' ' or middle, place.lane.name))
-  local due = min(aside_until or math.huge, place.deadline > 0 and place.deadline - places.DEADLINE_LEAD or math.huge)
+  local due = min(aside_until or math.huge, place.deadline > 0 and place.deadline - DEADLINE_LEAD or math.huge)
   if due < math.huge then call('ZADD', DUE, format('%d', due), place.name) end
   count(place, 1)
 end

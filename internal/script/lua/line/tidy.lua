@@ -2,13 +2,11 @@
 --
 -- out  hash of puller -> the number of its last pull, then a line "waiter call place"
 --      for each waiter that it was given. Its next pull confirms them.
--- luacheck: read globals DENIED forget key now on_save put state
+-- luacheck: read globals forget key now on_save put state
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
 local PAGE = 50
-local CONFIRM_WITHIN = 3 * SECOND
-local CALLERS_GONE = 3 * SECOND   -- after which the places of a silent process's callers are dropped
 local AUDIT_AFTER = 30 * SECOND   -- after which the tasks of a class that nobody asks for are checked
 
 local tidy = {}
@@ -16,7 +14,7 @@ local tidy = {}
 -- hand_out records what a pull gave, as a list of lines.
 function tidy.hand_out(puller, serial, given)
   call('HSET', OUT, puller, serial .. '\n' .. table.concat(given, '\n'))
-  call('ZADD', places.DUE, format('%d', now + CONFIRM_WITHIN), '#' .. puller)
+  call('ZADD', places.DUE, format('%d', now + PULLER_GONE), '#' .. puller)
 end
 
 -- confirm ends a puller's last pull. Unless that is the one that it has handled,
@@ -48,7 +46,7 @@ function tidy.overdue(reply, hand_over)
       tidy.confirm(puller)
     elseif not place then
       call('ZREM', places.DUE, name)
-    elseif place.deadline == 0 or place.deadline - now > places.DEADLINE_LEAD then
+    elseif place.deadline == 0 or place.deadline - now > DEADLINE_LEAD then
       if match(place.history, ';%a') then
         use('blame').judge(place, hand_over)
       else
@@ -59,7 +57,7 @@ function tidy.overdue(reply, hand_over)
       reply.expired[#reply.expired + 1] = {name = name}
       call('ZADD', places.DUE, format('%d', now + SECOND), name)
     elseif not hand_over(place, DENIED) then
-      call('ZADD', places.DUE, format('%d', min(now + places.DEADLINE_LEAD / 4, place.deadline)), name)
+      call('ZADD', places.DUE, format('%d', min(now + DEADLINE_LEAD / 4, place.deadline)), name)
     end
   end
   return #names == PAGE
@@ -103,7 +101,7 @@ end
 -- names tasks that nobody has asked for lately, which may have been deleted.
 function tidy.abandoned(audit)
   for _, class in ipairs(classes.all) do
-    if classes.of_callers(class.name) and now - class.asked_at > CALLERS_GONE then
+    if classes.of_callers(class.name) and now - class.asked_at > PULLER_GONE then
       local gone = ready_waiters(class)
       if not gone[1] then gone = parked_waiters(class) end
       for _, place in ipairs(gone) do use('waiters').remove(place) end

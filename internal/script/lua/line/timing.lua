@@ -1,11 +1,7 @@
 -- When the waiter at the front may be admitted.
 -- luacheck: read globals now slack state
 
-local timing = {
-  HORIZON = 140000, -- the furthest ahead that the line books a call
-  LEAD = 50000,     -- how long before a waiter's time its puller comes, so that waiters go in groups
-  POLL = 200000,    -- the longest between a puller's looks
-}
+local timing = {}
 local BEAT, SOONEST = 40000, 5000
 
 -- all_save reports whether every bucket, or every shared one, saves up what it gains in a time.
@@ -39,9 +35,9 @@ function timing.obstacle(list, cost, ahead, skip)
     if bucket.limit.per ~= skip then
       local n = cost[bucket.limit.unit] or 0
       local t, guess = bucket.algorithm.earliest(bucket, n, n > 0 and ahead[bucket.id] or 0)
-      if bucket.algorithm.pays_after and n > 0 and ahead[bucket.id] and bucket.algorithm.earliest(bucket, 1, n) > now + timing.HORIZON then
+      if bucket.algorithm.pays_after and n > 0 and ahead[bucket.id] and bucket.algorithm.earliest(bucket, 1, n) > now + HORIZON then
         -- To go out of turn here would make those ahead wait for all of this one's cost.
-        t, guess = max(t, now + timing.LEAD), true
+        t, guess = max(t, now + PULL_LEAD), true
       end
       if bucket.keyed then
         if t > own_at then own_at, own = t, bucket end
@@ -55,11 +51,11 @@ function timing.obstacle(list, cost, ahead, skip)
   if own then
     -- Whoever frees a keyed slot has its lanes looked at again.
     if own_guess then return own, min(own.algorithm.release and now + SECOND or own_at, now + NEVER), own_at end
-    local booked = min(shared_at - now, timing.HORIZON)
-    local lead = min(own.algorithm.level and slack or 3 * SOONEST, timing.HORIZON)
-    if lead < timing.HORIZON and all_save(list, cost, timing.HORIZON, true) then lead = timing.HORIZON end
-    if own_at - now > min(booked + lead, timing.HORIZON) then
-      local early = min(booked + floor(lead / 2), timing.LEAD + floor(booked / 2))
+    local booked = min(shared_at - now, HORIZON)
+    local lead = min(own.algorithm.level and slack or 3 * SOONEST, HORIZON)
+    if lead < HORIZON and all_save(list, cost, HORIZON, true) then lead = HORIZON end
+    if own_at - now > min(booked + lead, HORIZON) then
+      local early = min(booked + floor(lead / 2), PULL_LEAD + floor(booked / 2))
       return own, min(max(own_at - early, now + SOONEST), now + NEVER), own_at
     end
   end
@@ -67,8 +63,8 @@ function timing.obstacle(list, cost, ahead, skip)
     return shared, timing.for_slot(), shared_at
   elseif shared_guess then
     return shared, max(shared_at, now + 3 * SOONEST), shared_at
-  elseif shared_at - now > timing.HORIZON then
-    return shared, shared_at - timing.LEAD, shared_at, true
+  elseif shared_at - now > HORIZON then
+    return shared, shared_at - PULL_LEAD, shared_at, true
   end
   return nil, nil, max(own_at, shared_at)
 end

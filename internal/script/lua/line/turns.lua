@@ -10,7 +10,7 @@
 local TURNS = key.line('turns')
 local ROUND = 10000 -- the tickets in one turn of a tenant of weight 1
 -- The tickets for one of a unit, or for a millionth of the currency. No call counts as more than MAX_TICKETS.
-local PER_UNIT, MAX_TICKETS = turn_unit == '$' and 1 or 1000, 1e11
+local PER_UNIT, MAX_TICKETS = turn_unit == MONEY and 1 or 1000, 1e11
 
 local turns, records = {}, {}
 

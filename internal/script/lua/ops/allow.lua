@@ -1,5 +1,5 @@
 -- Admits, now or not at all, up to a number of equal requests.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED final_verdict now parse_cost paused probe tightest_bucket
+-- luacheck: read globals buckets_for charge decide final_verdict now parse_cost paused probe tightest_bucket
 
 return function(request)
   local cost, wanted = parse_cost(request.cost), request.wanted
@@ -9,7 +9,7 @@ return function(request)
   if verdict then
     reply = probe(verdict, time, bucket)
   elseif paused then
-    reply = probe(DENIED, now + SECOND, nil, '@paused')
+    reply = probe(DENIED, now + SECOND, nil, BINDS_PAUSE)
   else
     repeat
       local at, binding = decide(list, cost)

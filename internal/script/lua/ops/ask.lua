@@ -1,6 +1,6 @@
 -- A task that has come to a worker, or a caller, asks whether it may go. It is
 -- admitted if that passes nobody who could start, or else takes or keeps a place.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED final_verdict key now OVERFLOW parse_cost paused
+-- luacheck: read globals buckets_for charge decide final_verdict key now parse_cost paused
 -- luacheck: read globals probe tightest_bucket with_member
 
 local places, permit = use('places'), use('permit')
@@ -34,8 +34,8 @@ local function turn_away(request, place, list, cost)
   local at, binding = soonest(place, list, cost)
   if overflowing then return probe(OVERFLOW, at, overflowing) end
   if request.from_gateway and place.arrival == 0 then at, binding = use('forecast')(place, list, cost) end
-  if at - now > request.max_wait then return probe(DENIED, at, binding, paused and '@paused') end
-  if request.max_wait == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end
+  if at - now > request.max_wait then return probe(DENIED, at, binding, paused and BINDS_PAUSE) end
+  if request.max_wait == 0 then return probe(DENIED, use(RATE_LIMITED).wait_for(list, cost, 0, 0)) end
 end
 
 local function answer(reply, place, at)
@@ -71,8 +71,8 @@ local function wait(request, place, old, list, cost)
   end
   if request.has_room and class.live_until <= now then classes.offer(class, request.puller, 1, request.rank) end
 
-  local reply = aside_until and probe(DENIED, aside_until, nil, '@cooldown') or
-    probe(DENIED, use('pace').fallback(list, cost, before, in_lane))
+  local reply = aside_until and probe(DENIED, aside_until, nil, BINDS_COOLDOWN) or
+    probe(DENIED, use(RATE_LIMITED).fallback(list, cost, before, in_lane))
   reply.placed, reply.first_of_class = true, first_of_class
   return answer(reply, place, now)
 end

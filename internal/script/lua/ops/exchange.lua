@@ -1,6 +1,6 @@
 -- A task was admitted for what its producer said, and its worker knows better. The
 -- call keeps its time and what both demands share, if the rest fits by then.
--- luacheck: read globals ADMITTED buckets_for DENIED head key now parse_cost too_large
+-- luacheck: read globals buckets_for head key now parse_cost too_large
 
 local permit = use('permit')
 

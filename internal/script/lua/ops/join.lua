@@ -1,6 +1,6 @@
 -- Gives a place to a task that waits in asynq. One that has an arrival comes
 -- from a line in format version 1, and leaves its place there.
--- luacheck: read globals DENIED key now OVERFLOW parse_cost probe
+-- luacheck: read globals key now parse_cost probe
 
 local places, classes, waiters = use('places'), use('classes'), use('waiters')
 

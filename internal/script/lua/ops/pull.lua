@@ -1,5 +1,5 @@
 -- Admits the waiters whose turn has come, of those that the puller can start.
--- luacheck: read globals ADMITTED buckets_for charge decide forget final_verdict key label limits now has_worker_limits parse_cost
+-- luacheck: read globals buckets_for charge decide forget final_verdict key label limits now has_worker_limits parse_cost
 -- luacheck: read globals paused pool probe put state tightest_bucket with_member
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
@@ -51,8 +51,8 @@ local function admit(pull, source, list, cost, at, refusal)
     if pull.yielded then at = decide(list, cost) end
     list = with_member(list, at)
     if place.deadline == 0 and not source.of_callers then at = use('timing').on_the_beat(list, cost, at) end
-    -- A gateway's callers have a class that ends in "~", and so short leases.
-    local id = (source.of_callers and match(place.lane.class, '~$') or '') .. pull.id .. #pull.given
+    local id = pull.id .. #pull.given
+    if source.of_callers and string.sub(place.lane.class, -1) == GATEWAY_CLASS_SUFFIX then id = SHORT_LEASE_PREFIX .. id end
     charge(list, cost, at, id)
     -- Only a caller sees what is left of the limit.
     local bucket = tightest_bucket(list, cost)
@@ -79,15 +79,15 @@ end
 local function obstacle(pull, source, list, cost)
   local timing = use('timing')
   local bucket, look, at, steady = timing.obstacle(list, cost, pull.ahead, not source.own and 'worker')
-  if bucket and bucket.keyed then return bucket, pull.ahead[bucket.id] and min(look, now + timing.LEAD) or look, at end
+  if bucket and bucket.keyed then return bucket, pull.ahead[bucket.id] and min(look, now + PULL_LEAD) or look, at end
   for _, other in ipairs(list) do
     local awaited = pull.awaited[other.id]
     if awaited and (cost[other.limit.unit] or 0) > 0 then
-      return other, min(awaited, now + (other.keyed and 2 * timing.LEAD or timing.POLL))
+      return other, min(awaited, now + (other.keyed and 2 * PULL_LEAD or PULL_EVERY))
     end
   end
   local claimed = use('claims').against(source.front, list, cost)
-  if claimed then return claimed, now + timing.POLL / 2 end
+  if claimed then return claimed, now + PULL_EVERY / 2 end
   return bucket, look, at, steady
 end
 
@@ -191,7 +191,7 @@ return function(request)
   local reply = {turns = {}, expired = {}, audit = {}}
   tidy.confirm(request.puller, request.handled)
   local own = own_sources(request)
-  if own[1] and others_keep_up(own, request.puller) then return {next = use('timing').POLL, waiting = -1} end
+  if own[1] and others_keep_up(own, request.puller) then return {next = PULL_EVERY, waiting = -1} end
 
   local pull = {
     id = request.puller .. '.' .. request.serial .. '.', room = request.room, reply = reply,
@@ -223,18 +223,18 @@ return function(request)
     use('pace').note(#pull.given)
   end
 
-  local timing, room = use('timing'), pull.room + request.extra_room
+  local room = pull.room + request.extra_room
   local keeps_up = pull.steady and pull.given[1] and room > #pull.given and not has_worker_limits
   reply.waiting = 0
   for _, source in ipairs(own) do
     local at_own_limit = source.blocked and source.blocked.limit.per == 'worker'
-    local kept_until = keeps_up and min(look, now + timing.HORIZON) + timing.LEAD / 2
+    local kept_until = keeps_up and min(look, now + HORIZON) + PULL_LEAD / 2
     classes.offer(source.class, request.puller, at_own_limit and 0 or room, source.rank, kept_until)
     reply.waiting = reply.waiting + max(source.class.waiters, source.blocked and 1 or 0)
   end
   if places.size == 0 then more = tidy.sweep() or more end
   reply.more = more
-  reply.next = more and 0 or min(max(look - now, 0), timing.POLL)
+  reply.next = more and 0 or min(max(look - now, 0), PULL_EVERY)
   reply.legacy = call('EXISTS', key.limits('places')) == 1
   return reply
 end

@@ -10,7 +10,7 @@ local function cool(gate, request, kind)
   local wait = request.wait
   -- A wait that is over the ceiling may be about that request alone, until another gets it too.
   if request.wait_was_cut and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
-    wait, kind = min(wait, RETRY_LONG), 'wait'
+    wait, kind = min(wait, RETRY_LONG), QUOTA_SPENT
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
   permit.void_reservations(gate)
@@ -33,41 +33,41 @@ local function slow_down(gate, request, reply, excused)
   gate.refused = gate.refused + 1
   if excused or reply.singled_out then
     if excused or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
-  elseif request.kind == 'pace' and (request.last == 0 or others_passed) then
-    cool(gate, request, 'pace')
-  elseif request.wait > 0 or request.kind == 'busy' and request.max_down == 0 then
-    cool(gate, request, 'wait')
+  elseif request.kind == RATE_LIMITED and (request.last == 0 or others_passed) then
+    cool(gate, request, RATE_LIMITED)
+  elseif request.wait > 0 or request.kind == OVERLOADED and request.max_down == 0 then
+    cool(gate, request, QUOTA_SPENT)
   end
 end
 
 local function hear(gate, request, reply)
   local kind = request.kind
-  if request.at == 0 and kind == 'pace' or kind == 'wait' then return cool(gate, request, kind) end
+  if request.at == 0 and kind == RATE_LIMITED or kind == QUOTA_SPENT then return cool(gate, request, kind) end
   local scopes, breaker = use('scopes'), nil
   if request.at == 0 then request.at = now end
-  if kind == 'hold' and not scopes.is_own(request.credential) then
+  if kind == BLOCKED and not scopes.is_own(request.credential) then
     reply.scope_fault = true -- its key has been replaced since
     return
   end
-  if kind == 'hold' or kind == 'pace' or request.max_down > 0 then
+  if kind == BLOCKED or kind == RATE_LIMITED or request.max_down > 0 then
     local wait = request.wait
     if request.wait_was_cut then request.wait = min(wait, RETRY_LONG) end
-    breaker = use('evidence').fail(kind == 'busy' and 'down' or kind, scopes.traits(request.keys, request.credential), request)
+    breaker = use('evidence').fail(kind == OVERLOADED and DOWN or kind, scopes.traits(request.keys, request.credential), request)
     request.wait = wait
   end
-  local overdue = breaker and breaker.tripped and breaker.kind == 'down' and request.at - breaker.tripped_at >= request.max_down
+  local overdue = breaker and breaker.tripped and breaker.kind == DOWN and request.at - breaker.tripped_at >= request.max_down
   -- A task does not pay for one member's outage while another would take it.
   if overdue and pool and use('members').any_in(request.keys) then overdue = false end
   reply.scope_fault = breaker and not overdue
-  reply.spends_retry = overdue or kind == 'down' and request.max_down == 0
-  if kind == 'pace' or kind == 'busy' then slow_down(gate, request, reply, kind == 'pace' and breaker or reply.scope_fault) end
+  reply.spends_retry = overdue or kind == DOWN and request.max_down == 0
+  if kind == RATE_LIMITED or kind == OVERLOADED then slow_down(gate, request, reply, kind == RATE_LIMITED and breaker or reply.scope_fault) end
 end
 
 return function(request)
   feedback.name(request.keys, request.quota)
   local gate, reply = feedback.gate(request.keys), {now = now}
   if not head.resent then
-    if request.kind ~= 'down' then
+    if request.kind ~= DOWN then
       local refused, blameless = match(state.refused or '0 0', '(%d+) (%d+)')
       put('refused', format('%d %d', refused + 1, blameless + 1))
     end

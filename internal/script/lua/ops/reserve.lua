@@ -1,5 +1,5 @@
 -- Books a call for the earliest time that it fits.
--- luacheck: read globals ADMITTED buckets_for charge decide DENIED final_verdict now OVERFLOW parse_cost paused probe
+-- luacheck: read globals buckets_for charge decide final_verdict now parse_cost paused probe
 -- luacheck: read globals tightest_bucket with_member
 
 local permit = use('permit')
@@ -11,7 +11,7 @@ return function(request)
   local list = buckets_for(request.keys, cost, request.reports)
   local verdict, time, cause = final_verdict(list, cost)
   if verdict then return probe(verdict, time, cause) end
-  if paused then return probe(DENIED, now + SECOND, nil, '@paused') end
+  if paused then return probe(DENIED, now + SECOND, nil, BINDS_PAUSE) end
 
   local at, binding, firm = decide(list, cost)
   for _, bucket in ipairs(list) do

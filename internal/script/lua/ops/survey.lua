@@ -2,11 +2,10 @@
 -- luacheck: read globals get_bucket buckets_for key label limits now parse_cost paused state
 
 local places = use('places')
-local ASKED_WITHIN = 5 * SECOND -- a puller with no room still comes every second
 local SAMPLE, LISTED = 48, 20   -- how many lanes are looked at, and how many buckets are named
 
 local function average_cost()
-  local cost, totals = {requests = 1, ['~'] = 1}, call('HGETALL', key.line('totals'))
+  local cost, totals = {requests = 1, [SLOTS] = 1}, call('HGETALL', key.line('totals'))
   for i = 1, #totals, 2 do
     cost[totals[i]] = max(math.ceil(totals[i + 1] / places.size), totals[i] == 'requests' and 1 or 0)
   end
@@ -74,13 +73,13 @@ return function()
 
   local unserved, crowded, classes = true, true, {}
   for i, class in ipairs(use('classes').all) do
-    unserved, crowded = unserved and now - class.asked_at > ASKED_WITHIN, crowded and class.live_until <= now
+    unserved, crowded = unserved and now - class.asked_at > UNSERVED_AFTER, crowded and class.live_until <= now
     classes[i] = {name = class.name, waiting = class.waiters}
   end
   local found = binds(busiest[1])
   return {
     waiting = places.size + legacy, oldest = oldest[2] and max(now - oldest[2], 0), drain = found[1] and found[1].drain,
-    binding = paused and '@paused' or state.binding, busiest = tenants, tenants = call('ZCARD', key.line('tenants')),
-    unserved = unserved, crowded = crowded, binds = found, classes = classes, gap = floor(use('pace').gap() or 0),
+    binding = paused and BINDS_PAUSE or state.binding, busiest = tenants, tenants = call('ZCARD', key.line('tenants')),
+    unserved = unserved, crowded = crowded, binds = found, classes = classes, gap = floor(use(RATE_LIMITED).gap() or 0),
   }
 end

@@ -4,7 +4,7 @@
 --
 -- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their estimates
 -- reserved:BUCKET   hash of call -> its estimate, and of "-" -> their sum
--- luacheck: read globals key now SPENT ttl
+-- luacheck: read globals key now ttl
 
 local GIVEN_UP = 600 * SECOND
 local PAGE = 100

@@ -2,7 +2,7 @@
 --   name, standby  the member's
 --   list           what the call would draw on there, and `own` the part that is the member's
 --   out            set if the member is down or held for this call, and so takes only a trial
--- luacheck: read globals list_buckets final_verdict now parse_cost pool SPENT value_of
+-- luacheck: read globals list_buckets final_verdict now parse_cost pool value_of
 
 -- A member that has no room for so long is out of service to the calls that prefer it.
 local OUT_OF_SERVICE = 60 * SECOND
@@ -25,7 +25,7 @@ function members.options(shared, keys, cost, reports)
     for _, bucket in ipairs(list) do
       if not is_shared[bucket] then
         option.own[#option.own + 1] = bucket
-        option.tripped = option.tripped or bucket.tripped and bucket.kind ~= 'pace'
+        option.tripped = option.tripped or bucket.tripped and bucket.kind ~= RATE_LIMITED
       end
     end
     options[i] = option

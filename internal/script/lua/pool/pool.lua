@@ -7,15 +7,15 @@
 --                    waits for this one. Both park, and later waiters leave it the member
 -- luacheck: read globals list_buckets head implicit_limit label now parse_cost value_of
 
-local members, timing = use('members'), use('timing')
+local members = use('members')
 local LIMIT = implicit_limit('@pool', 'pool', 'requests', '@pool')
 local SHARES = 24 -- in how many parts the calls ahead are dealt to the members
 
 -- look sets an option's `at` and `guess`, and its `rank`: a time that can be booked comes before any guess.
 local function look(option, cost, only_wide)
   option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, only_wide)
-  if option.left_to_earlier then option.at, option.guess = max(option.at, now + timing.LEAD), true end
-  option.rank = option.guess and max(option.at, now + timing.HORIZON + 1) or option.at
+  if option.left_to_earlier then option.at, option.guess = max(option.at, now + PULL_LEAD), true end
+  option.rank = option.guess and max(option.at, now + HORIZON + 1) or option.at
 end
 
 -- soonest returns the option that takes a call first, after so many like it.
