@@ -135,7 +135,7 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	left := pulled.Turns
 	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
 		var n int
-		n, left, err = p.take(left, pause >= takeWithin/2)
+		n, left, err = p.take(left, pause > time.Millisecond, pause >= takeWithin/2)
 		if started += n; len(left) > 0 && err == nil {
 			_ = p.sched.Sleep(context.Background(), pause)
 		}
@@ -159,7 +159,7 @@ func cancel(turns []line.PulledTurn) {
 }
 
 // take makes tasks active and starts them. It returns those to try again.
-func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left []line.PulledTurn, err error) {
+func (p *puller) take(turns []line.PulledTurn, triedBefore, lastTry bool) (started int, left []line.PulledTurn, err error) {
 	byQueue := map[string][]string{}
 	for _, turn := range turns {
 		byQueue[turn.Ref.Queue] = append(byQueue[turn.Ref.Queue], turn.Ref.ID)
@@ -178,6 +178,10 @@ func (p *puller) take(turns []line.PulledTurn, lastTry bool) (started int, left 
 		}
 		switch {
 		case next.Finding == broker.Taken:
+			if triedBefore {
+				// A worker had the task from asynq meanwhile, and may have given it a second place.
+				_ = p.line.Leave(context.Background(), turn.Ref) // or else that place is dropped at its turn
+			}
 			started++
 			p.startJob(&Job{Attempt: next.Attempt, group: p.group, puller: p, turn: &turn.Turn})
 		case next.Finding == broker.Gone:
