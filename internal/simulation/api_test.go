@@ -110,7 +110,11 @@ func (a *faultyAPI) check(failed []bool) error {
 		}
 	}
 	// A spell costs its own length, up to 10 s until the next trial, and up to 10 s in which the rate returns.
-	if allowed := faultyTasks*time.Second/faultyRate*100/85 + a.until - a.from + min(a.until, 20*time.Second); a.lastDone > allowed {
+	allowed := faultyTasks*time.Second/faultyRate*100/85 + a.until - a.from + min(a.until, 20*time.Second)
+	if a.kind == feedback.RateLimited && a.badKind == feedback.RateLimited {
+		allowed += 10 * time.Second // a row that is always refused can make the spell look one cooldown longer
+	}
+	if a.lastDone > allowed {
 		return fmt.Errorf("the last good row was done after %v, want %v", a.lastDone, allowed)
 	}
 	if a.inSpell > 60 && a.kind != feedback.RateLimited {

@@ -191,7 +191,7 @@ func (j judge) turnsAreEven() error {
 			} else if a.request.Priority == b.request.Priority && j.ready(a, b) {
 				passed[tenant] = append(passed[tenant], b.started)
 			}
-			if times := passed[tenant]; len(times) > tolerated && b.started-times[tolerated-1] > together {
+			if times := passed[tenant]; len(times) > tolerated && times[len(times)-1]-times[tolerated-1] > together {
 				return fmt.Errorf("turns: %s had %d turns in a row while %v was ready", tenant, len(times), a)
 			}
 		}
