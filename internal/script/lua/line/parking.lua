@@ -45,23 +45,36 @@ local function put_behind(lane, spot, bucket_id, order)
   occupied = true
 end
 
+local function ready_on_ticket(lane, spot)
+  ready.add_on_ticket(lane, spot)
+  call('HSET', WHERE, lane.name, format('%d%s ', spot.ticket, spot.stamp))
+end
+
+local function spot_of(member, order)
+  if not member then return nil end
+  local ticket, stamp, name = match(member, '(%d+)(%S*) (%S+)')
+  return {lane = places.lane(name), ticket = tonumber(ticket), stamp = stamp, order = order + 0}
+end
+
 local function first_behind(bucket_id)
-  local first = call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')
-  if not first[1] then return nil end
-  local ticket, stamp, name = match(first[1], '(%d+)(%S*) (%S+)')
-  return {lane = places.lane(name), ticket = tonumber(ticket), stamp = stamp, order = first[2] + 0}
+  return spot_of(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
+end
+
+local function first_of_order(bucket_id, order)
+  return spot_of(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
 end
 
 -- park moves a ready lane behind a bucket. A time says when that has room.
 function parking.park(entry, bucket, time)
   local lane, ticket = entry.lane, entry.ticket
   -- The lanes behind a bucket take turns among themselves, whatever their tenants got elsewhere.
-  local first = not entry.own_ticket and first_behind(bucket.id)
-  if first and first.order == entry.order then
+  local head = first_behind(bucket.id)
+  local first = not entry.own_ticket and head and (head.order == entry.order and head or first_of_order(bucket.id, entry.order))
+  if first then
     local rival = ticket < first.ticket and use('lanes').first(first.lane)
     if rival then ticket = max(ticket, first.ticket - turns.step(rival)) end
     ticket = min(ticket, first.ticket + turns.step(entry.place))
-  elseif not first and not entry.own_ticket then
+  elseif not entry.own_ticket then
     -- Every other lane may have been promoted, and still wait for its puller.
     local round = call('HGET', DRAWN, bucket.id .. ' !' .. lane.priority)
     if round then ticket = min(ticket, round + turns.step(entry.place)) end
@@ -75,6 +88,11 @@ function parking.park(entry, bucket, time)
   end
   ready.remove(entry)
   put_behind(lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
+  -- The first lane's worker may run out of handlers, and another class's lane could then go sooner.
+  if head and head.lane.class ~= lane.class then
+    local due = time or (call('ZSCORE', PARKED, bucket.id) or 0) + 0
+    if due < now + RECHECK then time = min(due, now + PULL_EVERY) end
+  end
   if not time then return end
   local recheck = bucket.algorithm.recheck or RECHECK
   if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / PAGE) end
@@ -95,9 +113,11 @@ end
 local noted = {}
 local function note_round(bucket_id, promoted, others)
   local field = bucket_id .. ' !' .. promoted.lane.priority
-  if noted[field] then return end
+  if noted[field] then return true end
+  if not others then return call('HDEL', DRAWN, field) == 1 end
   noted[field] = true
-  if others then call('HSET', DRAWN, field, format('%d', promoted.ticket)) else call('HDEL', DRAWN, field) end
+  call('HSET', DRAWN, field, format('%d', promoted.ticket))
+  return true
 end
 
 -- promote readies the first lane behind a bucket that someone can serve. One at a
@@ -109,10 +129,9 @@ function parking.promote(bucket_id)
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
     local others = take_from_behind(first.lane, first, bucket_id)
-    note_round(bucket_id, first, others)
-    if others and classes.is_live(first.lane.class) or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
-      ready.add_on_ticket(first.lane, first)
-      call('HSET', WHERE, first.lane.name, format('%d%s ', first.ticket, first.stamp))
+    local contested = note_round(bucket_id, first, others)
+    if contested and classes.is_live(first.lane.class) or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
+      ready_on_ticket(first.lane, first)
     else
       ready.add_lane(first.lane, true)
       call('HDEL', WHERE, first.lane.name)
@@ -154,11 +173,7 @@ function parking.rivals(entry, list, cost)
       -- Lanes that differ only in their class go by arrival, as a tenant's tasks and its callers.
       local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
       local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
-      if theirs then
-        local earlier = theirs.arrival < entry.place.arrival
-        if goes_first and not earlier then entry.overtaken = {spot = first, bucket_id = bucket.id} end
-        goes_first = earlier
-      end
+      if theirs then goes_first = theirs.arrival < entry.place.arrival end
       if first.order < entry.order or first.order == entry.order and goes_first then
         return bucket, is_due or not classes.is_live(first.lane.class)
       end
@@ -168,13 +183,28 @@ function parking.rivals(entry, list, cost)
   return nil, false, due
 end
 
--- trade_tickets follows the serving of an entry that has overtaken a parked lane of its own tenant. The entry
--- has used that lane's turn, so that lane gets the entry's. Otherwise one turn would serve the tenant again and again.
+-- trade_tickets follows the serving of an entry. Lanes that differ only in their class go by arrival, so the entry
+-- may have used the earlier turn of such a lane. That lane then gets the entry's ticket, or one turn would serve
+-- their tenant again and again. It reports whether there was such a lane.
 function parking.trade_tickets(entry)
-  local spot, bucket_id = entry.overtaken.spot, entry.overtaken.bucket_id
-  call('ZREM', key.line('held', bucket_id), member_of(spot.lane, spot))
-  put_behind(spot.lane, entry, bucket_id, spot.order)
-  entry.overtaken = nil
+  local lane = entry.lane
+  if not classes.all[2] or not turns.has_other_lanes(lane) or not (entry.own_ticket or any()) then return false end
+  for _, class in ipairs(classes.all) do
+    local sibling = class.name ~= lane.class and class.live_until > now and places.lane(class.name .. lane.keys .. '!' .. lane.priority)
+    local spot, bucket_id
+    if sibling then spot, bucket_id = position(sibling) end
+    if spot and member_of(lane, spot) < member_of(lane, entry) then
+      if bucket_id == '' then
+        ready.remove_on_ticket(sibling, spot)
+        ready_on_ticket(sibling, entry)
+      else
+        call('ZREM', key.line('held', bucket_id), member_of(sibling, spot))
+        put_behind(sibling, entry, bucket_id, classes.order(sibling))
+      end
+      return true
+    end
+  end
+  return false
 end
 
 -- look_again has the bucket that a lane is parked behind, if any, looked at now.

@@ -62,9 +62,10 @@ local function admit(pull, source, list, cost, at, refusal)
   if not entry.out_of_turn then use('lanes').pop(place.lane) end
   entry.out_of_turn = nil
   places.remove(place)
-  if entry.overtaken then use('parking').trade_tickets(entry) end
+  local traded = not refusal and use('parking').trade_tickets(entry)
   if not refusal then use('turns').spend(place, entry.ticket, not pull.yielded) end
   source.front = use('ready').advance(entry)
+  if traded then use('sources').refresh(pull.sources) end
 end
 
 local function count_foreign(pull, source, list, cost)
