@@ -1,32 +1,44 @@
 -- Turns a request into the buckets that it draws on, and decides when it fits.
 --
--- A bucket is one limit's state for one value of its key. Its algorithm gives:
---   load(b, raw)             read the stored string, which is false for a new bucket
---   earliest(b, n, ahead)    when n fits after `ahead` more has been taken; a second
---                            result of true marks a guess, which cannot be reserved
---   take(b, n, at, id)       charge n for a call at that time
---   undo(b, n, at, id)       give back what is safe of a call that was never made
---   adjust(b, n, at)         settle a call: n > 0 is a debt and n < 0 a refund
---   level(b)                 what remains, and when the bucket is full again
---   save(b)                  the string to store, and when it may be forgotten
---   pays_after               optional: set if a call's cost delays the next call, not itself
---   exact                    optional: set if undo leaves nothing of a call, however far ahead
---   recheck                  optional: the longest that a lane stays parked behind it unseen
---   saves(b, n, time)        optional: whether a call of n loses nothing by being so late
+-- A bucket is one limit's state for one value of its key. A bucket is keyed if other values have
+-- buckets of their own, and shared if every call of this worker draws on it. Its algorithm gives:
+--   load(bucket, raw)           read the stored string, which is false for a new bucket
+--   earliest(bucket, n, ahead)  when n fits after `ahead` more has been taken; a second
+--                               result of true marks a guess, for which no call can be booked
+--   take(bucket, n, at, id)     charge n for a call at that time
+--   undo(bucket, n, at, id)     give back what is safe of a call that was never made
+--   adjust(bucket, n, at)       settle a call: n > 0 is a debt and n < 0 a refund
+--   level(bucket)               what remains, and when the bucket is full again
+--   save(bucket)                the string to store, and when it may be forgotten
+-- and, where they apply:
+--   saves(bucket, n, time)      whether a call of n can be that much later with no quota lost
+--   release(bucket, id)         free a call's slot; only a concurrency limit has this
+--   pays_after                  set if a call's cost delays the next call, not itself
+--   unbounded                   set if no cost is too large
+--   stateless                   set if it keeps its own keys, and has no string to load
+--   exact                       set if undo leaves nothing of a call, however far ahead
+--   recheck                     the longest that a lane stays parked behind it unseen
 -- What fits at one time must fit at any later one.
 -- luacheck: read globals key now put state ttl
 -- luacheck: globals head keep_until
 
--- slack is how far a limit on one key may push a reservation into the future.
--- Any further, and the shared limits would be held for that key's sake.
--- pool is like ",east,!spare", where "!" marks a standby. strict is like ",daily,":
--- the limits that fail a request rather than have it wait. Each is "-" for none.
+-- The policy's settings, where "-" stands for none:
+--   worker         the name of the limiter that sent this run
+--   slack          how far a keyed bucket may push a booking past the shared buckets' time, which are held until then
+--   cooldown_per   the key whose values have cooldowns of their own
+--   learning       "1" if refusals lower the rate
+--   ceiling        the longest cooldown
+--   calendar_span  "from,to": the times that the fixed windows' boundaries cover
+--   credential     the marks of that limiter's credentials; see feedback/scopes.lua
+--   pool           the members, like ",east,!spare", where "!" marks a standby
+--   strict         the limits that fail a request rather than have it wait, like ",daily,"
+--   turn_unit      the unit by which tenants take turns
 local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit =
   match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+)')
 slack, pool, strict = tonumber(slack), pool ~= '-' and pool, strict ~= '-' and strict
 
--- Lua knows no time zones, so the caller sends the calendar around what it
--- takes to be now. If that is off, it is told Redis's time and sends another.
+-- Lua knows no time zones, so Go sends the windows' boundaries around its own time. If
+-- Redis's time is outside them, the run ends here, and Go sends them again for that time.
 if calendar_span ~= '-' then
   local from, to = match(calendar_span, '(%d+),(%d+)')
   local wall = now - head.skew
@@ -52,8 +64,8 @@ end
 local paused = head.has_rules and call('HGET', key.rules, '@paused')
 local touched = {}
 
--- quota finds a bucket's numbers: an operator's for this value, the config's
--- for this value, an operator's for the limit, and last the config's.
+-- quota_for returns a bucket's amount, period and burst. The first of these counts: an operator's
+-- numbers for this value, the config's for this value, an operator's for the limit, the config's for the limit.
 local function quota_for(limit, value)
   if limit.amount + limit.burst == 0 then return 0, 0, 0 end
   local rule
@@ -73,11 +85,12 @@ local function quota_for(limit, value)
   return tonumber(amount), tonumber(period), tonumber(burst)
 end
 
--- implied makes a limit that follows the API's replies, and is not the policy's own.
+-- implicit_limit makes a limit that is not in the config, such as one that follows the API's replies.
 local function implicit_limit(name, kind, unit, per)
   return {name = name, kind = kind, unit = unit, per = per, extra = '', amount = 0, period = 0, burst = 0, buckets = {}}
 end
 
+-- get_bucket returns a limit's bucket for a value, which it loads once in a run.
 local function get_bucket(limit, value)
   local bucket = limit.buckets[value]
   if bucket then return bucket end
@@ -107,7 +120,7 @@ local function value_of(keys, per)
   return last and match(keys, '^[^&]*', last + 1) or ''
 end
 
--- parse_cost reads "tokens=9,requests=2". The unit "~" is slots in flight, and "$" is money.
+-- parse_cost reads "tokens=9,requests=2". A call is one request and takes one slot, unless its cost says otherwise.
 local costs = {['-'] = {requests = 1, [SLOTS] = 1}}
 local function parse_cost(text)
   if costs[text] then return costs[text] end
@@ -117,8 +130,8 @@ local function parse_cost(text)
   return cost
 end
 
--- draws_on lists the buckets of the policy, and of one member of its pool if the
--- keys name one. The first `own` of them are those of configured limits.
+-- list_buckets lists the policy's buckets for some keys, and a pool member's too if the keys name one.
+-- The first list.own of them are those of configured limits.
 local function list_buckets(keys, cost, reports)
   local list, member = {}, pool and value_of(keys, '@member')
   for i = 1, #limits do
@@ -132,9 +145,9 @@ local function list_buckets(keys, cost, reports)
   return list
 end
 
--- buckets_for lists what a request draws on. A paced request is one whose
--- replies are reported; others heed the API's word only once there is one.
--- The last paced list is kept, since a batch is mostly of like requests.
+-- buckets_for lists the buckets that a request draws on. reports is set if its reply will be reported. Other requests
+-- draw on the buckets that follow the API only once some reply has been, which the state's "heard" says.
+-- The last list is kept, since a run's requests are mostly alike.
 local last = {}
 local function buckets_for(keys, cost, reports)
   if reports and keys == last.keys and cost == last.cost then return last.list end
@@ -147,7 +160,7 @@ local function buckets_for(keys, cost, reports)
   return list
 end
 
--- with_member turns the list of a request that fits at a time into that of the member which takes it.
+-- with_member chooses the pool's member for a request that fits at a time, and returns the list with that member's buckets.
 local function with_member(list, at)
   return list.options and use('pool').choose(list, at) or list
 end
@@ -159,7 +172,8 @@ local function too_large(list, cost)
   end
 end
 
--- hopeless returns the verdict on a request that is not to wait, with its time and its bucket.
+-- final_verdict returns nil for a request that may wait. For any other it returns TOO_LARGE or SPENT,
+-- when the request would fit, and the bucket that refuses it.
 local function final_verdict(list, cost)
   local large = too_large(list, cost)
   if large then return TOO_LARGE, now, large end
@@ -168,22 +182,23 @@ local function final_verdict(list, cost)
 end
 
 -- decide returns when the request fits, the bucket that binds, and whether
--- that time can be reserved. ahead maps a bucket's ID to the cost that goes first.
+-- a call can be booked for that time. ahead maps a bucket's ID to the cost that goes first.
 local function decide(list, cost, ahead)
   local at, shared_at, binding, firm = now, now, nil, true
   for i = 1, #list do
     local bucket = list[i]
-    local t, guess = bucket.algorithm.earliest(bucket, cost[bucket.limit.unit] or 0, ahead and ahead[bucket.id] or 0)
+    local time, guess = bucket.algorithm.earliest(bucket, cost[bucket.limit.unit] or 0, ahead and ahead[bucket.id] or 0)
     if guess then firm = false end
-    if t > at then at, binding = t, bucket end
-    if t > shared_at and not bucket.keyed then shared_at = t end
+    if time > at then at, binding = time, bucket end
+    if time > shared_at and not bucket.keyed then shared_at = time end
   end
   return min(at, now + NEVER), binding, firm and at - shared_at <= slack
 end
 
--- journaling is true while a call is booked further ahead than FAR.
+-- journaling is true while some call is booked further ahead than JOURNAL_FROM; see parts/journal.lua.
 local journaling = (state.booked or 0) + 0 > now
 
+-- charge books a call for a time in every bucket of its list.
 local function charge(list, cost, at, id)
   local far = at - now > JOURNAL_FROM
   if far then
@@ -199,7 +214,7 @@ local function charge(list, cost, at, id)
   head.admitted, head.dirty = head.admitted + 1, true
 end
 
--- tightest is the limit with the fewest such calls left.
+-- tightest_bucket returns the configured bucket that has room for the fewest calls of this cost.
 local function tightest_bucket(list, cost)
   if list.own == 1 then return list[1] end
   local best, fewest
@@ -215,7 +230,7 @@ local function label(bucket)
   return bucket.label or bucket.limit.name
 end
 
--- probe is the answer to a request, which some replies add to.
+-- probe makes the answer to a request that fits at a time. It names the bucket that binds, unless it is given another name.
 local function probe(verdict, at, bucket, name)
   local remaining, full_at, capacity = 0, at, 0
   if bucket and bucket.algorithm.level then

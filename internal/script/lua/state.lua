@@ -54,8 +54,9 @@ do
   for i = 1, #fields, 2 do state[fields[i]] = fields[i + 1] end
 end
 
--- The policy's clock is Redis's plus a skew that absorbs every step back.
--- head.admitted counts calls; head.ruled says whether the rules hash exists.
+-- The policy's clock, `now`, is Redis's time plus a skew that absorbs every step back.
+-- The state's "head" has the time of the last run, that skew, when the state hash expires,
+-- how many calls have been admitted, and whether there is a hash of operators' rules.
 local now
 local head = {skew = 0, expires = 0, admitted = 0, has_rules = false}
 do
@@ -74,6 +75,7 @@ end
 
 local writes, keep_until = {}, now + 60 * SECOND
 
+-- put sets a field of the state hash, which is written at the end of the run. forget deletes one.
 local function put(field, value)
   state[field] = value
   local n = #writes
@@ -92,7 +94,7 @@ local function forget(field)
   end
 end
 
--- on_save has a module store what it has gathered, at the end of the run.
+-- on_save registers a function with which a module stores its changes at the end of the run.
 local savers = {}
 local function on_save(saver)
   savers[#savers + 1] = saver

@@ -1,67 +1,82 @@
--- A breaker stops the calls of one scope that is down, blocked or refused, but
--- for a trial now and then. It is checked and charged like a limit. Stores:
---   kind       down, hold or pace while it is closed; else open
---   since      when it closed           next     when the next trial may go
---   trials     how many have gone       excuses  until when failures were the scope's own: NEVER
---   reason     why it closed                     from the first failed trial until it opens, or 0
+-- A tripped breaker stops the calls of one scope, but for a trial now and then. It is checked and charged like a limit.
+-- It stores "kind tripped_at next_trial trials at_fault_until reason":
+--   kind            the kind of bad reply that tripped it, or NOT_TRIPPED
+--   tripped_at      when it last tripped
+--   next_trial      when the next trial may go
+--   trials          how many trials have gone since it tripped
+--   at_fault_until  calls that began before this time failed by the scope's fault. It is 0 until a trial
+--                   has failed, then far in the future, and once the breaker is reset the time of that
+--   reason          why it tripped
 -- luacheck: read globals now
 
+local NOT_TRIPPED = 'open' -- as every release stores it
 local FIRST_GAP, LAST_GAP = SECOND, 10 * SECOND
-local REMEMBERED = 900 * SECOND -- calls that hang can fail this long after it has opened
+local REMEMBERED = 900 * SECOND -- a call that hangs can fail this long after the breaker was reset
 
-local function gap(bucket)
-  return min(FIRST_GAP * 2 ^ min(bucket.trials, 10), LAST_GAP)
+-- gap is the time from one trial to the next, which doubles.
+local function gap(breaker)
+  return min(FIRST_GAP * 2 ^ min(breaker.trials, 10), LAST_GAP)
+end
+
+local function set_kind(breaker, kind)
+  breaker.kind, breaker.tripped = kind, kind ~= NOT_TRIPPED
+  breaker.label = kind == DOWN and BINDS_DOWN or BINDS_COOLDOWN
 end
 
 return {
   exact = true,
 
-  load = function(bucket, raw)
-    local kind, since, next_trial, trials, at_fault_until, reason = match(raw or 'open 0 0 0 0 -', '(%a+) (%d+) (%d+) (%d+) (%d+) (%S+)')
-    bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials = kind, since + 0, next_trial + 0, trials + 0
-    bucket.at_fault_until, bucket.reason, bucket.tripped = at_fault_until + 0, reason, kind ~= 'open'
-    bucket.label = kind == DOWN and BINDS_DOWN or BINDS_COOLDOWN
+  load = function(breaker, raw)
+    local kind, tripped_at, next_trial, trials, at_fault_until, reason =
+      match(raw or NOT_TRIPPED .. ' 0 0 0 0 -', '(%a+) (%d+) (%d+) (%d+) (%d+) (%S+)')
+    set_kind(breaker, kind)
+    breaker.tripped_at, breaker.next_trial, breaker.trials = tripped_at + 0, next_trial + 0, trials + 0
+    breaker.at_fault_until, breaker.reason = at_fault_until + 0, reason
   end,
 
-  earliest = function(bucket, n, ahead)
-    if not bucket.tripped or n == 0 then return now end
-    if ahead > 0 then return max(bucket.next_trial, now) + gap(bucket), true end
-    return max(bucket.next_trial, now), bucket.next_trial > now
+  earliest = function(breaker, n, ahead)
+    if not breaker.tripped or n == 0 then return now end
+    if ahead > 0 then return max(breaker.next_trial, now) + gap(breaker), true end
+    return max(breaker.next_trial, now), breaker.next_trial > now
   end,
 
-  take = function(bucket, n, at)
-    if not bucket.tripped or n == 0 then return end
-    bucket.next_trial = at + gap(bucket)
-    bucket.trials = bucket.trials + 1
+  take = function(breaker, n, at)
+    if not breaker.tripped or n == 0 then return end
+    breaker.next_trial = at + gap(breaker)
+    breaker.trials = breaker.trials + 1
   end,
 
-  undo = function(bucket, n, at)
-    if not bucket.tripped or n == 0 or at < bucket.tripped_at or bucket.trials == 0 then return end
-    bucket.trials = bucket.trials - 1
-    if bucket.next_trial == at + gap(bucket) then bucket.next_trial = now end
+  undo = function(breaker, n, at)
+    if not breaker.tripped or n == 0 or at < breaker.tripped_at or breaker.trials == 0 then return end
+    breaker.trials = breaker.trials - 1
+    if breaker.next_trial == at + gap(breaker) then breaker.next_trial = now end
   end,
 
   adjust = function() end,
 
-  saves = function(bucket)
-    return not bucket.tripped
+  saves = function(breaker)
+    return not breaker.tripped
   end,
 
-  -- close lets the first trial go at once, to tell a run of bad tasks from a bad scope.
-  trip = function(bucket, kind, reason)
-    bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials, bucket.reason, bucket.tripped = kind, now, now, 0, reason, true
-    bucket.label = kind == DOWN and BINDS_DOWN or BINDS_COOLDOWN
+  -- trip lets the first trial go at once, to tell a run of bad tasks from a bad scope.
+  trip = function(breaker, kind, reason)
+    set_kind(breaker, kind)
+    breaker.tripped_at, breaker.next_trial, breaker.trials, breaker.reason = now, now, 0, reason
   end,
 
-  confirm = function(bucket)
-    bucket.at_fault_until = now + NEVER
+  -- confirm records that the fault is the scope's, and no task's.
+  confirm = function(breaker)
+    breaker.at_fault_until = now + NEVER
   end,
 
-  reset = function(bucket)
-    bucket.kind, bucket.tripped, bucket.at_fault_until = 'open', false, min(bucket.at_fault_until, now)
+  reset = function(breaker)
+    breaker.kind, breaker.tripped = NOT_TRIPPED, false
+    breaker.at_fault_until = min(breaker.at_fault_until, now)
   end,
 
-  save = function(bucket)
-    return format('%s %d %d %d %d %s', bucket.kind, bucket.tripped_at, bucket.next_trial, bucket.trials, bucket.at_fault_until, bucket.reason), max(bucket.next_trial, now) + REMEMBERED
+  save = function(breaker)
+    local raw = format('%s %d %d %d %d %s',
+      breaker.kind, breaker.tripped_at, breaker.next_trial, breaker.trials, breaker.at_fault_until, breaker.reason)
+    return raw, max(breaker.next_trial, now) + REMEMBERED
   end,
 }

@@ -27,7 +27,8 @@ end
 
 local function load_new(bucket)
   bucket.tokens, bucket.fraction = bucket.burst, 0
-  -- After a burst was raised, idle keys were full only to the old one.
+  -- A bucket that is not stored was full. But after the burst was raised, it was full only to the old
+  -- burst, and has filled from there. The state's "LIMIT:floor" has that level, and since when.
   local floor_mark = state[bucket.limit.name .. ':floor']
   if initial(bucket.limit) >= 0 then
     bucket.tokens, bucket.dirty = bucket.limit.initial, true
@@ -66,7 +67,7 @@ return {
 
   take = function(bucket, n, at)
     if at > now and n > 0 then
-      -- What would spill over the brim before the call is not there to spend.
+      -- What the bucket would gain beyond its burst before the call is lost, and cannot be spent.
       local q, r = muldiv(at - now, bucket.amount, bucket.period)
       local tokens, fraction = bucket.burst - q, 0
       if r > 0 then tokens, fraction = tokens - 1, bucket.period - r end
@@ -86,7 +87,7 @@ return {
     else
       -- A level below zero is reservations that were spaced behind this call, and they keep their times too.
       n = n + min(bucket.tokens, 0)
-      -- What the bucket has gained since might have spilled, had the call not made room.
+      -- Without the call, what the bucket has gained since might have been over its burst. So that much is not given back.
       local gained, fraction = muldiv(now - at, bucket.amount, bucket.period)
       if gained < n then
         bucket.tokens, bucket.fraction = bucket.tokens + n - gained, bucket.fraction - fraction

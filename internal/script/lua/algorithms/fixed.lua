@@ -69,6 +69,7 @@ return {
   end,
 
   save = function(bucket)
-    return format('%d %d %d %d', bucket.start, bucket.stop, bucket.used, bucket.debt), bucket.stop + (bucket.debt > 0 and 2 * bucket.period or 0)
+    local raw = format('%d %d %d %d', bucket.start, bucket.stop, bucket.used, bucket.debt)
+    return raw, bucket.stop + (bucket.debt > 0 and 2 * bucket.period or 0)
   end,
 }

@@ -1,7 +1,7 @@
 -- A copy of the API's own count for one unit, taken from its replies' headers
 -- and charged for every call since. Stores:
---   spent    all that we have charged, against which a call's mark is compared
---   seen     the time of the call whose reply this follows
+--   spent    all that has been charged. A call's mark is `spent` just after it, so the difference is what went later
+--   seen     the time of the call whose reply the copy was taken from
 --   expires  when the copy stops counting
 --   gap      nanoseconds for the API to refill one unit, or 0 for a window
 --   size     the most that the API's bucket holds, less a margin
@@ -50,8 +50,8 @@ return {
     return now >= bucket.expires or bucket.gap == 0 or span(bucket, bucket.size - n) >= time
   end,
 
-  -- report takes a reply's word, unless that of a later call is already in. It
-  -- returns true if calls reserved up to `last` are more than the API will take.
+  -- report sets the copy from the reply to a call made at a time, unless a later call's reply has set it already.
+  -- It returns true if the calls that are booked up to the time `last` are more than the API will take.
   report = function(bucket, at, allowance, last)
     if at < bucket.seen then return false end
     local remaining, size, reset = allowance.remaining, allowance.size, allowance.reset
@@ -76,7 +76,8 @@ return {
   end,
 
   save = function(bucket)
-    return format('%d %d %d %d %d %d %d', bucket.spent, bucket.seen, bucket.expires, bucket.gap, bucket.size, bucket.level, bucket.trial),
-      max(bucket.expires, now + 600 * SECOND)
+    local raw = format('%d %d %d %d %d %d %d',
+      bucket.spent, bucket.seen, bucket.expires, bucket.gap, bucket.size, bucket.level, bucket.trial)
+    return raw, max(bucket.expires, now + 600 * SECOND)
   end,
 }

@@ -1,6 +1,6 @@
 -- Concurrency: a sorted set of leases by expiry. A lease is named by its call,
 -- so taking or freeing one twice is the same as once.
--- extra: the length of a lease. That of a call whose name begins with "~" is a quarter as long.
+-- extra: the length of a lease. A call whose ID begins with SHORT_LEASE_PREFIX has a shorter one.
 -- luacheck: read globals key now state ttl
 
 local function hold(bucket, id)

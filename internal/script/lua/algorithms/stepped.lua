@@ -1,5 +1,5 @@
 -- Token bucket that gains its whole amount once a period. Stores "tokens step":
--- the level during the step that began then, which a reservation can move ahead.
+-- the level during the step that began at the time `step`. A reservation can move that step into the future.
 -- extra: the initial level, or -1 for full.
 -- luacheck: read globals now
 
@@ -55,6 +55,7 @@ return {
   end,
 
   save = function(bucket)
-    return format('%d %d', bucket.tokens, bucket.step), time_of(bucket, bucket.burst) + (bucket.initial >= 0 and 86400 * SECOND or 0)
+    local raw = format('%d %d', bucket.tokens, bucket.step)
+    return raw, time_of(bucket, bucket.burst) + (bucket.initial >= 0 and 86400 * SECOND or 0)
   end,
 }

@@ -1,45 +1,47 @@
--- A task whose call failed is set aside until it is known whose fault that was.
--- Its history then ends in ";kind,began,failed,credential,error", and afterwards in ";".
+-- A task whose call has failed is set aside until it is known whose fault that was: the task's or its scope's.
+-- While the blame is pending, the task's history ends in ";kind,began,failed,credential,error". Afterwards it ends in ";".
 -- luacheck: read globals key now pool
 
 local places, scopes = use('places'), use('scopes')
-local SHORT, LONG = SECOND, 3 * SECOND -- how long calls in flight get to speak: with nobody else in line, and with others
-local PATIENCE = 120 * SECOND          -- the longest that it waits for another of its scope to be tried
-local TAIL = 16                        -- how many of a lane's last waiters are looked at for a trial
+-- How long the blame stays pending, so that other calls can succeed or fail:
+local WAIT_ALONE = SECOND            -- with nobody else in line
+local WAIT_WITH_OTHERS = 3 * SECOND  -- with others in line
+local WAIT_FOR_TRIAL = 120 * SECOND  -- while a waiter in line could still show whether the scope works
+local TAIL = 16 -- how many of a lane's last waiters are looked at for a trial
+local TASK, SCOPE = 'task', 'scope'
 
 local blame = {}
 
-function blame.clear(place)
-  place.history = match(place.history, '^[^;]*;')
-end
-
--- verdict returns 'guilty' if the failure counts against the task, 'cleared' if it
--- goes again at no cost, and nil if that is not known yet.
-function blame.verdict(place)
-  local kind, at, failed, with = match(place.history, ';(%a+),(%d+),(%d+),([^,]*)')
-  if kind == BLOCKED and not scopes.is_own(with) then return 'cleared' end
-  local traits, age, tripped = scopes.traits(place.lane.keys, with), now - failed, nil
-  for _, bucket in ipairs(scopes.over(traits)) do
-    if bucket.at_fault_until >= at + 0 then return 'cleared' end
-    if bucket.tripped then tripped = bucket end
+-- whose_fault returns TASK if a failure counts against its task, SCOPE if the task goes again at no cost,
+-- and nil if that is not known yet.
+local function whose_fault(place)
+  local kind, began, failed, credential = match(place.history, ';(%a+),(%d+),(%d+),([^,]*)')
+  if kind == BLOCKED and not scopes.is_own(credential) then return SCOPE end
+  local traits, tripped = scopes.traits(place.lane.keys, credential), nil
+  for _, breaker in ipairs(scopes.over(traits)) do
+    if breaker.at_fault_until >= began + 0 then return SCOPE end
+    if breaker.tripped then tripped = breaker end
   end
-  local all, nearly, any = use('evidence').since(kind, traits, at + 0, failed + 0)
-  if all then return 'guilty' end
+  local surely_in_all, maybe_in_all, in_widest = use('evidence').successes_since(kind, traits, began + 0, failed + 0)
+  if surely_in_all then return TASK end
 
-  local others = call('EXISTS', key.line('oldest')) == 1
-  local more_to_try = use('lanes').length(place.lane) > 0 or others and not any
-  if age < (more_to_try and PATIENCE or others and LONG or SHORT) then return nil end
-  if not tripped then return (kind == DOWN or any) and 'guilty' or 'cleared' end
-  if kind == BLOCKED and any or kind == DOWN and nearly then
+  local others_wait = call('EXISTS', key.line('oldest')) == 1
+  local more_to_try = use('lanes').length(place.lane) > 0 or others_wait and not in_widest
+  local wait = more_to_try and WAIT_FOR_TRIAL or others_wait and WAIT_WITH_OTHERS or WAIT_ALONE
+  if now - failed < wait then return nil end
+
+  if not tripped then return (kind == DOWN or in_widest) and TASK or SCOPE end
+  if kind == BLOCKED and in_widest or kind == DOWN and maybe_in_all then
     scopes.reset(tripped)
-    return 'guilty'
+    return TASK
   end
-  -- With nobody else to try, it goes to another member, or else is the trial itself.
-  return (tripped.next_trial <= now or pool and use('members').any_in(place.lane.keys)) and 'cleared' or nil
+  -- No other task is left to try the scope. So this task goes again: as the trial, or to another member.
+  local can_go = tripped.next_trial <= now or pool and use('members').any_untripped(place.lane.keys)
+  return can_go and SCOPE or nil
 end
 
--- trial_from picks the waiter of a lane to make a trial: from the far end, since bad
--- tasks come in runs, and one that has not failed. With none, it returns nil.
+-- trial_from picks the waiter of a lane that is to make a trial, or returns nil. It picks one that has
+-- never failed, from the lane's far end, since bad tasks come in runs.
 function blame.trial_from(lane)
   local lanes = use('lanes')
   local length = lanes.length(lane)
@@ -49,14 +51,15 @@ function blame.trial_from(lane)
   end
 end
 
--- judge attends to a suspect that is due. It offers a guilty one to hand_over, which may decline.
+-- judge looks at a task whose blame is pending. If the fault was the scope's, the task gets its place back.
+-- If it was the task's, the task is offered to hand_over, which reports whether the puller took it.
 function blame.judge(place, hand_over)
-  local verdict = blame.verdict(place)
-  if verdict == 'cleared' then
+  local fault = whose_fault(place)
+  if fault == SCOPE then
     places.remove(place)
-    blame.clear(place)
+    place.history = match(place.history, '^[^;]*;')
     use('waiters').add(place)
-  elseif not verdict or not hand_over(place, TASK_FAULT) then
+  elseif not fault or not hand_over(place, TASK_FAULT) then
     call('ZADD', places.DUE, format('%d', now + BLAME_EVERY), place.name)
   end
 end

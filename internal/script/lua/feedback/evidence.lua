@@ -1,117 +1,136 @@
--- Whose fault is a bad reply? Each is evidence against the whole API, and against
--- its call's model, route and tenant. A success that started later clears it. Once
--- ENOUGH different tasks have failed with none between, the scope that they all
--- share is stopped. Until then, and until a trial fails too, a task is only a suspect.
+-- Decides when a scope's breaker trips. Each bad reply is evidence against four scopes: the whole API, and
+-- the call's model, route and tenant. A success that began later clears a scope's evidence. Once ENOUGH different
+-- tasks have failed with no success between, the breaker of the narrowest scope that they all share trips.
 --
--- evidence:KIND:SCOPE  "failures first ok heard": how many there are and when the first
---                      began; when the latest success began; when the latest failure was heard of
+-- evidence:KIND:WHOSE:SCOPE  "failures first_began success_began heard_at":
+--   failures       how many tasks have failed since the last success, of which the first began at first_began
+--   success_began  when the latest call that succeeded began
+--   heard_at       when the latest failure was reported
 -- luacheck: read globals key now ttl
 
 local scopes = use('scopes')
 local ENOUGH = 5
-local KEPT = 900 * SECOND
--- Calls that start within MARGIN of each other may reach the API in either order.
+local KEPT_FOR = 900 * SECOND
+-- Calls that begin within MARGIN of each other may reach the API in either order.
 local MARGIN = 100000
-local SCOPES = {'', 'm', 'r', 't'}
+-- The letters of the four scopes, as in a mask; see scopes.lua. The whole API's record comes first.
+local LETTERS = {'', 'm', 'r', 't'}
 
 local evidence = {}
 
--- read returns the records of some kinds of failure for a call's scopes. Being blocked is a
--- credential's own, and any other failure a member's.
+-- read returns the records of a call's four scopes, for each of some kinds of bad reply.
+-- Being blocked is one credential's matter, and any other kind is one member's.
 local function read(kinds, traits)
   local records, names = {}, {}
   for _, kind in ipairs(kinds) do
-    for _, part in ipairs(SCOPES) do
-      local whose = kind == BLOCKED and traits.c or traits.p
-      local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, part, traits[part] or ''))
-      records[#records + 1] = {name = name, part = part}
+    local whose = kind == BLOCKED and traits.c or traits.p
+    for _, letter in ipairs(LETTERS) do
+      local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, letter, traits[letter] or ''))
+      records[#records + 1] = {name = name, letter = letter}
       names[#records] = name
     end
   end
   for i, raw in ipairs(call('MGET', unpack(names))) do
-    local failures, first, ok, heard = match(raw or '0 0 0 0', '(%d+) (%d+) (%d+) (%d+)')
-    local r = records[i]
-    r.stored, r.failures, r.first, r.ok, r.heard = raw, failures + 0, first + 0, ok + 0, heard + 0
+    local failures, first_began, success_began, heard_at = match(raw or '0 0 0 0', '(%d+) (%d+) (%d+) (%d+)')
+    local record = records[i]
+    record.stored, record.failures, record.first_began = raw, failures + 0, first_began + 0
+    record.success_began, record.heard_at = success_began + 0, heard_at + 0
   end
   return records
 end
 
-local function write(r)
-  call('SET', r.name, format('%d %d %d %d', r.failures, r.first, r.ok, r.heard), 'PX', ttl(now + KEPT))
+local function write(record)
+  local raw = format('%d %d %d %d', record.failures, record.first_began, record.success_began, record.heard_at)
+  call('SET', record.name, raw, 'PX', ttl(now + KEPT_FOR))
 end
 
--- succeed notes that the API took calls, of which the latest began at a time.
-function evidence.succeed(traits, at)
-  for _, r in ipairs(read({DOWN, BLOCKED, RATE_LIMITED}, traits)) do
-    if r.stored and at > r.ok and (r.failures > 0 or r.ok <= r.heard + MARGIN) then
-      if at > r.first then r.failures = 0 end
-      r.ok = at
-      write(r)
+-- succeed records that the API accepted some calls, of which the latest began at a time.
+function evidence.succeed(traits, began)
+  for _, record in ipairs(read({DOWN, BLOCKED, RATE_LIMITED}, traits)) do
+    -- Once a success is known to have followed the last failure, further ones say nothing new.
+    local is_news = record.failures > 0 or record.success_began <= record.heard_at + MARGIN
+    if record.stored and began > record.success_began and is_news then
+      if began > record.first_began then record.failures = 0 end
+      record.success_began = began
+      write(record)
     end
   end
-  for _, bucket in ipairs(scopes.over(traits)) do
-    if bucket.tripped and at >= bucket.tripped_at then scopes.reset(bucket) end
+  for _, breaker in ipairs(scopes.over(traits)) do
+    if breaker.tripped and began >= breaker.tripped_at then scopes.reset(breaker) end
   end
 end
 
--- culprit returns the mask of the scope to stop, if any.
+-- mask_to_trip returns the mask of the scope whose breaker should trip, or false.
 local function mask_to_trip(kind, records)
   local mask = ''
-  for _, r in ipairs(records) do
-    if r.failures >= ENOUGH then mask = mask .. r.part end
+  for _, record in ipairs(records) do
+    if record.failures >= ENOUGH then mask = mask .. record.letter end
   end
-  local whole = records[1].failures >= ENOUGH
-  if kind == BLOCKED then return 'c' .. ((whole or mask ~= '') and mask or 'mrt') end
-  -- Where nothing passes, the cooldown is the answer to "too fast".
-  if kind == RATE_LIMITED then return mask ~= '' and not whole and mask end
-  return (whole or mask ~= '') and mask
+  local whole_api_fails = records[1].failures >= ENOUGH
+  local enough = whole_api_fails or mask ~= ''
+  -- One blocked call is enough to hold the calls that are just like it.
+  if kind == BLOCKED then return 'c' .. (enough and mask or 'mrt') end
+  -- Where every call is rate limited, a cooldown is the answer, and no breaker.
+  if kind == RATE_LIMITED then return enough and not whole_api_fails and mask end
+  return enough and mask
 end
 
--- fail notes a failure: down, hold or pace. A task that has failed before is no
--- news of its scope. It returns the breaker that excuses the task, if one does.
+-- note_failed_trial updates a tripped breaker after one of its trials has had a bad reply.
+local function note_failed_trial(breaker, kind, request)
+  if not request.failed_before then breaker.algorithm.confirm(breaker) end
+  breaker.next_trial, breaker.reason = max(breaker.next_trial, now + request.wait), request.reason
+  if kind ~= RATE_LIMITED or breaker.kind == RATE_LIMITED then breaker.kind = kind end
+  scopes.remember(breaker)
+end
+
+-- fail records a bad reply, whose kind is DOWN, BLOCKED or RATE_LIMITED. It returns the breaker whose scope is at fault,
+-- if that is known. A task that has failed before adds no evidence, since the fault may be its own.
 function evidence.fail(kind, traits, request)
-  local stopped, excuse = false, nil
-  for _, bucket in ipairs(scopes.over(traits)) do
-    if bucket.tripped and request.at >= bucket.tripped_at then
-      if not request.failed_before then bucket.algorithm.confirm(bucket) end
-      bucket.next_trial, bucket.reason = max(bucket.next_trial, now + request.wait), request.reason
-      if kind ~= RATE_LIMITED or bucket.kind == RATE_LIMITED then bucket.kind = kind end
-      scopes.remember(bucket)
-    end
-    if request.at <= bucket.at_fault_until and (kind ~= RATE_LIMITED or bucket.kind == RATE_LIMITED) then excuse = excuse or bucket end
-    stopped = stopped or bucket.tripped and bucket.kind == kind
+  local tripped_already, at_fault = false, nil
+  for _, breaker in ipairs(scopes.over(traits)) do
+    if breaker.tripped and request.at >= breaker.tripped_at then note_failed_trial(breaker, kind, request) end
+    local explains_kind = kind ~= RATE_LIMITED or breaker.kind == RATE_LIMITED
+    if request.at <= breaker.at_fault_until and explains_kind then at_fault = at_fault or breaker end
+    tripped_already = tripped_already or breaker.tripped and breaker.kind == kind
   end
-  if excuse then return excuse end
+  if at_fault then return at_fault end
+
   local records = read({kind}, traits)
-  for _, r in ipairs(records) do
-    if not request.failed_before and not stopped then
-      if r.failures == 0 then r.first = request.at end
-      r.failures = r.failures + 1
+  for _, record in ipairs(records) do
+    if not request.failed_before and not tripped_already then
+      if record.failures == 0 then record.first_began = request.at end
+      record.failures = record.failures + 1
     end
-    -- Only a success from now on speaks against this task.
-    r.heard = now
-    r.ok = min(r.ok, request.at)
-    write(r)
+    -- Only a success that is reported from now on can show that the fault was this task's.
+    record.heard_at = now
+    record.success_began = min(record.success_began, request.at)
+    write(record)
   end
-  local mask = not stopped and (not request.failed_before or kind == BLOCKED) and mask_to_trip(kind, records)
+
+  local may_trip = not tripped_already and (not request.failed_before or kind == BLOCKED)
+  local mask = may_trip and mask_to_trip(kind, records)
   if not mask then return nil end
-  local bucket = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
-  bucket.algorithm.trip(bucket, kind, request.reason)
-  bucket.next_trial = now + request.wait
-  scopes.remember(bucket)
-  use('permit').void_reservations(bucket)
-  return kind == RATE_LIMITED and bucket or nil
+  local breaker = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
+  breaker.algorithm.trip(breaker, kind, request.reason)
+  breaker.next_trial = now + request.wait
+  scopes.remember(breaker)
+  use('permit').void_reservations(breaker)
+  -- For the other kinds, the scope is at fault only once a trial has failed too.
+  return kind == RATE_LIMITED and breaker or nil
 end
 
--- since tells what has passed of the calls that began after a failed one: `all` if some
--- surely have in each of its scopes, `nearly` if some may have, and `any` if some have in the widest.
--- A call may have gone well after its time, so only one that began after it was heard of is sure.
-function evidence.since(kind, traits, at, heard)
-  local all, nearly, records = true, true, read({kind}, traits)
-  for _, r in ipairs(records) do
-    all, nearly = all and r.ok > max(at + MARGIN, heard), nearly and r.ok > at
+-- successes_since tells whether calls have succeeded after one that began and failed at these times. The results are:
+--   1. true if each of the call's four scopes has surely had a later success
+--   2. true if each of them may have had one
+--   3. true if the whole API has had one
+-- A call may go well after its booked time. So a success is surely later only if it began after the failure was reported.
+function evidence.successes_since(kind, traits, began, failed)
+  local records, surely_in_all, maybe_in_all = read({kind}, traits), true, true
+  for _, record in ipairs(records) do
+    surely_in_all = surely_in_all and record.success_began > max(began + MARGIN, failed)
+    maybe_in_all = maybe_in_all and record.success_began > began
   end
-  return all, nearly, records[1].ok > at + MARGIN
+  return surely_in_all, maybe_in_all, records[1].success_began > began + MARGIN
 end
 
 return evidence

@@ -2,9 +2,9 @@
 -- whole policy, one for each of the API's quotas, a copy of the API's count for
 -- each unit, and the breakers of scopes that have failed.
 --
--- Unless the policy says what a cooldown is per, a call's quota is its key "@quota",
--- or what replies on its route have named, which the state keeps as "quota:ROUTE".
--- The state's "quota" is the only "@quota" so far, or "*".
+-- An API may have several quotas. Unless the policy has a cooldown_per, a call draws on the quota that its key
+-- "@quota" names, or else on the one that replies on its route have named, which the state keeps as "quota:ROUTE".
+-- The state's "quota" is the only value of "@quota" that has been seen so far, or "*" if there were several.
 -- In a pool, a gate's value is "MEMBER/QUOTA", and a member's whole gate is "MEMBER/".
 -- luacheck: read globals get_bucket implicit_limit learning limits now pool put quota_for cooldown_per state value_of
 -- luacheck: globals last
@@ -12,7 +12,8 @@
 local MAX_ROUTES = 64
 local per = cooldown_per == '-' and '@quota' or cooldown_per
 local whole, scoped = implicit_limit('@gate', 'gate', 'requests', '-'), implicit_limit('@gate', 'gate', 'requests', per)
-whole.learns, scoped.learns = learning == '1' and not pool and (cooldown_per == '-' or cooldown_per == '@policy'), learning == '1'
+scoped.learns = learning == '1'
+whole.learns = scoped.learns and not pool and (cooldown_per == '-' or cooldown_per == '@policy')
 
 local copies = {}
 local feedback = {per = per}
@@ -24,7 +25,8 @@ local function quota_of(keys, prefix)
   if cooldown_per ~= '-' or value ~= '' then return value end
   local named = state.named_quotas and state['quota:' .. value_of(keys, '@route')]
   if named or not state.quota or state.quota == '*' then return named end
-  -- A task that has yet to show its model is taken for the only one, unless that would hide it for long.
+  -- A task whose model is not known yet is taken to use the only quota. If that quota has a long
+  -- cooldown, the task goes all the same, since it may be for another model.
   return get_bucket(scoped, prefix .. state.quota).cooldown_end < now + 60 * SECOND and state.quota or nil
 end
 
@@ -42,13 +44,14 @@ function feedback.gate(keys)
   return feedback.gate_of(prefix ~= '/' and prefix .. (quota_of(keys, prefix) or ''))
 end
 
+-- reported returns the copy of the API's count of a unit, for a gate's quota.
 function feedback.reported(gate, unit)
   local name = gate.limit.per .. ' ' .. unit
   copies[name] = copies[name] or implicit_limit('@reported-' .. unit, 'reported', unit, gate.limit.per)
   return get_bucket(copies[name], gate.value)
 end
 
--- name notes the quota that a reply has named. It reports whether that is news.
+-- name records the quota that a reply has named for its route. It reports whether that has changed.
 function feedback.name(keys, name)
   local field = 'quota:' .. value_of(keys, '@route')
   local count = (state.named_quotas or 0) + (state[field] and 0 or 1)
@@ -73,7 +76,9 @@ function feedback.add_buckets(list, keys, cost, reports)
     if n > 0 and unit ~= SLOTS and unit ~= MONEY and not of_pool then list[#list + 1] = feedback.reported(gate, unit) end
   end
   if state.masks then
-    for _, bucket in ipairs(use('scopes').over(use('scopes').traits(keys))) do list[#list + 1] = bucket.tripped and bucket or nil end
+    for _, breaker in ipairs(use('scopes').over(use('scopes').traits(keys))) do
+      if breaker.tripped then list[#list + 1] = breaker end
+    end
   end
 end
 
@@ -82,7 +87,8 @@ end
 function feedback.configured_gap(gate)
   local gap, member, value = 0, match(gate.value, '^(.*)/(.*)')
   for _, limit in ipairs(limits) do
-    if limit.unit == 'requests' and (limit.per == '-' or limit.per == gate.limit.per) and (not limit.member or limit.member == member) then
+    local covers_gate = (limit.per == '-' or limit.per == gate.limit.per) and (not limit.member or limit.member == member)
+    if limit.unit == 'requests' and covers_gate then
       local amount, period = quota_for(limit, limit.per == '-' and '' or value or gate.value)
       if period <= 60 * SECOND then gap = max(gap, floor(period / amount), 1) end
     end

@@ -1,123 +1,132 @@
--- A scope is the calls that share some of: a credential, a model, a route and a
--- tenant. Its mask names which, as in "mr"; with none it is the whole API. A scope
--- that keeps failing gets a breaker, whose value is like "mr&MODEL&ROUTE".
--- In a pool every scope is one member's, and its mask begins with "p". A credential
--- is then "MEMBER:MARK", and a process's are joined by "/".
+-- A scope is the calls that share some traits. Each trait has a letter:
+--   p  the pool's member    c  the credential    m  the model    r  the route    t  the tenant
+-- A scope's mask is the letters of the traits that its calls share, as in "mr". The empty mask is the whole API.
+-- In a pool, every scope is one member's, and so its mask begins with "p".
 --
--- breakers  sorted set of their values, by when they may be forgotten
--- The state's "masks" is "until mask,mask", those that are in use. Its "credentials"
--- is "credential=until ", for each with which a puller has lately come.
--- luacheck: read globals get_bucket credential implicit_limit key now pool put state ttl value_of
+-- A scope that keeps failing gets a breaker, which is a bucket whose value is like "mr&MODEL&ROUTE".
+-- A credential is known by a short mark. In a pool it is "MEMBER:MARK", and a process's credentials are joined by "/".
+--
+-- breakers  sorted set of the tripped breakers' values, scored by when each may be forgotten
+-- The state's "masks" is "until mask,mask,": the masks of the breakers that are stored.
+-- The state's "credentials" is "credentials=until " for each process that has lately pulled.
+-- luacheck: read globals credential get_bucket implicit_limit key now pool put state ttl value_of
 -- luacheck: globals keep_until
 
 local scopes = {}
 
--- A breaker of some calls parks their lanes. One of all that a puller can make stops that puller.
-local of_some, of_puller = implicit_limit('@scope', 'breaker', 'requests', '@scope'), implicit_limit('@scope', 'breaker', 'requests', 'worker')
+-- A breaker belongs to one of two limits. The first is keyed, so a tripped breaker parks only its scope's lanes.
+-- The second counts as the worker's own, so a tripped breaker stops that puller and leaves the lanes to the others.
+local parks_lanes = implicit_limit('@scope', 'breaker', 'requests', '@scope')
+local stops_puller = implicit_limit('@scope', 'breaker', 'requests', 'worker')
 
-local function masks()
+local function stored_masks()
   local until_time, list = match(state.masks or '0 ', '(%d+) (.*)')
   return until_time + 0 > now and list or ''
 end
 
--- credential_of picks a member's from the credentials of a process.
-local function credential_of(all, member)
+-- credential_for picks one member's credential from those of a process.
+local function credential_for(all, member)
   if not pool then return all end
   local first = string.find('/' .. all, '/' .. member .. ':', 1, true)
   return first and match(all, '^[^/]*', first) or member .. ':-'
 end
 
 -- is_own reports whether this process still calls with a credential.
-function scopes.is_own(with)
-  return with == credential_of(credential, match(with, '^(.*):') or '')
+function scopes.is_own(used)
+  return used == credential_for(credential, match(used, '^(.*):') or '')
 end
 
--- traits returns what a call shares with others, by kind.
-function scopes.traits(keys, with)
+-- traits returns a call's traits by their letters. used is the call's credential, or nil for this process's present one.
+function scopes.traits(keys, used)
   local model = value_of(keys, 'model')
   if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
-  local member = pool and (with and match(with, '^(.*):') or value_of(keys, '@member')) or ''
+  local member = pool and (used and match(used, '^(.*):') or value_of(keys, '@member')) or ''
   return {
-    p = member, c = with or credential_of(credential, member), m = model,
+    p = member, c = used or credential_for(credential, member), m = model,
     r = value_of(keys, '@route'), t = value_of(keys, 'tenant'),
   }
 end
 
-local function value_of_scope(mask, traits)
+local function breaker_value(mask, traits)
   local value = mask
-  for kind in string.gmatch(mask, '.') do value = value .. '&' .. traits[kind] end
+  for letter in string.gmatch(mask, '.') do value = value .. '&' .. traits[letter] end
   return value
 end
 
--- another_can reports whether a puller with another credential can make the calls of a scope.
-local function another_can(mask, traits)
+-- another_credential_works reports whether some puller has another credential, whose breaker for a scope is not tripped.
+local function another_credential_works(mask, traits)
   for all, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
-    local other = credential_of(all, traits.p)
+    local other = credential_for(all, traits.p)
     if other ~= traits.c and until_time + 0 > now then
-      local value = value_of_scope(mask, {p = traits.p, c = other, m = traits.m, r = traits.r, t = traits.t})
+      local value = breaker_value(mask, {p = traits.p, c = other, m = traits.m, r = traits.r, t = traits.t})
       local raw = call('GET', key.limits('@scope:breaker:' .. value))
-      if not raw or match(raw, '^open') then return true end
+      if not raw or match(raw, '^open') then return true end -- "open" is how a breaker that is not tripped is stored
     end
   end
 end
 
+-- breaker returns the breaker of the scope with a mask that a call is in.
 function scopes.breaker(mask, traits)
-  local value = value_of_scope(mask, traits)
-  local known = of_some.buckets[value] or of_puller.buckets[value]
-  if known then return known end
-  local all = match(mask, '^p?c?$') or match(mask, '^p?c') and another_can(mask, traits)
-  return get_bucket(all and of_puller or of_some, value)
+  local value = breaker_value(mask, traits)
+  local loaded = parks_lanes.buckets[value] or stops_puller.buckets[value]
+  if loaded then return loaded end
+  local covers_all_calls = match(mask, '^p?c?$')
+  local others_can_serve = not covers_all_calls and match(mask, '^p?c') and another_credential_works(mask, traits)
+  return get_bucket((covers_all_calls or others_can_serve) and stops_puller or parks_lanes, value)
 end
 
--- by_value returns a breaker that the key breakers names.
+-- by_value returns the breaker for a member of the sorted set "breakers".
 function scopes.by_value(value)
-  return of_puller.buckets[value] or get_bucket(of_some, value)
+  return stops_puller.buckets[value] or get_bucket(parks_lanes, value)
 end
 
--- over lists the breakers of the scopes that a call is in, of those that have ever closed.
+-- over lists the breakers of the scopes that a call is in. It leaves out breakers that have never tripped.
 function scopes.over(traits)
   local list = {}
-  for mask in string.gmatch(masks(), '(%a*),') do
-    local bucket = scopes.breaker(mask, traits)
-    if bucket.tripped_at > 0 then list[#list + 1] = bucket end
+  for mask in string.gmatch(stored_masks(), '(%a*),') do
+    local breaker = scopes.breaker(mask, traits)
+    if breaker.tripped_at > 0 then list[#list + 1] = breaker end
   end
   return list
 end
 
--- remember keeps a breaker in sight, for as long as it is stored.
-function scopes.remember(bucket)
-  local _, expires = bucket.algorithm.save(bucket)
-  local list, mask = masks(), match(bucket.value, '^%a*') .. ','
-  if not string.find(',' .. list, ',' .. mask, 1, true) then list = list .. mask end
-  put('masks', format('%d %s', max(expires, match(state.masks or '0', '%d+') + 0), list))
+-- remember stores a breaker that has changed, and makes sure that later runs find it for as long as it is stored.
+function scopes.remember(breaker)
+  local _, expires = breaker.algorithm.save(breaker)
+  local masks, mask = stored_masks(), match(breaker.value, '^%a*') .. ','
+  if not string.find(',' .. masks, ',' .. mask, 1, true) then masks = masks .. mask end
+  local masks_expire = max(expires, match(state.masks or '0', '%d+') + 0)
+  put('masks', format('%d %s', masks_expire, masks))
   keep_until = max(keep_until, expires)
+
   local index = key.line('breakers')
   call('ZREMRANGEBYSCORE', index, '-inf', format('%d', now))
-  if bucket.tripped then call('ZADD', index, format('%d', expires), bucket.value) else call('ZREM', index, bucket.value) end
-  call('PEXPIRE', index, ttl(match(state.masks, '%d+') + 0))
-  bucket.dirty = true
+  if breaker.tripped then call('ZADD', index, format('%d', expires), breaker.value) else call('ZREM', index, breaker.value) end
+  call('PEXPIRE', index, ttl(masks_expire))
+  breaker.dirty = true
 end
 
-function scopes.reset(bucket)
-  bucket.algorithm.reset(bucket)
-  scopes.remember(bucket)
-  use('permit').freed({bucket})
+-- reset lets a scope's calls go again.
+function scopes.reset(breaker)
+  breaker.algorithm.reset(breaker)
+  scopes.remember(breaker)
+  use('permit').freed({breaker})
 end
 
--- greet notes the credential of a puller. A new one may take what the others have parked.
+-- note_credential records that a puller with this process's credentials is at work.
+-- If they are new, the lanes that were parked for other credentials are looked at again.
 function scopes.note_credential()
-  local PRESENT = 3 * SECOND
-  local kept, mine = '', 0
+  local others, own_until = '', 0
   for other, until_time in string.gmatch(state.credentials or '', '(%S+)=(%d+)') do
     if other == credential then
-      mine = until_time + 0
+      own_until = until_time + 0
     elseif until_time + 0 > now then
-      kept = format('%s%s=%s ', kept, other, until_time)
+      others = format('%s%s=%s ', others, other, until_time)
     end
   end
-  if mine > now + PRESENT / 2 then return end
-  put('credentials', format('%s%s=%d ', kept, credential, now + PRESENT))
-  if mine <= now and state.masks then put('recheck_line', '0') end
+  if own_until > now + PULLER_GONE / 2 then return end
+  put('credentials', format('%s%s=%d ', others, credential, now + PULLER_GONE))
+  if own_until <= now and state.masks then put('recheck_line', '0') end
 end
 
 return scopes

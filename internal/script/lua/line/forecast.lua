@@ -59,7 +59,7 @@ return function(place, list, cost)
   local at, binding, gap = now, nil, use(RATE_LIMITED).gap()
   for _, bucket in ipairs(list) do
     local unit = bucket.limit.unit
-    -- One that needs a certain member also waits for those before it that can have any.
+    -- A caller that is pinned to a member also waits behind earlier waiters that are not pinned.
     if bucket.limit.kind == 'pool' and not bucket.options and list.others[1] then bucket.options = list.others end
     local open_ended = bucket.paused or bucket.algorithm.release and not state.took
     local time = open_ended and now or bucket.algorithm.earliest(bucket, cost[unit] or 0, ahead[bucket.id] or 0)

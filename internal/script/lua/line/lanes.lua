@@ -1,12 +1,12 @@
 -- A lane is the waiters of one class, keys and priority, in order of arrival.
 --
--- lane:LANE  list of "since waiter". An entry whose place is gone is dropped at the front
+-- lane:LANE  list of "arrival waiter". An entry whose place is gone is dead, and is dropped when it reaches the front
 -- oldest     sorted set of lanes by the arrival of their first waiter
 -- luacheck: read globals key on_save put state
 
 local places = use('places')
 local lanes = {}
-local fronts = {}  -- lanes whose first waiter may have changed, to its arrival or false
+local fronts = {}  -- lane -> its first waiter's arrival, or false if it is empty, for each lane whose front may have changed
 local skips = 300  -- how many dead entries one run may still drop
 
 local function list_of(lane)
@@ -33,8 +33,8 @@ function lanes.append(place)
   return length
 end
 
--- rank counts the entries of a waiter's lane that came before it. The search
--- gallops from the front, where a waiter that is put back belongs.
+-- rank counts the entries in a waiter's lane that came before the waiter. The search doubles its
+-- stride from the front, since a waiter that is put back belongs near there.
 function lanes.rank(place)
   local low, high = 0, 0
   local function earlier(index)
@@ -49,13 +49,13 @@ function lanes.rank(place)
   return low
 end
 
--- before is about how many of the line go before a waiter of some rank, if each lane has a turn in each round.
+-- before estimates how many waiters of the whole line go before one with this rank in its lane, if all lanes take turns.
 function lanes.before(rank)
   local rivals = max(call('ZCARD', key.line('oldest')) - 1, 0)
   return min(rank + (rank + 1) * rivals, places.size - 1)
 end
 
--- insert puts a waiter in its order, unless it is there. It returns its rank,
+-- insert puts a waiter in its lane by its arrival, unless it is there already. It returns the waiter's rank,
 -- and whether the lane is new.
 function lanes.insert(place)
   local rank = lanes.rank(place)
@@ -66,7 +66,7 @@ function lanes.insert(place)
   return rank, false
 end
 
--- at returns the place of an entry: nil past the end, and false if its waiter has left.
+-- at returns the place of a lane's entry, counted from 0. It returns nil past the end, and false for a dead entry.
 function lanes.at(lane, index)
   local entry = call('LINDEX', list_of(lane), index)
   if not entry then return nil end
@@ -97,8 +97,8 @@ function lanes.first(lane)
   return place
 end
 
--- may_lack reports whether a waiter's entry may have been lost with its lane's
--- key. Once one lane is found so, any waiter from before then may be missing.
+-- may_lack reports whether Redis may have lost a waiter's entry, with its lane's key. The state's "lost" is
+-- when a lane was last found to lack an entry. Any waiter that arrived before then may be missing too.
 function lanes.may_lack(place)
   local first = call('LINDEX', list_of(place.lane), 0)
   if not first or arrival_of(first) > place.arrival then put('lost', format('%d', places.stamp())) end

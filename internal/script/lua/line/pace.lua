@@ -1,7 +1,7 @@
 -- How fast the line really moves, whatever holds it back, and so how long a waiter waits.
 --
 -- The state's field "pace" is "start served span before": when the present window
--- began and how many it has served, and the length and count of the one before it.
+-- began, how many waiters it has served, and the length and the count of the window before it.
 -- luacheck: read globals decide now paused put state
 
 local WINDOW, WINDOW_COUNT = 10 * SECOND, 16 -- a window closes once it has both
@@ -12,7 +12,7 @@ local function read()
   if start then return start + 0, served + 0, span + 0, before + 0 end
 end
 
--- note counts waiters that were served. The first of them start the clock, since they may be a burst.
+-- note counts waiters that were served. The first to be served only start the clock, since they may be a burst.
 function pace.note(n)
   local start, served, span, before = read()
   if not start then
@@ -33,8 +33,8 @@ function pace.gap()
   return (now - start + span) / (served + before)
 end
 
--- wait_for estimates when a waiter goes that has `before` others ahead of it,
--- `in_lane` of them in its own lane, and what it waits for.
+-- wait_for estimates when a waiter goes that has `before` waiters ahead of it, `in_lane` of them in its own lane.
+-- It returns that time, the bucket that binds, and the name of what binds if that is no bucket.
 function pace.wait_for(list, cost, before, in_lane)
   local ahead = {}
   for _, bucket in ipairs(list) do

@@ -1,48 +1,58 @@
--- A lane that waits for its own tenant's or model's bucket is parked behind that
--- bucket, so that it holds up nobody else and no pull has to step over it.
+-- A lane that waits for a keyed bucket, such as its tenant's or its model's, is parked behind
+-- that bucket. It then holds up no other lane, and no pull has to step over it. When the
+-- bucket should have room, the first lane behind it is promoted: made ready again.
 --
--- held:BUCKET  sorted set of "ticket.stamp lane" by order; see ready.lua
--- parked       sorted set of those buckets, by when they should have room
--- where        hash of lane -> "ticket.stamp bucket"; with no bucket, it is ready on that ticket.
---              A "!" after the stamp says that others wait for the lane's claims
--- drawn        hash of "bucket tenant!priority" -> the tenant's last ticket behind that bucket
+-- A lane's spot is its ticket and its stamp; see turns.lua and ready.lua. The lanes behind one
+-- bucket take turns by their own tickets, whatever turns their tenants have had elsewhere.
+--
+-- held:BUCKET  sorted set of "ticket.stamp lane", scored by classes.order
+-- parked       sorted set of those buckets, scored by when each should have room
+-- where        hash of lane -> "ticket.stamp bucket". With no bucket, the lane has been promoted and
+--              has kept its ticket. A "!" after the stamp marks a pinned lane; see parking.pin
+-- drawn        hash of "bucket tenant!priority" -> the tenant's highest ticket behind that bucket,
+--              and of "bucket !priority" -> the bucket's round; see note_round
 -- luacheck: read globals forget key now put state
 
 local places, classes, turns, ready = use('places'), use('classes'), use('turns'), use('ready')
 local PARKED, WHERE, DRAWN = key.line('parked'), key.line('where'), key.line('drawn')
 local PAGE = 50
--- A new config may make room sooner, so each bucket is looked at again: in
--- RECHECK, or as soon as PAGE looks a second get round to it.
+-- A new config may make room sooner than expected. So each bucket is looked at again after
+-- RECHECK, or later where there are so many that more than PAGE would be looked at in a second.
 local RECHECK = 5 * SECOND
 
 local parking = {}
-local occupied
+local known_occupied -- nil until this run has looked
 
-local function any()
-  if occupied == nil then occupied = call('EXISTS', PARKED) == 1 end
-  return occupied
+local function any_lane_is_parked()
+  if known_occupied == nil then known_occupied = call('EXISTS', PARKED) == 1 end
+  return known_occupied
 end
 
--- position returns a lane's spot, which is its ticket and stamp, and the bucket that it is behind.
+-- position returns a lane's spot, the ID of the bucket that the lane is behind, and whether the lane is pinned.
+-- The ID is '' for a lane that is ready on its own ticket. All are nil for a lane that is in its tenant's flow.
 local function position(lane)
   local ticket, stamp, pinned, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+)([.%d]*)(!?) (.*)')
   return ticket and {ticket = ticket + 0, stamp = stamp}, bucket_id, pinned == '!'
 end
 parking.position = position
 
--- pin has a parked lane keep its ticket when it is promoted.
+-- pin makes a parked lane keep its ticket when it is promoted, because other lanes wait for its claims.
 function parking.pin(lane, spot, bucket_id)
   call('HSET', WHERE, lane.name, format('%d%s! %s', spot.ticket, spot.stamp, bucket_id))
 end
 
-local function member_of(lane, spot)
+local function held_member(lane, spot)
   return format('%016d%s %s', spot.ticket, spot.stamp, lane.name)
 end
 
+local function is_earlier(lane, spot, other_lane, other_spot)
+  return held_member(lane, spot) < held_member(other_lane, other_spot)
+end
+
 local function put_behind(lane, spot, bucket_id, order)
-  call('ZADD', key.line('held', bucket_id), order, member_of(lane, spot))
+  call('ZADD', key.line('held', bucket_id), order, held_member(lane, spot))
   call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
-  occupied = true
+  known_occupied = true
 end
 
 local function ready_on_ticket(lane, spot)
@@ -50,46 +60,60 @@ local function ready_on_ticket(lane, spot)
   call('HSET', WHERE, lane.name, format('%d%s ', spot.ticket, spot.stamp))
 end
 
-local function spot_of(member, order)
+-- parse_held turns a member of held:BUCKET into a spot, with its lane and its order.
+local function parse_held(member, order)
   if not member then return nil end
   local ticket, stamp, name = match(member, '(%d+)(%S*) (%S+)')
   return {lane = places.lane(name), ticket = tonumber(ticket), stamp = stamp, order = order + 0}
 end
 
 local function first_behind(bucket_id)
-  return spot_of(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
+  return parse_held(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
 end
 
-local function first_of_order(bucket_id, order)
-  return spot_of(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
+local function first_with_order(bucket_id, order)
+  return parse_held(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
 end
 
--- park moves a ready lane behind a bucket. A time says when that has room.
+local function tenant_field(bucket_id, lane) return bucket_id .. ' ' .. lane.turn end
+
+local function round_field(bucket_id, lane) return bucket_id .. ' !' .. lane.priority end
+
+-- ticket_in_round moves an entry's ticket to within one turn of the lanes that already take turns behind a bucket.
+-- head is the first lane behind that bucket, or nil.
+local function ticket_in_round(entry, bucket_id, head)
+  local ticket = entry.ticket
+  local first = head and (head.order == entry.order and head or first_with_order(bucket_id, entry.order))
+  if not first then
+    -- The other lanes may all have been promoted, and still wait for their pullers.
+    local round = call('HGET', DRAWN, round_field(bucket_id, entry.lane))
+    return round and min(ticket, round + turns.step(entry.place)) or ticket
+  end
+  local first_place = ticket < first.ticket and use('lanes').first(first.lane)
+  if first_place then ticket = max(ticket, first.ticket - turns.step(first_place)) end
+  return min(ticket, first.ticket + turns.step(entry.place))
+end
+
+-- draw_ticket returns the ticket with which an entry's lane waits behind a bucket.
+local function draw_ticket(entry, bucket_id, head)
+  local ticket = entry.own_ticket and entry.ticket or ticket_in_round(entry, bucket_id, head)
+  if not turns.has_other_lanes(entry.lane) then return ticket end
+  -- Each of a tenant's lanes behind one bucket gets a later turn than the last.
+  local field = tenant_field(bucket_id, entry.lane)
+  local highest = call('HGET', DRAWN, field)
+  if highest and not entry.own_ticket then ticket = max(ticket, highest + turns.step(entry.place)) end
+  call('HSET', DRAWN, field, format('%d', max(ticket, (highest or 0) + 0)))
+  return ticket
+end
+
+-- park moves a ready entry's lane behind a bucket. time is when the bucket should have room, or nil to leave that as it is.
 function parking.park(entry, bucket, time)
-  local lane, ticket = entry.lane, entry.ticket
-  -- The lanes behind a bucket take turns among themselves, whatever their tenants got elsewhere.
   local head = first_behind(bucket.id)
-  local first = not entry.own_ticket and head and (head.order == entry.order and head or first_of_order(bucket.id, entry.order))
-  if first then
-    local rival = ticket < first.ticket and use('lanes').first(first.lane)
-    if rival then ticket = max(ticket, first.ticket - turns.step(rival)) end
-    ticket = min(ticket, first.ticket + turns.step(entry.place))
-  elseif not entry.own_ticket then
-    -- Every other lane may have been promoted, and still wait for its puller.
-    local round = call('HGET', DRAWN, bucket.id .. ' !' .. lane.priority)
-    if round then ticket = min(ticket, round + turns.step(entry.place)) end
-  end
-  if turns.has_other_lanes(lane) then
-    -- One tenant's lanes behind one bucket must not all have the same turn.
-    local field = bucket.id .. ' ' .. lane.turn
-    local last = call('HGET', DRAWN, field)
-    if last and not entry.own_ticket then ticket = max(ticket, last + turns.step(entry.place)) end
-    call('HSET', DRAWN, field, format('%d', max(ticket, (last or 0) + 0)))
-  end
+  local ticket = draw_ticket(entry, bucket.id, head)
   ready.remove(entry)
-  put_behind(lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
-  -- The first lane's worker may run out of handlers, and another class's lane could then go sooner.
-  if head and head.lane.class ~= lane.class then
+  put_behind(entry.lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
+  -- The first lane's worker may run out of handlers, and a lane of another class could then go sooner.
+  if head and head.lane.class ~= entry.lane.class then
     local due = time or (call('ZSCORE', PARKED, bucket.id) or 0) + 0
     if due < now + RECHECK then time = min(due, now + PULL_EVERY) end
   end
@@ -99,121 +123,140 @@ function parking.park(entry, bucket, time)
   call('ZADD', PARKED, format('%d', time), bucket.id)
 end
 
--- release takes a lane from behind a bucket, which is then due if others are left.
+-- take_from_behind removes a lane from behind a bucket, and reports whether other lanes are left there.
+-- If so the bucket becomes due, so that the next of them is promoted.
 local function take_from_behind(lane, spot, bucket_id)
-  local held, field = key.line('held', bucket_id), bucket_id .. ' ' .. lane.turn
-  call('ZREM', held, member_of(lane, spot))
+  local held, field = key.line('held', bucket_id), tenant_field(bucket_id, lane)
+  call('ZREM', held, held_member(lane, spot))
   if (call('HGET', DRAWN, field) or math.huge) + 0 <= spot.ticket then call('HDEL', DRAWN, field) end
-  local others = call('EXISTS', held) == 1
-  if others then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
-  return others
+  local others_left = call('EXISTS', held) == 1
+  if others_left then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
+  return others_left
 end
 
--- note_round keeps the lowest ticket that this run has promoted from a bucket, as long as several lanes take turns there.
-local noted = {}
-local function note_round(bucket_id, promoted, others)
-  local field = bucket_id .. ' !' .. promoted.lane.priority
-  if noted[field] then return true end
-  if not others then return call('HDEL', DRAWN, field) == 1 end
-  noted[field] = true
+-- A bucket's round is the first ticket that was promoted from it in the latest run that promoted any. It is
+-- stored only while several lanes compete for the bucket. note_round updates it, and reports whether they do.
+local rounds_noted = {}
+local function note_round(bucket_id, promoted, others_left)
+  local field = round_field(bucket_id, promoted.lane)
+  if rounds_noted[field] then return true end
+  if not others_left then return call('HDEL', DRAWN, field) == 1 end
+  rounds_noted[field] = true
   call('HSET', DRAWN, field, format('%d', promoted.ticket))
   return true
 end
 
--- promote readies the first lane behind a bucket that someone can serve. One at a
--- time is enough, and keeps a busy model from costing a step for each of its tenants.
--- A lane that others wait behind keeps its ticket, or they would take what it waited for.
--- So does one that waited for a member, which a waiter that can have any would take first.
+-- promote makes the lanes behind a bucket ready, in order, until it has promoted one that some puller can start.
+-- One such lane is enough, and a busy model then does not cost a step for each of its tenants.
+--
+-- A promoted lane goes back into its tenant's flow, unless a later lane could then take what it has waited for. So it keeps
+-- its own ticket if other lanes compete for the bucket, if it is pinned, or if it has waited for one member of a pool.
 function parking.promote(bucket_id)
   for _ = 1, PAGE do
     local first = first_behind(bucket_id)
     if not first then return call('ZREM', PARKED, bucket_id) end
-    local others = take_from_behind(first.lane, first, bucket_id)
-    local contested = note_round(bucket_id, first, others)
-    if contested and classes.is_live(first.lane.class) or select(3, position(first.lane)) or match(bucket_id, '^@pool:[^*]') then
+    local others_left = take_from_behind(first.lane, first, bucket_id)
+    local contested = note_round(bucket_id, first, others_left)
+    local can_start = classes.is_live(first.lane.class)
+    local _, _, pinned = position(first.lane)
+    local waited_for_member = match(bucket_id, '^@pool:[^*]')
+    if contested and can_start or pinned or waited_for_member then
       ready_on_ticket(first.lane, first)
     else
       ready.add_lane(first.lane, true)
       call('HDEL', WHERE, first.lane.name)
     end
-    if not others or classes.is_live(first.lane.class) then return end
+    if can_start or not others_left then return end
   end
 end
 
--- promote_due does so for the buckets that should have room. After a limit has
--- changed that may be any of them, so they are gone through a page at a time.
+-- promote_due promotes from the buckets that should have room by now. After a limit has changed, any bucket may
+-- have room. The state's "recheck_line" is then the cursor of a scan that makes them all due, a page in each run.
 function parking.promote_due()
   if state.recheck_line then
     local page = call('ZSCAN', PARKED, state.recheck_line, 'COUNT', 4 * PAGE)
     for i = 1, #page[2], 2 do call('ZADD', PARKED, 0, page[2][i]) end
     if page[1] + 0 == 0 then forget('recheck_line') else put('recheck_line', page[1]) end
   end
-  if not any() then return end
-  for _, id in ipairs(call('ZRANGEBYSCORE', PARKED, '-inf', format('%d', now), 'LIMIT', 0, PAGE)) do parking.promote(id) end
+  if not any_lane_is_parked() then return end
+  for _, bucket_id in ipairs(call('ZRANGEBYSCORE', PARKED, '-inf', format('%d', now), 'LIMIT', 0, PAGE)) do
+    parking.promote(bucket_id)
+  end
 end
 
--- next_time is when the first parked bucket should have room.
+-- next_time is when the first bucket with parked lanes should have room, or false if there is none.
 function parking.next_time()
   if state.recheck_line then return now end
-  return any() and call('ZRANGE', PARKED, 0, 0, 'WITHSCORES')[2]
+  return any_lane_is_parked() and call('ZRANGE', PARKED, 0, 0, 'WITHSCORES')[2]
 end
 
--- rivals looks at the lanes parked behind a waiter's buckets. It returns a bucket
--- behind which an earlier one waits, and whether that one is to be promoted first.
--- If there is none, the third result lists the buckets that are due.
+-- goes_before reports whether a parked lane's turn comes before a ready entry's.
+local function goes_before(parked, entry)
+  -- Siblings are lanes that differ only in their class, such as a tenant's tasks and its callers. They go by arrival.
+  local is_sibling = entry.lane and parked.lane.turn == entry.lane.turn and parked.lane.keys == entry.lane.keys
+  local siblings_first = is_sibling and classes.is_live(parked.lane.class) and use('lanes').first(parked.lane)
+  if parked.order ~= entry.order then return parked.order < entry.order end
+  if siblings_first then return siblings_first.arrival < entry.place.arrival end
+  if parked.ticket ~= entry.ticket then return parked.ticket < entry.ticket end
+  return not entry.own_ticket or is_earlier(parked.lane, parked, entry.lane, entry)
+end
+
+-- rivals looks for a parked lane that goes before an entry, behind any of the buckets in the entry's list.
+-- If there is one, it returns that bucket, and whether to promote from it now rather than park the entry behind it.
+-- If there is none, the third result has the IDs of the entry's buckets that are due.
 function parking.rivals(entry, list, cost)
   local due = {}
-  for _, bucket in ipairs(any() and list or due) do
+  if not any_lane_is_parked() then return nil, false, due end
+  for _, bucket in ipairs(list) do
     local time = bucket.keyed and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
     local first = time and first_behind(bucket.id)
     if first then
       local is_due = time + 0 <= now
-      local goes_first = first.ticket < entry.ticket or
-        first.ticket == entry.ticket and (not entry.own_ticket or member_of(first.lane, first) < member_of(entry.lane, entry))
-      -- Lanes that differ only in their class go by arrival, as a tenant's tasks and its callers.
-      local sibling = entry.lane and first.lane.turn == entry.lane.turn and first.lane.keys == entry.lane.keys
-      local theirs = sibling and classes.is_live(first.lane.class) and use('lanes').first(first.lane)
-      if theirs then goes_first = theirs.arrival < entry.place.arrival end
-      if first.order < entry.order or first.order == entry.order and goes_first then
-        return bucket, is_due or not classes.is_live(first.lane.class)
-      end
+      if goes_before(first, entry) then return bucket, is_due or not classes.is_live(first.lane.class) end
       if is_due then due[#due + 1] = bucket.id end
     end
   end
   return nil, false, due
 end
 
--- trade_tickets follows the serving of an entry. Lanes that differ only in their class go by arrival, so the entry
--- may have used the earlier turn of such a lane. That lane then gets the entry's ticket, or one turn would serve
--- their tenant again and again. It reports whether there was such a lane.
+-- move_to_spot gives another spot to a lane that is parked, or ready on its own ticket.
+local function move_to_spot(lane, old_spot, bucket_id, new_spot)
+  if bucket_id == '' then
+    ready.remove_on_ticket(lane, old_spot)
+    ready_on_ticket(lane, new_spot)
+  else
+    call('ZREM', key.line('held', bucket_id), held_member(lane, old_spot))
+    put_behind(lane, new_spot, bucket_id, classes.order(lane))
+  end
+end
+
+-- trade_tickets is called when an entry has been served. Since siblings go by arrival, the entry may have used a sibling's
+-- earlier turn. That sibling then gets the entry's spot, or its one turn would serve their tenant again and again.
+-- It reports whether there was such a sibling.
 function parking.trade_tickets(entry)
   local lane = entry.lane
-  if not classes.all[2] or not turns.has_other_lanes(lane) or not (entry.own_ticket or any()) then return false end
+  local may_have_sibling = classes.all[2] and turns.has_other_lanes(lane)
+  if not may_have_sibling or not entry.own_ticket and not any_lane_is_parked() then return false end
   for _, class in ipairs(classes.all) do
-    local sibling = class.name ~= lane.class and class.live_until > now and places.lane(class.name .. lane.keys .. '!' .. lane.priority)
-    local spot, bucket_id
-    if sibling then spot, bucket_id = position(sibling) end
-    if spot and member_of(lane, spot) < member_of(lane, entry) then
-      if bucket_id == '' then
-        ready.remove_on_ticket(sibling, spot)
-        ready_on_ticket(sibling, entry)
-      else
-        call('ZREM', key.line('held', bucket_id), member_of(sibling, spot))
-        put_behind(sibling, entry, bucket_id, classes.order(sibling))
+    if class.name ~= lane.class and class.live_until > now then
+      local sibling = places.lane(class.name .. lane.keys .. '!' .. lane.priority)
+      local spot, bucket_id = position(sibling)
+      if spot and is_earlier(lane, spot, lane, entry) then
+        move_to_spot(sibling, spot, bucket_id, entry)
+        return true
       end
-      return true
     end
   end
   return false
 end
 
--- look_again has the bucket that a lane is parked behind, if any, looked at now.
+-- look_again makes the bucket that a lane is parked behind due now, if the lane is parked.
 function parking.look_again(lane)
   local _, bucket_id = position(lane)
   if bucket_id and bucket_id ~= '' then call('ZADD', PARKED, 0, bucket_id) end
 end
 
--- unfile takes an empty lane out of the line, wherever it is.
+-- remove_lane takes an empty lane out of the line, whether it is ready or parked.
 function parking.remove_lane(lane)
   local spot, bucket_id = position(lane)
   if not spot then return ready.remove_lane(lane) end
@@ -222,13 +265,13 @@ function parking.remove_lane(lane)
   call('HDEL', WHERE, lane.name)
 end
 
--- mend makes sure that a lane is where the line believes, which it is unless keys were lost.
+-- repair puts a lane back where the key "where" says that it is. It changes nothing unless Redis has lost keys.
 function parking.repair(lane)
   local spot, bucket_id = position(lane)
   if not spot then return ready.repair(lane) end
   if bucket_id == '' then return ready.add_on_ticket(lane, spot) end
   call('ZADD', PARKED, 'NX', 0, bucket_id)
-  if not call('ZSCORE', key.line('held', bucket_id), member_of(lane, spot)) then
+  if not call('ZSCORE', key.line('held', bucket_id), held_member(lane, spot)) then
     put_behind(lane, spot, bucket_id, classes.order(lane))
   end
 end

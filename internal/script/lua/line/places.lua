@@ -1,9 +1,10 @@
--- The line's record of each waiter, and the sums that go with it.
+-- A place is the line's record of one waiter. This file keeps the places, and the sums that go with them.
+-- A waiter that is set aside keeps its place, but is in no lane until a given time.
 --
--- places   hash of waiter -> "since aside deferrals weight deadline history cost lane",
---          or "since lane" where the rest is as USUAL. A waiter that is set aside is in no lane
--- due      sorted set of waiters to look at by a time: a deadline, or the end of being
---          set aside; and of "#puller", for a pull that has not been confirmed
+-- places   hash of waiter -> "arrival aside deferrals weight deadline history cost lane",
+--          or "arrival lane" where the rest is as USUAL
+-- due      sorted set of waiters, scored by when to look at each: near its deadline, or when it is no longer
+--          set aside. It also has "#puller" for each pull that has not been confirmed
 -- tenants  sorted set of tenants by how many wait
 -- totals   hash of unit -> cost waiting
 -- luacheck: read globals key now on_save put state value_of
@@ -15,7 +16,8 @@ local places = {size = call('HLEN', PLACES), DUE = DUE}
 local described, tenants, totals = {}, {}, {}
 local last_stamp
 
--- lane takes apart a lane's name, which is "class&keys!priority".
+-- lane takes apart a lane's name, which is "class&keys!priority". It returns the same table for the same name.
+-- lane.turn names the tenant's ticket at that priority.
 function places.lane(name)
   local lane = described[name]
   if not lane then
@@ -27,7 +29,7 @@ function places.lane(name)
   return lane
 end
 
--- stamp returns the time, made later than every one before it.
+-- stamp returns the time now, moved on so that no two stamps are equal.
 function places.stamp()
   last_stamp = max(now, (last_stamp or state.arrival or 0) + 1)
   return last_stamp
@@ -74,14 +76,15 @@ end
 function places.add(place, aside_until)
   if place.arrival == 0 then place.arrival = places.stamp() end
   place.aside = aside_until ~= nil
-  local middle = format(' %d %d %d %d %s %s ', place.aside and 1 or 0, place.deferrals, place.weight, place.deadline, place.history, place.cost)
+  local middle = format(' %d %d %d %d %s %s ',
+    place.aside and 1 or 0, place.deferrals, place.weight, place.deadline, place.history, place.cost)
   call('HSET', PLACES, place.name, format('%d%s%s', place.arrival, middle == USUAL and ' ' or middle, place.lane.name))
   local due = min(aside_until or math.huge, place.deadline > 0 and place.deadline - DEADLINE_LEAD or math.huge)
   if due < math.huge then call('ZADD', DUE, format('%d', due), place.name) end
   count(place, 1)
 end
 
--- remove leaves the waiter's entry in its lane.
+-- remove deletes a place. The waiter's entry stays in its lane, until it is popped or dropped.
 function places.remove(place)
   call('HDEL', PLACES, place.name)
   if place.aside or place.deadline > 0 then call('ZREM', DUE, place.name) end

@@ -1,52 +1,75 @@
--- A pull walks the live classes together, in the line's one order. A source is a
--- class on that walk. The puller's own are served. Another's is only read: its
--- waiters are counted as going first, as many as its puller has room for.
+-- A pull walks all the live classes together, in the line's one order. A source is one class on that walk:
+--   class    the class
+--   own      set if this puller can start its waiters, which are then served
+--   room     for a foreign source, which is another puller's: how many more of its waiters may be counted as going first
+--   front    its next entry, if that has been read
+--   done     set once it has nothing more for this pull
+--   blocked  the shared bucket that its front waits for, if that is why it is done
+-- A foreign source is only read. Its entries keep how far they have been counted: `depth` waiters of their lane,
+-- after `lanes_passed` other lanes of their flow.
 
 local classes, turns, lanes, ready = use('classes'), use('turns'), use('lanes'), use('ready')
 local sources = {}
 
-local function before(a, b)
+-- goes_before orders two entries of different classes.
+local function goes_before(a, b)
   if a.order ~= b.order then return a.order < b.order end
-  -- One tenant's flows share a ticket, so they go by arrival. So do lanes that differ only in their class.
-  local one_turn = a.lane.turn == b.lane.turn and (a.lane.keys == b.lane.keys or not a.own_ticket and not b.own_ticket)
-  if a.ticket ~= b.ticket and not one_turn then return a.ticket < b.ticket end
+  -- One tenant's flows share its ticket, so they go by arrival. So do its lanes that differ only in their class.
+  local share_a_turn = a.lane.turn == b.lane.turn and (a.lane.keys == b.lane.keys or not a.own_ticket and not b.own_ticket)
+  if a.ticket ~= b.ticket and not share_a_turn then return a.ticket < b.ticket end
   return a.place.arrival < b.place.arrival
 end
 
--- foreign_front finds the first of another puller's waiters that is not yet counted.
+-- first_entry returns the entry with the earliest turn, of those that are not done.
+local function first_entry(entries)
+  local first
+  for _, entry in ipairs(entries) do
+    entry.order = entry.order or classes.order(entry.lane)
+    local is_earlier = not first or entry.order < first.order or entry.order == first.order and entry.ticket < first.ticket
+    if is_earlier and not entry.done then first = entry end
+  end
+  return first
+end
+
+-- foreign_front returns the entry of a foreign source's first waiter that has not been counted, or nil.
 local function foreign_front(source)
   source.entries = source.entries or ready.peek(source.class.name, source.room)
   while source.room > 0 do
-    local best
-    for _, e in ipairs(source.entries) do
-      e.order = e.order or classes.order(e.lane)
-      if not e.done and (not best or e.order < best.order or e.order == best.order and e.ticket < best.ticket) then best = e end
+    local entry = first_entry(source.entries)
+    if not entry then return nil end
+    entry.depth, entry.lanes_passed = entry.depth or 0, entry.lanes_passed or 0
+    entry.place = lanes.at(entry.lane, entry.depth)
+    if entry.place then return entry end
+    if entry.place == false then
+      -- A waiter that has left counts against the room, which bounds this loop.
+      entry.depth, source.room = entry.depth + 1, source.room - 1
+    else
+      sources.pass_lane(entry)
     end
-    if not best then return nil end
-    best.depth, best.others = best.depth or 0, best.others or 0
-    best.place = lanes.at(best.lane, best.depth)
-    if best.place then return best end
-    if best.place == false then best.depth, source.room = best.depth + 1, source.room - 1 else sources.pass_lane(best) end
   end
 end
 
--- pass_lane goes on to the next lane of a foreign entry's flow.
+-- pass_lane moves a foreign entry on to the next lane of its flow.
 function sources.pass_lane(entry)
-  local lane = ready.other_lane(entry, entry.others)
-  if lane then entry.lane, entry.depth, entry.others = lane, 0, entry.others + 1 else entry.done = true end
+  local lane = ready.other_lane(entry, entry.lanes_passed)
+  if lane then
+    entry.lane, entry.depth, entry.lanes_passed = lane, 0, entry.lanes_passed + 1
+  else
+    entry.done = true
+  end
 end
 
--- count notes that the front of a foreign source goes first.
+-- count moves a foreign source past its front, as if that waiter had been served.
 function sources.count(source)
   local entry = source.front
   entry.ticket, entry.depth = entry.ticket + turns.step(entry.place), entry.depth + 1
   source.room, source.front = source.room - 1, nil
 end
 
--- first returns the source whose front is next in line, or nil once the puller's
--- own are all done. A second result of true says that there is more for another run.
+-- first returns the source whose front is next in line, or nil once all the puller's own sources are done.
+-- A second result of true says that finding a front takes another run.
 function sources.first(all)
-  local best, own
+  local first, any_own
   for _, source in ipairs(all) do
     if not source.front and not source.done then
       if source.own then source.front = ready.front(source.class.name) else source.front = foreign_front(source) end
@@ -55,18 +78,19 @@ function sources.first(all)
       if source.front then source.front.order = classes.order(source.front.lane, source.rank) end
     end
     if not source.done then
-      own = own or source.own
-      if not best or before(source.front, best.front) then best = source end
+      any_own = any_own or source.own
+      if not first or goes_before(source.front, first.front) then first = source end
     end
   end
-  return own and best
+  return any_own and first
 end
 
--- refresh has the sources read again, after lanes were promoted. With `foreign`,
--- that includes those that have not been counted from.
-function sources.refresh(all, foreign)
+-- refresh makes the puller's own sources read their fronts again, after the ready lanes have changed.
+-- With foreign_too, so do the foreign sources of which nothing has been counted yet.
+function sources.refresh(all, foreign_too)
   for _, source in ipairs(all) do
-    if not source.blocked and (source.own or foreign and source.room == source.class.room) then source.front, source.done, source.entries = nil, false, nil end
+    local can_restart = source.own or foreign_too and source.room == source.class.room
+    if can_restart and not source.blocked then source.front, source.done, source.entries = nil, false, nil end
   end
 end
 

@@ -1,13 +1,13 @@
 -- What a pull does for the line besides serving it. Each step is bounded.
 --
--- out  hash of puller -> the number of its last pull, then a line "waiter call place"
---      for each waiter that it was given. Its next pull confirms them.
+-- out  hash of puller -> the number of its last pull, then a line "waiter call place" for each waiter
+--      that the pull gave it. The puller's next pull confirms that it has dealt with them.
 -- luacheck: read globals forget key now on_save put state
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
 local PAGE = 50
-local AUDIT_AFTER = 30 * SECOND   -- after which the tasks of a class that nobody asks for are checked
+local AUDIT_AFTER = 30 * SECOND -- the tasks of a class that no puller has asked for in this time may have been deleted
 
 local tidy = {}
 
@@ -17,8 +17,8 @@ function tidy.hand_out(puller, serial, given)
   call('ZADD', places.DUE, format('%d', now + PULLER_GONE), '#' .. puller)
 end
 
--- confirm ends a puller's last pull. Unless that is the one that it has handled,
--- the reply was lost or the puller is dead, and the waiters get their places back.
+-- confirm ends a puller's last pull. handled is the number of the last pull that the puller has dealt with. If that is
+-- another, the reply was lost or the puller is dead. The pull is then undone: its waiters get their places back.
 function tidy.confirm(puller, handled)
   local record = call('ZREM', places.DUE, '#' .. puller) == 1 and call('HGET', OUT, puller)
   if not record then return end
@@ -35,8 +35,9 @@ function tidy.confirm(puller, handled)
   end
 end
 
--- overdue attends to what is due. It lists the tasks that are past their deadline
--- in reply.expired, and offers those that are near it to hand_over, which may decline.
+-- overdue deals with a page of the sorted set "due", and reports whether there may be more. It undoes unconfirmed pulls,
+-- and returns tasks that were set aside to their lanes. It lists in reply.expired the tasks that are past their deadline.
+-- A task that is near its deadline is offered to hand_over, which reports whether the puller took it.
 function tidy.overdue(reply, hand_over)
   local names = call('ZRANGEBYSCORE', places.DUE, '-inf', format('%d', now), 'LIMIT', 0, PAGE)
   for _, name in ipairs(names) do
@@ -47,7 +48,8 @@ function tidy.overdue(reply, hand_over)
     elseif not place then
       call('ZREM', places.DUE, name)
     elseif place.deadline == 0 or place.deadline - now > DEADLINE_LEAD then
-      if match(place.history, ';%a') then
+      local blame_is_pending = match(place.history, ';%a')
+      if blame_is_pending then
         use('blame').judge(place, hand_over)
       else
         places.remove(place)
@@ -97,8 +99,8 @@ local function parked_waiters(class)
   return found
 end
 
--- abandoned drops the callers of dead processes. If there is a list to add to, it
--- names tasks that nobody has asked for lately, which may have been deleted.
+-- abandoned drops the callers of dead processes. If audit is a list, it adds some tasks
+-- that no puller has lately asked for, so that the worker can check whether they still exist.
 function tidy.abandoned(audit)
   for _, class in ipairs(classes.all) do
     if classes.of_callers(class.name) and now - class.asked_at > PULLER_GONE then

@@ -1,86 +1,88 @@
--- Tenants take turns by tickets. Each has one next ticket at each priority, for
--- all its lanes and classes, which moves on by a step whenever it is served.
--- Where turns are by a unit, the step is the waiter's cost, and what a call turns
--- out to have used beyond its estimate, or less, is owed in the steps that follow.
+-- Tenants take turns by tickets, and the lowest ticket goes first. A tenant has one ticket at each priority,
+-- for all its lanes and classes. Each time that the tenant is served, its ticket grows by a step.
 --
--- turns  hash of "tenant!priority" -> "its next ticket, how many lanes it has, any tickets owed",
---        and of "@priority" -> "the ticket being served, how many lanes there are"
+-- Where turns are by a unit, the step is the waiter's estimated cost. What the call then uses beyond
+-- its estimate is owed, and is added to the next steps; what it leaves unused is taken off them.
+--
+-- turns  hash of "tenant!priority" -> "its ticket, how many lanes it has, and any tickets that it owes",
+--        and of "@priority" -> "the ticket being served, how many lanes there are in all"
 -- luacheck: read globals key on_save parse_cost turn_unit
 
 local TURNS = key.line('turns')
-local ROUND = 10000 -- the tickets in one turn of a tenant of weight 1
--- The tickets for one of a unit, or for a millionth of the currency. No call counts as more than MAX_TICKETS.
+local ROUND = 10000 -- the step of a tenant of weight 1, where turns are by calls
+-- The tickets for one of a unit; for money, that is a billionth. No call counts as more than MAX_TICKETS.
 local PER_UNIT, MAX_TICKETS = turn_unit == MONEY and 1 or 1000, 1e11
 
 local turns, records = {}, {}
 
-local function record(name)
-  local r = records[name]
-  if not r then
+local function read(name)
+  local record = records[name]
+  if not record then
     local ticket, lanes, owed = match(call('HGET', TURNS, name) or '0 0', '(%d+) (%d+) ?(.*)')
-    r = {ticket = ticket + 0, lanes = lanes + 0, owed = tonumber(owed) or 0}
-    records[name] = r
+    record = {ticket = ticket + 0, lanes = lanes + 0, owed = tonumber(owed) or 0}
+    records[name] = record
   end
-  return r
+  return record
 end
 
-local function tickets_for(n, weight)
-  return floor(min(max(n * PER_UNIT, -MAX_TICKETS), MAX_TICKETS) / weight)
+local function tickets_for(amount, weight)
+  return floor(min(max(amount * PER_UNIT, -MAX_TICKETS), MAX_TICKETS) / weight)
 end
 
--- step is what serving a waiter adds to its tenant's ticket. The second result is what is then left owed.
+-- step is what serving a waiter adds to its tenant's ticket. The second result is what the tenant then still owes.
 function turns.step(place)
   if turn_unit == '-' then return floor(ROUND / place.weight), 0 end
-  local due = max(tickets_for(parse_cost(place.cost)[turn_unit] or 0, place.weight), 1) + record(place.lane.turn).owed
+  local due = max(tickets_for(parse_cost(place.cost)[turn_unit] or 0, place.weight), 1) + read(place.lane.turn).owed
   return max(due, 1), min(due - 1, 0)
 end
 
--- settle notes that a call used n more than its turn paid for.
-function turns.settle(turn, n, weight)
-  local own = record(turn)
-  if own.lanes > 0 then own.owed, own.dirty = own.owed + tickets_for(n, weight), true end
+-- settle records that a call used an amount more than its estimate. The amount may be negative.
+function turns.settle(turn, amount, weight)
+  local tenant = read(turn)
+  if tenant.lanes > 0 then tenant.owed, tenant.dirty = tenant.owed + tickets_for(amount, weight), true end
 end
 
 function turns.ticket(lane)
-  return record(lane.turn).ticket
+  return read(lane.turn).ticket
 end
 
 function turns.has_other_lanes(lane)
-  return record(lane.turn).lanes > 1
+  return read(lane.turn).lanes > 1
 end
 
-local function count(r, n)
-  r.lanes, r.dirty = max(r.lanes + n, 0), true
+local function count_lanes(record, change)
+  record.lanes, record.dirty = max(record.lanes + change, 0), true
 end
 
--- enter notes a new lane, whose first waiter is p. A new tenant joins the round at its end.
+-- enter counts a new lane, given its first waiter. A tenant that had no lane joins the round at its end.
 function turns.enter(place)
-  local own, serving = record(place.lane.turn), record('@' .. place.lane.priority)
-  if own.lanes == 0 then own.ticket = max(own.ticket, serving.ticket + turns.step(place)) end
-  count(own, 1)
-  count(serving, 1)
+  local tenant, serving = read(place.lane.turn), read('@' .. place.lane.priority)
+  if tenant.lanes == 0 then tenant.ticket = max(tenant.ticket, serving.ticket + turns.step(place)) end
+  count_lanes(tenant, 1)
+  count_lanes(serving, 1)
 end
 
 function turns.exit(lane)
-  count(record(lane.turn), -1)
-  count(record('@' .. lane.priority), -1)
+  count_lanes(read(lane.turn), -1)
+  count_lanes(read('@' .. lane.priority), -1)
 end
 
--- spend notes that a waiter was served on a ticket. While an earlier waiter is
--- left to another puller, the round stays where it is, so that none loses a turn.
+-- spend records that a waiter was served on a ticket. in_order is false if an earlier waiter was left to another
+-- puller. The ticket being served then stays as it is, so that the earlier waiter's tenant loses no turn.
 function turns.spend(place, ticket, in_order)
-  local own, serving = record(place.lane.turn), record('@' .. place.lane.priority)
+  local tenant, serving = read(place.lane.turn), read('@' .. place.lane.priority)
   if in_order and ticket > serving.ticket then serving.ticket, serving.dirty = ticket, true end
   local step, owed = turns.step(place)
-  own.ticket, own.owed, own.dirty = max(own.ticket, max(ticket, serving.ticket) + step), owed, true
+  tenant.ticket = max(tenant.ticket, max(ticket, serving.ticket) + step)
+  tenant.owed, tenant.dirty = owed, true
 end
 
 on_save(function()
-  for name, r in pairs(records) do
-    if r.dirty and r.lanes == 0 then
+  for name, record in pairs(records) do
+    if record.dirty and record.lanes == 0 then
       call('HDEL', TURNS, name)
-    elseif r.dirty then
-      call('HSET', TURNS, name, format(r.owed == 0 and '%d %d' or '%d %d %d', r.ticket, r.lanes, r.owed))
+    elseif record.dirty then
+      call('HSET', TURNS, name, format(record.owed == 0 and '%d %d' or '%d %d %d', record.ticket, record.lanes, record.owed))
     end
   end
 end)

@@ -1,4 +1,4 @@
--- Puts waiters in the line and takes them out, keeping its parts in step.
+-- Puts waiters in the line and takes them out, keeping the places, lanes, turns and parking in step.
 -- luacheck: read globals get_bucket limits value_of
 
 local places, lanes = use('places'), use('lanes')
@@ -9,8 +9,8 @@ local function open_lane(place)
   use('ready').add_lane(place.lane)
 end
 
--- add gives a waiter its place: the last, or by its arrival if it has one. It
--- returns how many are before it in its lane.
+-- add puts a waiter last in its lane or, if it already has an arrival, in that order.
+-- It returns how many waiters are before it in the lane.
 function waiters.add(place)
   local arrived = place.arrival > 0
   places.add(place)
@@ -26,10 +26,13 @@ function waiters.add(place)
   return rank
 end
 
--- keep stores the place of a task that came back by its delay, and makes sure that it is still in its lane.
+-- keep stores the place of a task that came back by its delay, and repairs whatever Redis has lost of the task's lane.
 function waiters.keep(place)
   places.add(place)
-  if lanes.may_lack(place) and select(2, lanes.insert(place)) then use('turns').enter(place) end
+  if lanes.may_lack(place) then
+    local _, lane_is_new = lanes.insert(place)
+    if lane_is_new then use('turns').enter(place) end
+  end
   use('parking').repair(place.lane)
 end
 
@@ -37,7 +40,7 @@ function waiters.remove(place)
   places.remove(place)
   if place.aside then return end
   local parking = use('parking')
-  -- Callers come and go while a lane stands still, and their lanes are short.
+  -- Callers may come and go while their lane stands still, so their dead entries would pile up. Their lanes are short.
   if use('classes').of_callers(place.lane.class) then lanes.erase(place) end
   local first = lanes.first(place.lane)
   if first == nil then
@@ -54,7 +57,8 @@ function waiters.overflowing(place, cost)
     if limit.kind == 'leaky' and not limit.member then
       local bucket = get_bucket(limit, value_of(place.lane.keys, limit.per))
       local queued = bucket.keyed and lanes.length(place.lane) or places.size
-      if queued * (cost[limit.unit] or 0) >= bucket.algorithm.queue(bucket) or bucket.algorithm.overflows(bucket) then return bucket end
+      local line_is_full = queued * (cost[limit.unit] or 0) >= bucket.algorithm.queue(bucket)
+      if line_is_full or bucket.algorithm.overflows(bucket) then return bucket end
     end
   end
 end

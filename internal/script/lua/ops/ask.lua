@@ -1,80 +1,98 @@
--- A task that has come to a worker, or a caller, asks whether it may go. It is
--- admitted if that passes nobody who could start, or else takes or keeps a place.
--- luacheck: read globals buckets_for charge decide final_verdict key now parse_cost paused
--- luacheck: read globals probe tightest_bucket with_member
+-- A waiter asks whether it may go. It is a task that has come to a worker from asynq, or a caller.
+-- It is admitted if it passes no waiter that could be started. Otherwise it takes a place in line, or keeps its place.
+-- luacheck: read globals buckets_for charge decide final_verdict key now parse_cost paused probe tightest_bucket with_member
 
 local places, permit = use('places'), use('permit')
+-- NEWCOMER is an entry whose turn comes after every other.
 local NEWCOMER = {order = math.huge, ticket = 0, place = {}}
 
--- open_to reports whether a newcomer has no rival in line.
-local function open_to(class, list, cost)
+-- passes_nobody reports whether a newcomer of a class could go now without taking what a waiter in line needs.
+local function passes_nobody(class_name, list, cost)
   if places.size == 0 then return true end
-  for _, c in ipairs(use('classes').all) do
-    if (c.live_until > now or c.name == class) and call('EXISTS', key.line('ready', c.name)) == 1 then return false end
+  for _, class in ipairs(use('classes').all) do
+    local could_start = class.live_until > now or class.name == class_name
+    if could_start and call('EXISTS', key.line('ready', class.name)) == 1 then return false end
   end
   if list.options and use('pool').leave_to_earlier(NEWCOMER, list) then return false end
   return not use('parking').rivals(NEWCOMER, list, cost) and not use('claims').against(NEWCOMER, list, cost)
 end
 
--- soonest is a time before which a caller cannot go, unless others give up.
+-- soonest returns a time before which a caller cannot go unless others give up, and the bucket that binds.
 local function soonest(place, list, cost)
-  local at, binding, before = now, nil, place.arrival == 0 and use('lanes').length(place.lane) or 0
+  local at, binding = now, nil
+  local before_in_lane = place.arrival == 0 and use('lanes').length(place.lane) or 0
   for _, bucket in ipairs(list) do
-    local n = cost[bucket.limit.unit] or 0
-    local open_ended = bucket.algorithm.release or bucket.paused
-    local t = open_ended and now or bucket.algorithm.earliest(bucket, n, bucket.limit.unit == 'requests' and before * n or 0)
-    if t > at then at, binding = min(t, now + NEVER), bucket end
+    local amount = cost[bucket.limit.unit] or 0
+    -- A slot may come free, and a pause may end, at any moment. Only a count of requests is sure for those ahead.
+    local may_end_any_time = bucket.algorithm.release or bucket.paused
+    local ahead = bucket.limit.unit == 'requests' and before_in_lane * amount or 0
+    local time = may_end_any_time and now or bucket.algorithm.earliest(bucket, amount, ahead)
+    if time > at then at, binding = min(time, now + NEVER), bucket end
   end
   return at, binding
 end
 
--- turn_away returns the answer to a caller that is not to wait.
-local function turn_away(request, place, list, cost)
+-- refusal_of returns the probe for a caller that should not take a place, or nil if it should.
+local function refusal_of(request, place, list, cost)
   local overflowing = request.max_wait > 0 and place.arrival == 0 and use('waiters').overflowing(place, cost)
   local at, binding = soonest(place, list, cost)
   if overflowing then return probe(OVERFLOW, at, overflowing) end
   if request.from_gateway and place.arrival == 0 then at, binding = use('forecast')(place, list, cost) end
   if at - now > request.max_wait then return probe(DENIED, at, binding, paused and BINDS_PAUSE) end
-  if request.max_wait == 0 then return probe(DENIED, use(RATE_LIMITED).wait_for(list, cost, 0, 0)) end
+  if request.max_wait == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end
 end
 
-local function answer(reply, place, at)
+-- with_wait_state adds to a probe what the waiter carries to its next turn, and how long it will have waited at a time.
+local function with_wait_state(reply, place, at)
   reply.arrival, reply.deferrals, reply.history = place.arrival > 0 and place.arrival or now, place.deferrals, place.history
   reply.waited = max(at - reply.arrival, 0)
   return reply
 end
 
--- wait gives a waiter its place, or keeps the one that it has.
-local function wait(request, place, old, list, cost)
+-- give_place stores a waiter's place, instead of its old place if it has one.
+local function give_place(request, place, old, list, cost)
   local classes, waiters = use('classes'), use('waiters')
-  local before, in_lane = places.size, 0
-  local aside_until = request.defer_for > 0 and now + request.defer_for
+  local before_in_line, before_in_lane = places.size, 0
   place.lane = places.lane(classes.choose(place.lane.class) .. request.keys .. '!' .. request.priority)
   place.deferrals = place.deferrals + 1
   if request.has_turn and place.arrival == 0 then
+    -- The waiter has had its turn but does not know its arrival, so it goes to the front of its lane.
     local first = use('lanes').first(place.lane)
     place.arrival = first and first.arrival - 1 or 0
   end
-  if old and old.aside then aside_until = aside_until or (call('ZSCORE', places.DUE, place.name) or now) + 0 end
+  local aside_until = request.defer_for > 0 and now + request.defer_for
+  if old and old.aside and not aside_until then aside_until = (call('ZSCORE', places.DUE, place.name) or now) + 0 end
   local class = classes.get(place.lane.class)
   local first_of_class = class.waiters == 0
 
-  if old and not aside_until and old.lane == place.lane and old.arrival == place.arrival then
+  local keeps_place = old and not aside_until and old.lane == place.lane and old.arrival == place.arrival
+  if keeps_place then
     places.remove(old)
     waiters.keep(place)
-    in_lane = use('lanes').rank(place)
-    before = use('lanes').before(in_lane)
+    before_in_lane = use('lanes').rank(place)
+    before_in_line = use('lanes').before(before_in_lane)
   else
     if old then waiters.remove(old) end
-    if aside_until then places.add(place, aside_until) else in_lane = waiters.add(place) end
-    if request.has_turn then before = in_lane end
+    if aside_until then places.add(place, aside_until) else before_in_lane = waiters.add(place) end
+    if request.has_turn then before_in_line = before_in_lane end
   end
   if request.has_room and class.live_until <= now then classes.offer(class, request.puller, 1, request.rank) end
 
   local reply = aside_until and probe(DENIED, aside_until, nil, BINDS_COOLDOWN) or
-    probe(DENIED, use(RATE_LIMITED).fallback(list, cost, before, in_lane))
+    probe(DENIED, use('pace').fallback(list, cost, before_in_line, before_in_lane))
   reply.placed, reply.first_of_class = true, first_of_class
-  return answer(reply, place, now)
+  return with_wait_state(reply, place, now)
+end
+
+-- try_to_admit books the waiter's call if it can go within its max_sleep and before its deadline. Otherwise it returns nil.
+local function try_to_admit(request, place, old, list, cost)
+  local at, binding, can_book = decide(list, cost)
+  local in_time = at - now <= request.max_sleep and (place.deadline == 0 or at < place.deadline)
+  if not can_book or not in_time then return nil end
+  if old then use('waiters').remove(old) end
+  list = with_member(list, at)
+  charge(list, cost, at, request.id)
+  return with_wait_state(permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at), place, at)
 end
 
 return function(request)
@@ -89,18 +107,13 @@ return function(request)
   local verdict, time, cause = final_verdict(list, cost)
   if verdict then
     if old then use('waiters').remove(old) end
-    return answer(probe(verdict, time, cause), place, now)
+    return with_wait_state(probe(verdict, time, cause), place, now)
   end
   if request.is_caller and places.size > 0 then use('tidy').abandoned() end
-  if request.has_room and not paused and (request.has_turn or not old and open_to(request.class, list, cost)) then
-    local at, binding, firm = decide(list, cost)
-    if firm and at - now <= request.max_sleep and (place.deadline == 0 or at < place.deadline) then
-      if old then use('waiters').remove(old) end
-      list = with_member(list, at)
-      charge(list, cost, at, request.id)
-      return answer(permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at), place, at)
-    end
-  end
-  local refusal = request.is_caller and not old and turn_away(request, place, list, cost)
-  return refusal and answer(refusal, place, now) or wait(request, place, old, list, cost)
+  local may_go = request.has_room and not paused and (request.has_turn or not old and passes_nobody(request.class, list, cost))
+  local admitted = may_go and try_to_admit(request, place, old, list, cost)
+  if admitted then return admitted end
+  local refusal = request.is_caller and not old and refusal_of(request, place, list, cost)
+  if refusal then return with_wait_state(refusal, place, now) end
+  return give_place(request, place, old, list, cost)
 end

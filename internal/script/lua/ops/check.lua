@@ -1,4 +1,4 @@
--- Tells a sleeper whether a change to one of its own buckets has voided its reservation.
+-- Tells a booked call whether a change to one of its keyed buckets has voided its reservation.
 -- luacheck: read globals buckets_for key parse_cost
 
 return function(request)

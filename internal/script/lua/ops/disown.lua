@@ -1,5 +1,5 @@
--- A process has changed its credential, so the status stops naming the old one's holds.
--- They stay in force, and are named again if another process still meets them.
+-- A process has changed its credential, so the status stops listing the old credential's breakers.
+-- The breakers stay tripped, and are listed again if another process still has calls refused with that credential.
 -- luacheck: read globals key
 
 local PAGE = 500

@@ -1,5 +1,5 @@
--- A task was admitted for what its producer said, and its worker knows better. The
--- call keeps its time and what both demands share, if the rest fits by then.
+-- Changes what an admitted call draws on. A task is admitted for the keys and cost that its producer gave, and
+-- its worker may find others. The call keeps its time, if whatever more it needs fits by then.
 -- luacheck: read globals buckets_for head key now parse_cost too_large
 
 local permit = use('permit')

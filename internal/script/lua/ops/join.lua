@@ -1,5 +1,5 @@
--- Gives a place to a task that waits in asynq. One that has an arrival comes
--- from a line in format version 1, and leaves its place there.
+-- Gives a place to a task that waits in asynq. A task that already has an arrival is
+-- being moved from a line in format version 1, and its place there is deleted.
 -- luacheck: read globals key now parse_cost probe
 
 local places, classes, waiters = use('places'), use('classes'), use('waiters')

@@ -8,7 +8,7 @@ return function(request)
     local place = places.read(waiter.name)
     if place then
       use('waiters').remove(place)
-      -- More of its class may be gone, so the next pull checks them.
+      -- Other tasks of this class may have been deleted too, so the next pull audits the class.
       if not classes.is_live(place.lane.class) then classes.get(place.lane.class).asked_at = 0 end
     end
     call('HDEL', key.limits('places'), waiter.name)

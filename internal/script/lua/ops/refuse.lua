@@ -1,66 +1,85 @@
--- Records that the API turned a call away or failed it, and has the scope wait that explains that.
+-- Records a bad reply, and makes the calls wait that would get it too. It also tells the task whose fault the reply was.
 -- luacheck: read globals head key now pool put state ttl
 -- luacheck: globals keep_until last
 
 local feedback, permit = use('feedback'), use('permit')
-local WATCH = 900 * SECOND -- how long successes are reported after a bad reply
-local RETRY_LONG = 5 * SECOND
+local REPORT_SUCCESS_FOR = 900 * SECOND -- how long after a bad reply successes are of use
+local DOUBTED_WAIT = 5 * SECOND         -- the wait in place of one that is over the ceiling, until a second call confirms it
 
-local function cool(gate, request, kind)
+-- start_cooldown stops a gate's calls for the wait that the reply named. With the kind RATE_LIMITED it also lowers their rate.
+local function start_cooldown(gate, request, kind)
   local wait = request.wait
-  -- A wait that is over the ceiling may be about that request alone, until another gets it too.
+  -- A wait that is over the ceiling may be about that one request, so it is doubted in the first refusal of an episode.
   if request.wait_was_cut and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
-    wait, kind = min(wait, RETRY_LONG), QUOTA_SPENT
+    wait, kind = min(wait, DOUBTED_WAIT), QUOTA_SPENT
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
   permit.void_reservations(gate)
-  keep_until = max(keep_until, gate.cooldown_end + 4 * gate.scale)
+  local forgotten_at = gate.cooldown_end + 4 * gate.scale
+  keep_until = max(keep_until, forgotten_at)
   if gate.keyed then
     local cooling = key.limits('cooling')
     call('ZREMRANGEBYSCORE', cooling, '-inf', format('%d', now))
-    call('ZADD', cooling, format('%d', gate.cooldown_end + 4 * gate.scale), gate.value)
+    call('ZADD', cooling, format('%d', forgotten_at), gate.value)
     call('PEXPIRE', cooling, ttl(max(keep_until, head.expires)))
   end
 end
 
--- slow_down deals with "too fast" or "overloaded". A task that is refused again,
--- while others pass and few are refused, is itself the cause: it must not stop them.
-local function slow_down(gate, request, reply, excused)
-  local passed, others = max(gate.passed - request.passed, 0), max(gate.refused - request.refused, 0)
-  local others_passed = request.last > 0 and gate.ok > request.last
-  reply.many_refused = request.last > 0 and passed < 4 * others
-  reply.singled_out = not excused and not reply.many_refused and (others_passed or request.was_singled_out)
+-- slow_down deals with a reply that is rate limited or overloaded. scope_at_fault is set if a breaker explains it.
+--
+-- A task is singled out if it is refused again while other calls pass and few are refused. The task
+-- itself is then the cause, and its refusal must not slow the others down.
+local function slow_down(gate, request, reply, scope_at_fault)
+  local refused_before = request.last > 0
+  local passed_since, refused_since = max(gate.passed - request.passed, 0), max(gate.refused - request.refused, 0)
+  local others_passed = refused_before and gate.ok > request.last
+  reply.many_refused = refused_before and passed_since < 4 * refused_since
+  reply.singled_out = not scope_at_fault and not reply.many_refused and (others_passed or request.was_singled_out)
   gate.refused = gate.refused + 1
-  if excused or reply.singled_out then
-    if excused or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
-  elseif request.kind == RATE_LIMITED and (request.last == 0 or others_passed) then
-    cool(gate, request, RATE_LIMITED)
+  if scope_at_fault or reply.singled_out then
+    -- The rate that this episode has taught was not the API's.
+    if scope_at_fault or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
+  elseif request.kind == RATE_LIMITED and (not refused_before or others_passed) then
+    start_cooldown(gate, request, RATE_LIMITED)
   elseif request.wait > 0 or request.kind == OVERLOADED and request.max_down == 0 then
-    cool(gate, request, QUOTA_SPENT)
+    start_cooldown(gate, request, QUOTA_SPENT) -- a wait that teaches no rate
   end
 end
 
-local function hear(gate, request, reply)
-  local kind = request.kind
-  if request.at == 0 and kind == RATE_LIMITED or kind == QUOTA_SPENT then return cool(gate, request, kind) end
-  local scopes, breaker = use('scopes'), nil
-  if request.at == 0 then request.at = now end
-  if kind == BLOCKED and not scopes.is_own(request.credential) then
-    reply.scope_fault = true -- its key has been replaced since
+-- add_evidence counts the reply against its scopes. It returns the breaker that explains the reply, if one does.
+local function add_evidence(request)
+  local wait = request.wait
+  if request.wait_was_cut then request.wait = min(wait, DOUBTED_WAIT) end
+  local traits = use('scopes').traits(request.keys, request.credential)
+  local breaker = use('evidence').fail(request.kind == OVERLOADED and DOWN or request.kind, traits, request)
+  request.wait = wait
+  return breaker
+end
+
+-- down_too_long reports whether a scope has been down for the policy's max_down, so that its tasks spend retries again.
+local function down_too_long(breaker, request)
+  if not breaker or not breaker.tripped or breaker.kind ~= DOWN then return false end
+  if request.at - breaker.tripped_at < request.max_down then return false end
+  -- A task does not pay for one member's outage while another member would take it.
+  return not (pool and use('members').any_untripped(request.keys))
+end
+
+local function judge(gate, request, reply)
+  local kind, had_permit = request.kind, request.at > 0
+  if kind == QUOTA_SPENT or kind == RATE_LIMITED and not had_permit then return start_cooldown(gate, request, kind) end
+  if not had_permit then request.at = now end
+  if kind == BLOCKED and not use('scopes').is_own(request.credential) then
+    reply.scope_fault = true -- the call's key has been replaced since
     return
   end
-  if kind == BLOCKED or kind == RATE_LIMITED or request.max_down > 0 then
-    local wait = request.wait
-    if request.wait_was_cut then request.wait = min(wait, RETRY_LONG) end
-    breaker = use('evidence').fail(kind == OVERLOADED and DOWN or kind, scopes.traits(request.keys, request.credential), request)
-    request.wait = wait
+  local can_trip = kind == BLOCKED or kind == RATE_LIMITED or request.max_down > 0
+  local breaker = can_trip and add_evidence(request)
+  local too_long = down_too_long(breaker, request)
+  reply.scope_fault = breaker and not too_long
+  reply.spends_retry = too_long or kind == DOWN and request.max_down == 0
+  if kind == RATE_LIMITED or kind == OVERLOADED then
+    slow_down(gate, request, reply, kind == RATE_LIMITED and breaker or reply.scope_fault)
   end
-  local overdue = breaker and breaker.tripped and breaker.kind == DOWN and request.at - breaker.tripped_at >= request.max_down
-  -- A task does not pay for one member's outage while another would take it.
-  if overdue and pool and use('members').any_in(request.keys) then overdue = false end
-  reply.scope_fault = breaker and not overdue
-  reply.spends_retry = overdue or kind == DOWN and request.max_down == 0
-  if kind == RATE_LIMITED or kind == OVERLOADED then slow_down(gate, request, reply, kind == RATE_LIMITED and breaker or reply.scope_fault) end
 end
 
 return function(request)
@@ -68,16 +87,18 @@ return function(request)
   local gate, reply = feedback.gate(request.keys), {now = now}
   if not head.resent then
     if request.kind ~= DOWN then
-      local refused, blameless = match(state.refused or '0 0', '(%d+) (%d+)')
-      put('refused', format('%d %d', refused + 1, blameless + 1))
+      -- The second count is one that format version 1 reads.
+      local refused, second_count = match(state.refused or '0 0', '(%d+) (%d+)')
+      put('refused', format('%d %d', refused + 1, second_count + 1))
     end
     put('heard', '1')
-    put('watch', format('%d', now + WATCH))
+    put('watch', format('%d', now + REPORT_SUCCESS_FOR))
     use('journal').drop(gate)
     gate.algorithm.uncount(gate, request.at > 0 and request.at or now)
-    hear(gate, request, reply)
+    judge(gate, request, reply)
     gate.dirty, last.keys = true, nil
   end
-  reply.cooldown, reply.passed, reply.refused, reply.episode = max(gate.cooldown_end - now, 0), gate.passed, gate.refused, gate.episode
+  reply.cooldown = max(gate.cooldown_end - now, 0)
+  reply.passed, reply.refused, reply.episode = gate.passed, gate.refused, gate.episode
   return reply
 end

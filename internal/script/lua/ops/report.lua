@@ -9,7 +9,7 @@ return function(request)
   local gate, copies = feedback.gate(request.keys), {}
   for _, allowance in ipairs(request.allowances) do
     local bucket = feedback.reported(gate, allowance.unit)
-    -- A call that was not counted in this copy is taken as its latest.
+    -- A call with no mark in this copy is treated as the latest call that the copy was charged for.
     if renamed or allowance.mark < 0 then allowance.mark = bucket.spent end
     local overbooked = bucket.algorithm.report(bucket, request.at, allowance, gate.last)
     use('journal').drop(bucket)

@@ -15,7 +15,8 @@ return function(request)
 
   local at, binding, firm = decide(list, cost)
   for _, bucket in ipairs(list) do
-    if request.max_wait > 0 and bucket.algorithm.overflows and bucket.algorithm.overflows(bucket) then return probe(OVERFLOW, at, bucket) end
+    local overflows = request.max_wait > 0 and bucket.algorithm.overflows and bucket.algorithm.overflows(bucket)
+    if overflows then return probe(OVERFLOW, at, bucket) end
   end
   if not firm or at - now > request.max_wait then return probe(DENIED, at, binding) end
   list = with_member(list, at)

@@ -30,7 +30,8 @@ return function(request)
   for _, value in ipairs(call('ZRANGE', key.line('breakers'), -20, -1)) do
     local bucket, member = use('scopes').by_value(value), match(value, '^p%a*&([^&]*)') or ''
     breakers[#breakers + 1] = bucket.tripped and {
-      scope = value, kind = bucket.kind, reason = bucket.reason, age = now - bucket.tripped_at, next_trial = max(bucket.next_trial - now, 0),
+      scope = value, kind = bucket.kind, reason = bucket.reason,
+      age = now - bucket.tripped_at, next_trial = max(bucket.next_trial - now, 0),
       alone = (state['ok' .. member] or 0) + 0 < bucket.tripped_at, lanes = call('ZCARD', key.line('held', bucket.id)),
     } or nil
   end

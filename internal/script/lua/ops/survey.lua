@@ -16,7 +16,8 @@ end
 local function demands(busiest)
   local lanes, list, of, sampled = use('lanes'), {}, {}, 0
   local function add(bucket, length, n)
-    if n == 0 or bucket.limit.per == 'worker' and not bucket.tripped or bucket.limit.kind == 'pool' and not bucket.options then return end
+    local is_one_workers = bucket.limit.per == 'worker' and not bucket.tripped
+    if n == 0 or is_one_workers or bucket.limit.kind == 'pool' and not bucket.options then return end
     local d = of[bucket.id] or {bucket = bucket, waiting = 0, units = 0, lanes = 0}
     if not of[bucket.id] then of[bucket.id], list[#list + 1] = d, d end
     d.waiting, d.units, d.lanes = d.waiting + length, d.units + length * n, d.lanes + 1
@@ -52,7 +53,8 @@ local function binds(busiest)
     local first = bucket.algorithm.earliest(bucket, n, 0)
     if last > now then
       found[#found + 1] = {
-        limit = label(bucket), per = bucket.keyed and bucket.limit.per or '', value = bucket.keyed and bucket.value or '', waiting = waiting, cost = n,
+        limit = label(bucket), per = bucket.keyed and bucket.limit.per or '', value = bucket.keyed and bucket.value or '',
+        waiting = waiting, cost = n,
         drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER),
       }
     end

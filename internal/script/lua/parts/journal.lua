@@ -1,7 +1,7 @@
 -- A call that is booked far ahead moves every one of its buckets to that time,
 -- which giving back its cost does not undo. So from such a booking until its time,
--- a bucket keeps a journal of what is done to it. A cancel plays that again
--- without the call. A change that the journal has not seen makes it void.
+-- a bucket keeps a journal of what is done to it. Cancelling a call replays the journal
+-- without that call. Any change to the bucket that is not in the journal makes the journal void.
 --
 -- journal:BUCKET  lines: the bucket as last stored, the bucket before the first
 --                 entry, and then each entry as "time verb amount at call"

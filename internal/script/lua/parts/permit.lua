@@ -3,8 +3,8 @@
 
 local permit = {}
 
--- extend adds to a probe what the caller needs to sleep on the grant and to
--- report on it: its time, the epoch, whether it is a trial, its marks and its member.
+-- extend turns a probe into a grant. It adds what the call needs to wait for its time and to report on
+-- its reply: that time, the epochs, whether the call is a trial, its marks and its member.
 function permit.extend(reply, list, at)
   local trial, marks = false, ''
   for _, bucket in ipairs(list) do
@@ -34,8 +34,9 @@ function permit.release(keys, id)
   return leased
 end
 
--- lapse voids the reservations that are being slept on: those that draw on a
--- keyed bucket, or else all. The key voided is a sorted set of buckets by when.
+-- void_reservations cancels the calls that are booked and have not gone yet: those that draw on a keyed
+-- bucket, or with any other argument all of them. It moves an epoch on, which each such call reads before it goes.
+-- The sorted set "voided" has the keyed buckets, scored by the epoch at which each was voided.
 function permit.void_reservations(bucket)
   local field = bucket and bucket.keyed and 'keyed_epoch' or 'epoch'
   put(field, format('%d', max(now, (state[field] or 0) + 1)))

@@ -1,29 +1,34 @@
--- A waiter is tied to no member. To the line, the pool is a few more buckets, which
--- have room when some member has. Only an admitted call draws on a member's own.
+-- A waiter is tied to no member. To the line, the pool is a few more buckets, which have room
+-- when some member has. Only a call that is being admitted draws on a member's own buckets.
 --
--- @pool:*            any member, by what holds for all its calls. It stops the line
--- @pool:*:KEYS       any member, by all that holds for this model or tenant. It parks a lane
--- @pool:NAME[:KEYS]  the same two for a waiter that cannot have just any member, and
---                    waits for this one. Both park, and later waiters leave it the member
+-- @pool:*            has room when any member's member-wide buckets have. It is shared, so the whole line waits for it
+-- @pool:*:KEYS       has room when any member has room for this model or tenant. It is keyed, so a lane parks behind it
+-- @pool:NAME[:KEYS]  the same two for a waiter that is restricted to the member NAME. Both are keyed,
+--                    and later waiters leave that member to a lane which is parked behind either
+--
+-- A list of buckets for a pool also has:
+--   options      the members that the call may have; see members.lua
+--   others       for a restricted call, the members that an unrestricted call may have
+--   narrowed_by  the KEYS above, or ''
 -- luacheck: read globals list_buckets head implicit_limit label now parse_cost value_of
 
 local members = use('members')
 local LIMIT = implicit_limit('@pool', 'pool', 'requests', '@pool')
-local SHARES = 24 -- in how many parts the calls ahead are dealt to the members
+local SHARES = 24 -- the calls ahead are dealt to the members in so many parts, which bounds the work
 
--- look sets an option's `at` and `guess`, and its `rank`: a time that can be booked comes before any guess.
+-- look sets when an option has room, in `at` and `guess`, and its `rank`. A time that can be booked ranks before any guess.
 local function look(option, cost, only_wide)
   option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, only_wide)
   if option.left_to_earlier then option.at, option.guess = max(option.at, now + PULL_LEAD), true end
   option.rank = option.guess and max(option.at, now + HORIZON + 1) or option.at
 end
 
--- soonest returns the option that takes a call first, after so many like it.
+-- soonest returns the option that can take a call first, after `ahead` equal calls have been dealt to the members.
 local function soonest(options, cost, ahead, only_wide)
-  local function first(skip_out)
+  local function first(skip_tripped)
     local best
     for _, option in ipairs(options) do
-      if not (skip_out and option.tripped) and (not best or option.rank < best.rank) then best = option end
+      if not (skip_tripped and option.tripped) and (not best or option.rank < best.rank) then best = option end
     end
     return best or first(false)
   end
@@ -44,7 +49,7 @@ local function nothing() end
 
 local ALGORITHM = {
   exact = true,
-  recheck = SECOND, -- a member that comes back tells nobody
+  recheck = SECOND, -- nothing makes this bucket due when a member comes back
   take = nothing, undo = nothing, adjust = nothing,
   saves = function() return true end,
 
@@ -54,6 +59,7 @@ local ALGORITHM = {
     local option = soonest(bucket.options, bucket.cost, ahead, true)
     local at, guess = option.at, option.guess
     if bucket.narrow then
+      -- The bucket for KEYS binds only where it is later than the member-wide one, which is in the list too.
       option = soonest(bucket.options, bucket.cost, ahead, false)
       if option.at <= at and (guess or not option.guess) then return now end
     end
@@ -64,19 +70,20 @@ local ALGORITHM = {
 
 local pool = {}
 
--- keys_of joins what tells a call's buckets from other calls' at the same members.
+-- keys_of joins the values, such as a model's name, of a call's buckets that are not member-wide.
 local function keys_of(options)
   local text, seen = '', {}
   for _, option in ipairs(options) do
     for _, bucket in ipairs(option.own) do
-      local value = not members.is_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
+      local value = not members.is_member_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
       if value and not seen[value] then text, seen[value] = text .. value, true end
     end
   end
   return text
 end
 
--- add appends the buckets of one member, or of any. With no options, they only keep the waiters' order.
+-- add appends to a list the pool's buckets for one member or, with the name '*', for any.
+-- With no options the buckets always have room, and serve only to find the lanes that are parked behind them.
 local function add(list, name, keys, options, cost)
   local function append(id, keyed, narrow)
     list[#list + 1] = {
@@ -98,8 +105,8 @@ function pool.add_buckets(list, keys, cost, reports)
   if others then add(list, soonest(options, cost, #options > 1 and 1 or 0).name, list.narrowed_by, options, cost) end
 end
 
--- leave_to_earlier keeps a waiter off the members that earlier ones are parked for.
--- It returns the bucket of such a one that is to be promoted first.
+-- leave_to_earlier keeps an unrestricted waiter off each member that an earlier waiter is parked for.
+-- If that earlier waiter should be promoted now, it returns the bucket that the waiter is parked behind.
 function pool.leave_to_earlier(entry, list)
   if list.others then return nil end
   for _, option in ipairs(list.options) do
@@ -109,16 +116,16 @@ function pool.leave_to_earlier(entry, list)
   end
 end
 
--- spare_trial keeps a waiter off the members that are out, if it can have another.
+-- avoid_trial keeps a waiter off the tripped members, if it can have another member.
 function pool.avoid_trial(list)
-  local options, any_in = list.options, false
-  for _, option in ipairs(options) do any_in = any_in or not option.tripped end
-  for i = any_in and #options or 0, 1, -1 do
+  local options, any_untripped = list.options, false
+  for _, option in ipairs(options) do any_untripped = any_untripped or not option.tripped end
+  for i = any_untripped and #options or 0, 1, -1 do
     if options[i].tripped then table.remove(options, i) end
   end
 end
 
--- trial_is_due reports whether the call would go to a member that is stopped.
+-- trial_is_due reports whether the call would go to a tripped member now, as its trial.
 function pool.trial_is_due(list)
   for _, option in ipairs(list.options) do
     for _, bucket in ipairs(option.own) do
@@ -127,7 +134,8 @@ function pool.trial_is_due(list)
   end
 end
 
--- choose returns the list of a member that has room at a time: one whose trial is due, or else each in turn.
+-- choose picks a member that has room at a time, and returns the call's list of buckets there.
+-- A member whose trial is due comes first. Otherwise the members take turns.
 function pool.choose(list, at)
   local first, ready = soonest(list.options, list.cost, 0), {}
   for _, option in ipairs(list.options) do
@@ -136,12 +144,12 @@ function pool.choose(list, at)
       ready[#ready + 1] = option
     end
   end
-  -- A call that prefers some members has them in its order.
+  -- The options of a call that prefers some members are in its order of preference.
   local turn = value_of(first.list.keys, '@prefer') == '' and head.admitted % max(#ready, 1) or 0
   return (ready[turn + 1] or first).list
 end
 
--- waited_for lists the buckets behind which a waiter may be parked for the member of a call.
+-- waited_for lists the pool's buckets that may have room sooner, now that a call has given something back to its member.
 function pool.waited_for(list)
   local keys, cost = match(list.keys, '^&@member=[^&]*(.*)'), parse_cost('-')
   local narrowed_by = keys_of(members.options(list_buckets(keys, cost, true), keys, cost, true))
