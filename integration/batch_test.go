@@ -101,7 +101,8 @@ func TestBatchStopsWhenItCannotWrite(t *testing.T) {
 	full.Env = worker.Env
 	exits(t, rig.Start(t, full), 1, "file too large", "Run the same command to resume")
 	f.Run("worker", j.local()...)
-	if j.has(300); f.API.Record().Repeats() > 4 {
+	j.has(300)
+	if f.API.Record().Repeats() > 4 {
 		t.Errorf("%d calls were repeated", f.API.Record().Repeats())
 	}
 }

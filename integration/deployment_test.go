@@ -117,7 +117,8 @@ func moveSlot(t *testing.T, number int, source, target *testredis.Server) {
 	testredis.Do(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
 	step := 1 + int(from.ClusterCountKeysInSlot(ctx, number).Val()/15)
 	for keys := []string{""}; len(keys) > 0; time.Sleep(200 * time.Millisecond) {
-		if keys = from.ClusterGetKeysInSlot(ctx, number, step).Val(); len(keys) > 0 {
+		keys = from.ClusterGetKeysInSlot(ctx, number, step).Val()
+		if len(keys) > 0 {
 			testredis.Do(t, from, append([]string{"MIGRATE", "127.0.0.1", target.Port, "", "0", "5000", "REPLACE", "KEYS"}, keys...)...)
 		}
 	}

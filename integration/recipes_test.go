@@ -81,7 +81,8 @@ func cook(t *testing.T, config, commands, oldCommands string) string {
 	}
 	shell := rig.Start(t, cmd)
 	t.Cleanup(func() { _ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }) // its workers are in its group
-	if testredis.Eventually(t, patience, "the recipe has ended", shell.Exited); shell.Wait() != 0 {
+	testredis.Eventually(t, patience, "the recipe has ended", shell.Exited)
+	if shell.Wait() != 0 {
 		t.Fatalf("it exited with %d:\n%s", shell.Wait(), shell.Output())
 	}
 	return shell.Output()

@@ -55,7 +55,8 @@ func TestScripts(t *testing.T) {
 			// until REGEXP COMMAND... repeats a command until its output matches.
 			"until": func(ts *testscript.TestScript, _ bool, args []string) {
 				for start := time.Now(); ts.Exec(args[1], args[2:]...) != nil || !regexp.MustCompile(args[0]).MatchString(ts.ReadFile("stdout")); {
-					if time.Sleep(100 * time.Millisecond); time.Since(start) > time.Minute {
+					time.Sleep(100 * time.Millisecond)
+					if time.Since(start) > time.Minute {
 						ts.Fatalf("the output never matched")
 					}
 				}

@@ -78,7 +78,8 @@ func (s *service) until(holds func(monitor.Status) bool) {
 	s.Helper()
 	for start := time.Now(); ; time.Sleep(50 * time.Millisecond) {
 		all, err := monitor.Read(s.Context(), s.rdb)
-		if rig.Must(s, err); holds(all[0]) {
+		rig.Must(s, err)
+		if holds(all[0]) {
 			return
 		} else if time.Since(start) > 30*time.Second {
 			s.Fatalf("the status is %+v", all[0])

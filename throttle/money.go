@@ -29,7 +29,8 @@ func ParseMoney(text string) (Money, error) {
 		return 0, fmt.Errorf("%.40q is not an amount: write it like 1250.50, with no currency sign and no comma", text)
 	}
 	amount, _ := new(big.Rat).SetString(text) // the syntax is a number's
-	switch amount.Mul(amount, big.NewRat(limit.Currency, 1)); {
+	amount.Mul(amount, big.NewRat(limit.Currency, 1))
+	switch {
 	case !amount.IsInt():
 		return 0, fmt.Errorf("%s has more than 9 decimals", text)
 	case amount.Cmp(big.NewRat(limit.MaxMoney, 1)) > 0:

@@ -23,7 +23,8 @@ type unreliable struct {
 }
 
 func (u *unreliable) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
-	if u.tries.Add(1); u.down.Load() {
+	u.tries.Add(1)
+	if u.down.Load() {
 		return redis.NewCmdResult(nil, io.ErrUnexpectedEOF)
 	}
 	if u.resends.Load() {

@@ -94,7 +94,8 @@ func (p Policy) compile() (limit.Spec, error) {
 	if err == nil {
 		spec.Prices, err = p.compilePrices()
 	}
-	if err = cmp.Or(err, checkTurns(spec)); err != nil {
+	err = cmp.Or(err, checkTurns(spec))
+	if err != nil {
 		err.Policy, err.Limit = p.Name, at
 		return spec, err
 	}
@@ -105,7 +106,8 @@ func (p Policy) compile() (limit.Spec, error) {
 func compileLimits(spec *limit.Spec, member string, limits []Limit) (int, *PolicyError) {
 	for i, l := range limits {
 		compiled, err := l.compile()
-		if compiled.Member = member; member != "" {
+		compiled.Member = member
+		if member != "" {
 			compiled.Name = member + "/" + l.Name
 		}
 		if same, _ := spec.Find(compiled.Name); err == nil && same != nil {

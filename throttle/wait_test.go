@@ -33,7 +33,8 @@ func TestCallersGoByPriorityThenTenantsThenArrival(t *testing.T) {
 				_, err := w.Wait(w.Context(), throttle.Request{Tenant: name[:1], Priority: len(name) - 2})
 				mu.Lock()
 				defer mu.Unlock()
-				if order = append(order, name); err != nil {
+				order = append(order, name)
+				if err != nil {
 					w.Error(err)
 				}
 			})
@@ -74,7 +75,8 @@ func TestCancelledWaitOrReservationLeavesTheLimitsAsTheyWere(t *testing.T) {
 			w.ok(first.Cancel(w.Context()))
 			w.ok(second.Cancel(w.Context()))
 			w.allows(1, tokens(400))
-			if w.advance(time.Second); w.try(tokens(2)).Allowed {
+			w.advance(time.Second)
+			if w.try(tokens(2)).Allowed {
 				w.Errorf("%+v: more was given back than was booked", requests)
 			}
 		})
@@ -121,7 +123,8 @@ type distant struct{ redis.UniversalClient }
 
 func (d distant) EvalSha(ctx context.Context, sha string, keys []string, args ...any) *redis.Cmd {
 	cmd := d.UniversalClient.EvalSha(ctx, sha, keys, args...)
-	if time.Sleep(20 * ms); ctx.Err() != nil {
+	time.Sleep(20 * ms)
+	if ctx.Err() != nil {
 		return redis.NewCmdResult(nil, ctx.Err())
 	}
 	return cmd

@@ -64,7 +64,8 @@ func onBoth(t *testing.T, limit throttle.Limit, test func(*shop)) {
 }
 
 func (s *shop) ok(err error) {
-	if s.Helper(); err != nil {
+	s.Helper()
+	if err != nil {
 		s.Fatal(err)
 	}
 }

@@ -210,7 +210,8 @@ func TestLaterCallThatCannotStartInTimeDefersItsTask(t *testing.T) {
 			return resp.Body.Close()
 		})
 		s.enqueue("t", worker.Task{Type: "call", Request: throttle.Request{Tenant: "acme"}}, asynq.MaxRetry(0), asynq.Timeout(4*time.Second))
-		if s.succeeds("t", 2); tenant.Load() != "acme" {
+		s.succeeds("t", 2)
+		if tenant.Load() != "acme" {
 			s.Errorf("the call waited as %v", tenant.Load())
 		}
 	})

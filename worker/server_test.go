@@ -90,7 +90,8 @@ func TestLostLeaseCancelsTheHandlerAtNoCost(t *testing.T) {
 				return nil
 			}
 			s.rdb.Del(ctx, script.LimitsPrefix("api")+"slots:slots")
-			if <-ctx.Done(); !errors.Is(context.Cause(ctx), throttle.ErrLeaseLost) {
+			<-ctx.Done()
+			if !errors.Is(context.Cause(ctx), throttle.ErrLeaseLost) {
 				s.Errorf("the cause is %v", context.Cause(ctx))
 			}
 			return ctx.Err()
@@ -125,7 +126,8 @@ func TestClientPutsTasksStraightIntoTheLine(t *testing.T) {
 			_, err := s.client.Enqueue(s.Context(), worker.Task{Type: "call", Policy: "api"}, asynq.TaskID(fmt.Sprint(i)))
 			s.ok(err)
 		}
-		if s.inLine(30); dequeued.Load() != 0 {
+		s.inLine(30)
+		if dequeued.Load() != 0 {
 			s.Errorf("%d tasks were dequeued on their way into the line", dequeued.Load())
 		}
 		s.resume()

@@ -44,7 +44,8 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 	}
 	replayed := data != nil
 	if !replayed {
-		if result, err = run(ctx); err != nil {
+		result, err = run(ctx)
+		if err != nil {
 			return result, err
 		} else if data, err = json.Marshal(result); err != nil {
 			return result, finalError{stepError(name, err)}

@@ -68,7 +68,8 @@ func TestStepIsPaidOnceAndALongWaitFreesTheHandler(t *testing.T) {
 		}
 		s.ok(s.inspector.DeleteTask("default", "t"))
 		s.send("t", asynq.MaxRetry(0))
-		if _ = s.wait("t"); paid.Load() != 2 {
+		_ = s.wait("t")
+		if paid.Load() != 2 {
 			s.Error("a new task with the same ID found the old one's step")
 		}
 	})

@@ -32,7 +32,8 @@ func startGateway(t *testing.T, config string) string {
 	cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "worker"), "--gateway", "0")
 	cmd.Env = []string{"SLUICE_CONFIG=" + filepath.Join(dir, "sluice.yaml")}
 	log, err := cmd.StderrPipe()
-	if err = errors.Join(err, cmd.Start()); err != nil {
+	err = errors.Join(err, cmd.Start())
+	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { _ = cmd.Wait() })

@@ -72,7 +72,8 @@ func main() {
 func busyAtFirst(reply string) http.HandlerFunc {
 	var calls atomic.Int64
 	return func(w http.ResponseWriter, _ *http.Request) {
-		if w.Header().Set("Content-Type", "application/json"); calls.Add(1) == 1 {
+		w.Header().Set("Content-Type", "application/json")
+		if calls.Add(1) == 1 {
 			w.Header().Set("Retry-After-Ms", "200")
 			http.Error(w, `{"error":{"code":"rate_limit_exceeded"}}`, http.StatusTooManyRequests)
 			return

@@ -27,7 +27,8 @@ func transcribe(_ context.Context, audio string) (string, error) {
 }
 
 func summarise(_ context.Context, text string) (string, error) {
-	if calls["summarise"]++; calls["summarise"] == 1 {
+	calls["summarise"]++
+	if calls["summarise"] == 1 {
 		return "", errors.New("try again")
 	}
 	return "a summary of " + text, nil

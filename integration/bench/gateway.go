@@ -97,7 +97,8 @@ func (c *contender) takeTurn(t *trial, parts float64) {
 		defer done.Add(1)
 		return c.call(context.WithoutCancel(ctx), i)
 	})
-	if time.Sleep(time.Second); stop() > 0 {
+	time.Sleep(time.Second)
+	if stop() > 0 {
 		t.Fatalf("%s has failed some calls", c.url)
 	}
 	c.rate += float64(done.Load()) / time.Since(start).Seconds() / parts

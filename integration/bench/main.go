@@ -66,7 +66,8 @@ func (s scenario) report(runs int) (met bool) {
 		err := attempt(func(t *trial) {
 			s.measure(t)
 			for _, f := range t.figures {
-				if values[f.name] = append(values[f.name], f.value); run == 0 {
+				values[f.name] = append(values[f.name], f.value)
+				if run == 0 {
 					figures = append(figures, f)
 				}
 			}

@@ -110,7 +110,8 @@ func topRate(t *trial) {
 			f.Enqueue(rig.Tasks{N: 15 * rate})
 			f.Run("worker", "resume", "api")
 			record := f.Drain(5 * time.Minute)
-			if held = record.Use(float64(rate), float64(rate/10)) >= 0.98 && record.Refused == 0; held {
+			held = record.Use(float64(rate), float64(rate/10)) >= 0.98 && record.Refused == 0
+			if held {
 				best = rate
 			}
 		})

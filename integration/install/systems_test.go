@@ -44,7 +44,8 @@ func TestCommandsTypeCheckOnOtherSystems(t *testing.T) {
 		positions, checked := token.NewFileSet(), map[string]*types.Package{"unsafe": types.Unsafe}
 		for list := json.NewDecoder(bytes.NewReader(out)); list.More(); {
 			p := &listed{checked: checked}
-			if rig.Must(t, list.Decode(p)); checked[p.ImportPath] != nil {
+			rig.Must(t, list.Decode(p))
+			if checked[p.ImportPath] != nil {
 				continue
 			}
 			files := make([]*ast.File, len(p.GoFiles))
@@ -53,7 +54,8 @@ func TestCommandsTypeCheckOnOtherSystems(t *testing.T) {
 				rig.Must(t, err)
 			}
 			config := types.Config{Importer: p, Sizes: types.SizesFor("gc", arch), IgnoreFuncBodies: !strings.HasPrefix(p.ImportPath, rig.Module)}
-			if checked[p.ImportPath], err = config.Check(p.ImportPath, positions, files, nil); err != nil {
+			checked[p.ImportPath], err = config.Check(p.ImportPath, positions, files, nil)
+			if err != nil {
 				t.Fatalf("%s: %v", system, err)
 			}
 		}

@@ -30,7 +30,8 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 	call.Deferrable, call.Retried = true, broker.Retried(ctx)
 	call.SurviveOutage()
 	callCtx := call.Context(ctx)
-	if err = h.ProcessTask(callCtx, task); err == nil {
+	err = h.ProcessTask(callCtx, task)
+	if err == nil {
 		call.Accept()
 		return false, nil
 	}

@@ -40,7 +40,8 @@ func cutQuoted(line, separator string, more func() (string, error)) (cell, rest 
 		value.WriteString(before)
 		switch end := strings.TrimLeft(after, " "); {
 		case !found:
-			if rest, err = more(); errors.Is(err, io.EOF) {
+			rest, err = more()
+			if errors.Is(err, io.EOF) {
 				return "", "", false, errOpenQuote
 			} else if err != nil {
 				return "", "", false, err

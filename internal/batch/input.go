@@ -70,7 +70,8 @@ func Open(ctx context.Context, s Source) (*Input, error) {
 			in.rejectRepeat(r)
 			in.FirstURL = cmp.Or(in.FirstURL, r.payload.URL)
 			in.rows[r.key] = entry{sum: r.sum, line: uint32(r.line)}
-			if in.hasMetadata = in.hasMetadata || r.metadata != nil; s.First == 0 || in.taken < s.First {
+			in.hasMetadata = in.hasMetadata || r.metadata != nil
+			if s.First == 0 || in.taken < s.First {
 				in.taken, in.lastLine = in.taken+1, r.line
 			}
 			return nil
@@ -88,7 +89,8 @@ func (in *Input) configure(s Source) (err error) {
 	if s.URL != "" && err != nil {
 		return fmt.Errorf("--%w", err)
 	}
-	if in.encoding, err = htmlindex.Get(cmp.Or(s.Encoding, "utf-8")); err != nil {
+	in.encoding, err = htmlindex.Get(cmp.Or(s.Encoding, "utf-8"))
+	if err != nil {
 		return fmt.Errorf("--encoding: %.40q is not known; some that are: windows-1252, windows-1250, macintosh, shift_jis, gbk, utf-16le", s.Encoding)
 	}
 	isSheet := s.Template != "" || len(url.columns) > 0
@@ -104,10 +106,12 @@ func (in *Input) configure(s Source) (err error) {
 	case s.URL == "":
 		return errors.New("--template needs --url, the path to call")
 	}
-	if in.sheet = (&sheet{url: url}); s.Template == "" {
+	in.sheet = (&sheet{url: url})
+	if s.Template == "" {
 		return nil
 	}
-	if in.sheet.template, err = loadTemplate(s.Template); err == nil && len(in.sheet.named()) == 0 {
+	in.sheet.template, err = loadTemplate(s.Template)
+	if err == nil && len(in.sheet.named()) == 0 {
 		err = errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
 	}
 	if err != nil {
@@ -122,7 +126,8 @@ func (in *Input) open(s Source) (err error) {
 	if s.Path == "-" {
 		in.name = "standard input"
 	} else {
-		if in.file, err = os.Open(s.Path); err != nil {
+		in.file, err = os.Open(s.Path)
+		if err != nil {
 			return err
 		}
 		if info, err := in.file.Stat(); err != nil || info.Mode().IsRegular() {
@@ -132,7 +137,8 @@ func (in *Input) open(s Source) (err error) {
 		defer func() { _ = pipe.Close() }()
 		stream = pipe
 	}
-	if in.file, err = os.CreateTemp("", "sluice-input-"); err != nil {
+	in.file, err = os.CreateTemp("", "sluice-input-")
+	if err != nil {
 		return err
 	}
 	in.spooled = os.Remove(in.file.Name()) != nil // where an open file cannot be removed, Close does it
@@ -218,7 +224,8 @@ func (in *Input) again(ctx context.Context, visit func(*row) error) error {
 	seen := 0
 	err := in.scan(ctx, func(r *row) error {
 		in.rejectRepeat(r)
-		if seen++; in.rows[r.key].sum != r.sum {
+		seen++
+		if in.rows[r.key].sum != r.sum {
 			return fmt.Errorf("%s: line %d changed while the batch ran; run the command again", in.name, r.line)
 		}
 		return visit(r)

@@ -29,7 +29,8 @@ func jsonRows(in *lines, url string) func() (*row, error) {
 				return nil, err
 			}
 			// Files that were joined have a byte-order mark in the middle.
-			if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) == 0 {
+			line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
+			if len(line) == 0 {
 				continue
 			}
 			if first && string(line) == "[" {
@@ -38,7 +39,8 @@ func jsonRows(in *lines, url string) func() (*row, error) {
 			first = false
 			r := &row{line: in.number}
 			// One such line is damage, and more are the file's encoding.
-			if r.fault = r.parse(line, url); errors.Is(r.fault, errNotUTF8) && garbled > 0 {
+			r.fault = r.parse(line, url)
+			if errors.Is(r.fault, errNotUTF8) && garbled > 0 {
 				return nil, notUTF8(garbled)
 			} else if errors.Is(r.fault, errNotUTF8) {
 				garbled = r.line
@@ -100,7 +102,8 @@ func (r *row) parse(line []byte, url string) error {
 		}
 	}
 	r.unread = strayKeys(fields)
-	if r.payload.URL = cmp.Or(r.payload.URL, url); r.payload.URL == "" && gemini {
+	r.payload.URL = cmp.Or(r.payload.URL, url)
+	if r.payload.URL == "" && gemini {
 		return errors.New("the row names no model: give --url, as in /v1beta/models/MODEL:generateContent")
 	} else if r.payload.URL == "" {
 		return errors.New("the row has no url: add one, or give --url for a file of bare request bodies")

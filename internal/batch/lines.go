@@ -50,7 +50,8 @@ func (l *lines) next() ([]byte, error) {
 		if end := bytes.IndexAny(chunk, "\r\n"); end >= 0 {
 			chunk, ended = chunk[:end], true
 		}
-		if size += len(chunk); size <= mostRowBytes {
+		size += len(chunk)
+		if size <= mostRowBytes {
 			line = append(line, chunk...)
 		}
 		_, _ = l.in.Discard(len(chunk)) // these bytes are buffered
@@ -58,7 +59,8 @@ func (l *lines) next() ([]byte, error) {
 			l.skipEnding()
 		}
 	}
-	if l.number++; size > mostRowBytes {
+	l.number++
+	if size > mostRowBytes {
 		return nil, errTooLong
 	}
 	return line, nil

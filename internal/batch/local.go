@@ -122,7 +122,8 @@ func (l *local) keepSaving(ctx context.Context) {
 
 func (l *local) saveLimits(written *int64) (err error) {
 	l.state.Written = written
-	if l.state.Limits, err = embedded.Save(context.Background(), l.Redis, l.Limiter.Name(), l.state.Limits); err != nil {
+	l.state.Limits, err = embedded.Save(context.Background(), l.Redis, l.Limiter.Name(), l.state.Limits)
+	if err != nil {
 		return err
 	}
 	return l.state.save()

@@ -74,7 +74,8 @@ func lockOutput(path string, in *Input) (*output, error) {
 
 // open begins to append after the first size bytes.
 func (o *output) open(size int64) (err error) {
-	if o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE, 0o666); err != nil {
+	o.file, err = os.OpenFile(o.path, os.O_WRONLY|os.O_CREATE, 0o666)
+	if err != nil {
 		return err
 	}
 	o.size, o.synced = size, size
@@ -101,7 +102,8 @@ func (o *output) write(r *row, result httptask.Result) error {
 	if o.failure != nil {
 		return o.failure
 	}
-	if _, o.failure = o.file.WriteAt(line, o.size); o.failure != nil {
+	_, o.failure = o.file.WriteAt(line, o.size)
+	if o.failure != nil {
 		_ = o.file.Truncate(o.size) // or else the next run does it
 		return o.failure
 	}
@@ -123,7 +125,8 @@ func (o *output) sync() error {
 	// After one failure the kernel may have dropped the lines, and a second try would not say so.
 	if o.synced < mine && o.unsynced == nil {
 		reached := o.written()
-		if o.unsynced = o.file.Sync(); o.unsynced == nil {
+		o.unsynced = o.file.Sync()
+		if o.unsynced == nil {
 			o.synced = reached
 		}
 	}
@@ -147,7 +150,8 @@ func replaceFile(path string, write func(*os.File) error) error {
 	if err != nil {
 		return err
 	}
-	if err = errors.Join(write(file), file.Sync(), file.Close()); err == nil {
+	err = errors.Join(write(file), file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

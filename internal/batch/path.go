@@ -35,7 +35,8 @@ func (p path) fill(cell func(column string) string) (string, error) {
 		value := strings.TrimSpace(cell(column))
 		escaped := url.QueryEscape(value)
 		if !strings.Contains(text, "?") {
-			if escaped = strings.ReplaceAll(escaped, "+", "%20"); strings.Trim(value, ".") == "" {
+			escaped = strings.ReplaceAll(escaped, "+", "%20")
+			if strings.Trim(value, ".") == "" {
 				return "", fmt.Errorf("the column %q is %q, which would make the url another path", column, value)
 			}
 		}

@@ -107,7 +107,8 @@ func slowest(spec *limit.Spec, totals map[demand]float64) (binding string, longe
 		}
 		return name, most
 	}
-	if binding, longest = timeFor("", 1); len(spec.Pool) == 0 {
+	binding, longest = timeFor("", 1)
+	if len(spec.Pool) == 0 {
 		return binding, longest
 	}
 	const parts = 100

@@ -71,7 +71,8 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	err = calls.collect(ctx)
 	r.stop(err)
 	helpers.Wait()
-	if err = errors.Join(err, out.sync()); err == nil && r.summary.done() < r.summary.Rows {
+	err = errors.Join(err, out.sync())
+	if err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
 	}
 	if j.Local == nil && r.window.size() == 0 && r.summary.done() == r.summary.Rows {
@@ -85,7 +86,8 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 }
 
 func (r *run) resume(ctx context.Context, calls runner) (err error) {
-	if r.state, err = loadState(r.Out); err != nil {
+	r.state, err = loadState(r.Out)
+	if err != nil {
 		return err
 	}
 	before, err := r.Input.match(r.out.path, r.state.Shape, r.RetryFailed)
@@ -105,7 +107,8 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	}
 	r.queue, r.window = queue, newWindow(most)
 	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
-	if err = before.apply(r.out); err == nil && r.MaxSpend > 0 {
+	err = before.apply(r.out)
+	if err == nil && r.MaxSpend > 0 {
 		r.summary.Spent, err = r.spentSoFar(ctx)
 	}
 	return err
@@ -126,7 +129,8 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 		} else if next.fault != nil {
 			return r.record(next, httptask.Failed(invalidRow, next.fault.Error()))
 		}
-		if next.asked = r.request(next); r.MaxSpend > 0 {
+		next.asked = r.request(next)
+		if r.MaxSpend > 0 {
 			if send, err := ceiling.allows(ctx, r, calls, next); !send {
 				return err
 			}
@@ -175,10 +179,12 @@ func (r *run) record(answered *row, result httptask.Result) error {
 	defer r.window.wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.summary.Spent += cost; r.MaxSpend > 0 {
+	r.summary.Spent += cost
+	if r.MaxSpend > 0 {
 		r.reserved -= answered.asked.Cost[limit.UnitSpend]
 	}
-	if r.summary.Tokens += used[upstream.Tokens]; result.OK() {
+	r.summary.Tokens += used[upstream.Tokens]
+	if result.OK() {
 		r.summary.Succeeded++
 	} else {
 		r.summary.Failed++

@@ -146,10 +146,12 @@ func (t *sheet) fill(r *row, cells []string) (err error) {
 		return fmt.Errorf("the row has %d cells and the header %d; put a cell that holds %q in quotes", len(cells), len(t.columns), t.separator)
 	}
 	cell := func(column string) string { return values[column] }
-	if r.payload.URL, err = t.url.fill(cell); err == nil && t.template != nil {
+	r.payload.URL, err = t.url.fill(cell)
+	if err == nil && t.template != nil {
 		r.payload.Body, err = t.template.fill(cell, t.separator == ";")
 	}
-	if err = cmp.Or(err, r.payload.Check()); err != nil {
+	err = cmp.Or(err, r.payload.Check())
+	if err != nil {
 		return err
 	}
 	delete(values, "custom_id")

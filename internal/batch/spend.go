@@ -80,7 +80,8 @@ func (r *run) afford(ctx context.Context, most int64) (fits bool, err error) {
 	err = r.window.await(ctx, func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if fits = r.summary.Spent+r.reserved+most <= r.MaxSpend; fits {
+		fits = r.summary.Spent+r.reserved+most <= r.MaxSpend
+		if fits {
 			r.reserved += most
 		}
 		return fits || r.reserved == 0 && len(r.window.rows) == 0
@@ -106,7 +107,8 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 		}
 		c.reached, c.next = true, most
 	}
-	if c.past++; c.past > fleetWindow {
+	c.past++
+	if c.past > fleetWindow {
 		return false, ErrMaxSpend
 	}
 	begun, err := calls.recall(ctx, r.taskID(next.sum))

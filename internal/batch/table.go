@@ -47,7 +47,8 @@ func NewTable(path string, extracts []string, in *Input, out string, read ...str
 		if fault == nil && has(taken, e.column) {
 			fault = fmt.Errorf("the table has a column %q already", e.column)
 		}
-		if taken, t.extracts = append(taken, e.column), append(t.extracts, e); fault != nil {
+		taken, t.extracts = append(taken, e.column), append(t.extracts, e)
+		if fault != nil {
 			err = inputErrorf("--extract %.80s: %w", text, fault)
 		}
 	}
@@ -118,7 +119,8 @@ func (t *Table) write(ctx context.Context, j Job) error {
 		return errors.Join(in.join(ctx, j.Out, func(r *row, result *httptask.Result) error {
 			cells := in.cellsOf(r, width)
 			for i, e := range extracts {
-				if cells = append(cells, e.from(result, j.API.Dialect.Estimate != nil)); cells[width+i] != "" {
+				cells = append(cells, e.from(result, j.API.Dialect.Estimate != nil))
+				if cells[width+i] != "" {
 					filled[i]++
 				}
 			}

@@ -64,7 +64,8 @@ func (t *typos) inRow(r *row) {
 
 // nearest returns a known name that is one slip of the fingers away from another, or "".
 func nearest(name string, known []string) string {
-	if name = strings.ToLower(name); len(name) < 3 || slices.Contains(known, name) {
+	name = strings.ToLower(name)
+	if len(name) < 3 || slices.Contains(known, name) {
 		return ""
 	}
 	i := slices.IndexFunc(known, func(meant string) bool {

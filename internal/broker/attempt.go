@@ -56,7 +56,8 @@ func (c *Conn) Start(a *Attempt, ended func()) {
 	a.ended = ended
 	waits := c.running[a.Ref] != nil || suspect && c.isolated != nil
 	if !waits {
-		if c.running[a.Ref] = a; suspect {
+		c.running[a.Ref] = a
+		if suspect {
 			c.isolated = a
 		}
 	}
@@ -109,7 +110,8 @@ func (c *Conn) Abandon(t Ref) {
 func (c *Conn) finish(t Ref) (a *Attempt, back time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if a = c.running[t]; a == nil {
+	a = c.running[t]
+	if a == nil {
 		return nil, back
 	}
 	delete(c.running, t)

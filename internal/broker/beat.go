@@ -45,7 +45,8 @@ func (w *redisContact) noteAnswer(seconds int64) {
 func (c *Conn) keepBeating(queue string) {
 	var w redisContact
 	for pause := time.Duration(0); !c.sched.AwaitWithin(context.Background(), c.closed, pause); {
-		if pause = timers.HeartbeatEvery; c.beat(context.Background(), queue, &w) != nil {
+		pause = timers.HeartbeatEvery
+		if c.beat(context.Background(), queue, &w) != nil {
 			pause = timers.HeartbeatEvery / 8
 		}
 	}
@@ -54,7 +55,8 @@ func (c *Conn) keepBeating(queue string) {
 func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
 	var stranded, dead int64
 	if time.Since(w.last) <= timers.MaxHeartbeatGap {
-		if stranded = w.before(timers.StrandedAfter); time.Since(w.since) >= timers.DeadAfter-timers.HeartbeatEvery/2 {
+		stranded = w.before(timers.StrandedAfter)
+		if time.Since(w.since) >= timers.DeadAfter-timers.HeartbeatEvery/2 {
 			dead = w.before(timers.DeadAfter)
 		}
 	}

@@ -39,7 +39,8 @@ func TakeCensus(ctx context.Context, rdb redis.UniversalClient, queue string) (c
 		}
 		n, err := count(ctx, key).Result()
 		var texts []string
-		if part.crowd.Count += n; n > 0 && part.crowd.Sample == nil {
+		part.crowd.Count += n
+		if n > 0 && part.crowd.Sample == nil {
 			texts, err = summariesScript.Run(ctx, rdb, []string{key}, queueKey(queue, "t:"), part.read, part.first, part.last).StringSlice()
 		}
 		if err != nil {

@@ -36,7 +36,8 @@ func newQueue(t *testing.T) queue {
 }
 
 func (q queue) ok(err error) {
-	if q.Helper(); err != nil {
+	q.Helper()
+	if err != nil {
 		q.Fatal(err)
 	}
 }
@@ -71,7 +72,8 @@ func TestTakeMakesOnlyWaitingTasksActive(t *testing.T) {
 	q.ok(q.ArchiveTask("default", "archived"))
 	finds := func(want ...Finding) {
 		found, err := conn.Take(t.Context(), "default", []string{"scheduled", "archived", "pending", "missing", "stranger"})
-		if q.ok(err); !slices.EqualFunc(found, want, func(f Found, want Finding) bool { return f.Finding == want }) {
+		q.ok(err)
+		if !slices.EqualFunc(found, want, func(f Found, want Finding) bool { return f.Finding == want }) {
 			t.Errorf("got %v, want %v", found, want)
 		}
 	}
@@ -84,7 +86,8 @@ func TestTakeMakesOnlyWaitingTasksActive(t *testing.T) {
 		t.Errorf("the queue is %+v, %v", info, err)
 	}
 	phases, err := Phases(t.Context(), q.rdb, []Ref{pending, archived, {Queue: "default", ID: "missing"}})
-	if q.ok(err); !slices.Equal(phases, []Phase{Unfinished, Finished, Missing}) {
+	q.ok(err)
+	if !slices.Equal(phases, []Phase{Unfinished, Finished, Missing}) {
 		t.Errorf("the phases are %v", phases)
 	}
 }
@@ -121,7 +124,8 @@ func TestDequeueLeavesOtherTypesWhereTheyAre(t *testing.T) {
 		}
 	}
 	others, err := q.ListPendingTasks("default", asynq.PageSize(1000))
-	if q.ok(err); ids != "0 payload map[h:v]; 100 payload map[h:v]; 200 payload map[h:v]; 300 payload map[h:v]; " || len(others) != 346 || others[0].ID != "1" {
+	q.ok(err)
+	if ids != "0 payload map[h:v]; 100 payload map[h:v]; 200 payload map[h:v]; 300 payload map[h:v]; " || len(others) != 346 || others[0].ID != "1" {
 		t.Errorf("took %q and left %d", ids, len(others))
 	}
 }
@@ -133,13 +137,15 @@ func TestFailCountListAndDrop(t *testing.T) {
 		t.Errorf("the error is %q", info.LastErr)
 	}
 	failed, err := Failed(t.Context(), q.rdb, "default")
-	if q.ok(err); !maps.Equal(failed, map[string]int64{"kind": 1}) {
+	q.ok(err)
+	if !maps.Equal(failed, map[string]int64{"kind": 1}) {
 		t.Errorf("the counts are %v", failed)
 	}
 	want := []Ref{q.add("b-1", later), q.add("b-2")}
 	q.add("c-1")
 	waiting, err := Waiting(t.Context(), q.rdb, "default", "b-")
-	if q.ok(err); !slices.Equal(waiting, want) {
+	q.ok(err)
+	if !slices.Equal(waiting, want) {
 		t.Errorf("got %v, want %v", waiting, want)
 	}
 	_, err = DropQueue(t.Context(), q.rdb, "default")
@@ -194,7 +200,8 @@ func TestConnKnowsTheServersScriptsAndMessages(t *testing.T) {
 	if info := q.reaches("spared", asynq.TaskStateRetry); info.Retried != 0 || !info.NextProcessAt.Equal(deadline) {
 		t.Errorf("the spared task is %+v", info)
 	}
-	if server.Stop(); !conn.stopping.Load() {
+	server.Stop()
+	if !conn.stopping.Load() {
 		t.Error("the server's stop went unnoticed")
 	}
 	server.Shutdown()

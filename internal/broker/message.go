@@ -39,7 +39,8 @@ func fields(message []byte) iter.Seq2[protowire.Number, field] {
 			} else {
 				f.number, _ = protowire.ConsumeVarint(value)
 			}
-			if message = message[length:]; !yield(number, f) {
+			message = message[length:]
+			if !yield(number, f) {
 				return
 			}
 		}

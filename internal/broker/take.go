@@ -70,7 +70,8 @@ func (c *Conn) Take(ctx context.Context, queue string, ids []string) ([]Found, e
 	var all []Found
 	for len(values) > 0 {
 		found := Found{Finding: Finding(values[0])}
-		if values = values[1:]; found.Finding == Taken {
+		values = values[1:]
+		if found.Finding == Taken {
 			found.Attempt, values = c.hold(queue, owner, values), values[attemptValues:]
 		}
 		all = append(all, found)

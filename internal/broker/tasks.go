@@ -116,7 +116,8 @@ func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix strin
 	for _, set := range []string{"scheduled", "retry"} {
 		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
 			pairs, next, err := rdb.ZScan(ctx, queueKey(queue, set), cursor, prefix+"*", 1000).Result()
-			if cursor = next; err != nil {
+			cursor = next
+			if err != nil {
 				return nil, err
 			}
 			for i := 0; i < len(pairs); i += 2 {

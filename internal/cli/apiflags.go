@@ -77,7 +77,8 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	if known {
 		dialect = cmp.Or(dialect, name)
 	}
-	if api.Dialect, err = config.Dialect(cmp.Or(dialect, "generic")); err != nil {
+	api.Dialect, err = config.Dialect(cmp.Or(dialect, "generic"))
+	if err != nil {
 		return nil, usagef("--dialect: %w", err)
 	}
 	switch changed := cmd.Flags().Changed; {
@@ -100,10 +101,12 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 		return nil, usagef("nothing says where the API %q is: give --base-url, or --config FILE", name)
 	}
 	e := httptask.Endpoint{Headers: http.Header{}}
-	if e.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL)); err != nil {
+	e.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL))
+	if err != nil {
 		return nil, usagef("--base-url %w", err)
 	}
-	if api.BasePath, api.DialectName = e.BaseURL.Path, dialect; dialect == "anthropic" {
+	api.BasePath, api.DialectName = e.BaseURL.Path, dialect
+	if dialect == "anthropic" {
 		e.Headers.Set("Anthropic-Version", "2023-06-01")
 	}
 	// A provider's usual key goes only to its usual address, unless it is asked for.

@@ -83,7 +83,8 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	defer job.Input.Close()
 	job.API = api
 	if b.dryRun {
-		if job.Limiter, err = throttle.NewLocal(api.Policy); err != nil {
+		job.Limiter, err = throttle.NewLocal(api.Policy)
+		if err != nil {
 			return err
 		}
 		if b.redisURL() == "" {
@@ -98,10 +99,12 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	// On a terminal the bar says what the run waits for, and warnings of retries would scroll over it.
 	least := map[bool]zapcore.Level{false: zapcore.WarnLevel, true: zapcore.ErrorLevel}[onTerminal()]
 	job.Local = &batch.Local{Concurrency: cmp.Or(int(b.concurrency), c.Concurrency), Logger: newLogger(max(c.LogLevel, least), 3)}
-	if job.Redis, job.Local.Embedded, err = b.connectOrEmbed(ctx, []*httptask.API{api}); err != nil {
+	job.Redis, job.Local.Embedded, err = b.connectOrEmbed(ctx, []*httptask.API{api})
+	if err != nil {
 		return err
 	}
-	if job.Limiter, err = b.limiter(ctx, job); err != nil {
+	job.Limiter, err = b.limiter(ctx, job)
+	if err != nil {
 		return err
 	}
 	go c.Watch(ctx, job.Local.Logger)

@@ -61,7 +61,8 @@ func failedTasks(f *fleet, api string) (tasks []*asynq.TaskInfo, err error) {
 				break
 			}
 			for _, task := range found {
-				if task.Payload, task.Result = nil, nil; api == "" || task.Type == httptask.TypePrefix+api || task.Type == api {
+				task.Payload, task.Result = nil, nil
+				if api == "" || task.Type == httptask.TypePrefix+api || task.Type == api {
 					tasks = append(tasks, task)
 				}
 			}
@@ -90,7 +91,8 @@ func listFailed(f *fleet, api string) error {
 func retryFailed(f *fleet, api string, ids []string) (err error) {
 	var tasks []*asynq.TaskInfo
 	if len(ids) == 0 {
-		if tasks, err = failedTasks(f, api); err != nil {
+		tasks, err = failedTasks(f, api)
+		if err != nil {
 			return err
 		}
 	}

@@ -75,7 +75,8 @@ func (f *fileFlags) job(ctx context.Context, path, configPath string) (job batch
 	}
 	job.Input, err = batch.Open(ctx, batch.Source{Path: path, Stdin: os.Stdin, URL: f.url, Template: f.template, Encoding: f.encoding, First: int(f.first)})
 	if err == nil && f.table != "" {
-		if job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out, f.template, configPath); err != nil {
+		job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out, f.template, configPath)
+		if err != nil {
 			job.Input.Close()
 		}
 	}
@@ -118,7 +119,8 @@ func modelTable(models map[string]*batch.ModelPlan) string {
 			output = strings.TrimPrefix(fmt.Sprintf("%s, and no cap on %d rows", output, m.Uncapped), "up to 0, and ")
 		}
 		if m.Cost != nil {
-			if cost, total = "up to "+rounded(*m.Cost), total+*m.Cost; m.Uncapped > 0 {
+			cost, total = "up to "+rounded(*m.Cost), total+*m.Cost
+			if m.Uncapped > 0 {
 				notes = "A row with no cap on its output is priced at the model's max_output.\n"
 			}
 		}

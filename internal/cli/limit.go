@@ -98,7 +98,8 @@ func limitSetCommand(s *settings, value *string) *cobra.Command {
 
 // readNumbers reads a concurrency, or else text as a rate and as a budget: only the limit can tell those apart.
 func readNumbers(text string, q *throttle.Quota) (err error) {
-	if q.Concurrency, err = strconv.ParseInt(text, 10, 64); err == nil {
+	q.Concurrency, err = strconv.ParseInt(text, 10, 64)
+	if err == nil {
 		return nil
 	}
 	q.Rate, err = throttle.ParseRate(text)

@@ -102,7 +102,8 @@ func (w *serving) run(cmd *cobra.Command) error {
 	go w.reloadOn(ctx, hangUps, server, log, level)
 	log.Info("worker started", zap.Int("apis", len(c.APIs)), zap.Int("concurrency", c.Concurrency))
 	defer context.AfterFunc(cmd.Context(), func() { log.Info("stopping once the calls in flight have finished") })()
-	if err = server.Run(ctx); ctx.Err() != nil {
+	err = server.Run(ctx)
+	if ctx.Err() != nil {
 		err = nil
 	}
 	stop()

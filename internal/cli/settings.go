@@ -80,7 +80,8 @@ func (s *settings) emptyRedis() string {
 
 // connectOrEmbed starts an embedded Redis if none is named, and then reports so.
 func (s *settings) connectOrEmbed(ctx context.Context, apis []*httptask.API) (rdb redis.UniversalClient, isEmbedded bool, err error) {
-	if isEmbedded = s.redisURL() == ""; isEmbedded {
+	isEmbedded = s.redisURL() == ""
+	if isEmbedded {
 		if empty := s.emptyRedis(); empty != "" {
 			notef("Warning: %s is empty, so this process has a quota of its own, and shares none with any other. Name the fleet's Redis, or leave %[1]s out.", empty)
 		}
@@ -125,11 +126,13 @@ type fleet struct {
 func (s *settings) fleet(ctx context.Context) (f *fleet, err error) {
 	f = &fleet{}
 	if s.configPath() != "" {
-		if f.config, err = s.load(config.ToManage); err != nil {
+		f.config, err = s.load(config.ToManage)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if f.rdb, err = s.connect(ctx); err != nil {
+	f.rdb, err = s.connect(ctx)
+	if err != nil {
 		return nil, err
 	}
 	if f.config != nil {

@@ -45,12 +45,14 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		"dialect": func(n node) {
 			var err error
 			api.DialectName = n.text()
-			if api.Dialect, err = Dialect(api.DialectName); err != nil {
+			api.Dialect, err = Dialect(api.DialectName)
+			if err != nil {
 				n.fail("%v", err)
 			}
 		},
 		"queue": func(n node) {
-			if api.Queue = n.text(); !limit.ValidName(api.Queue) {
+			api.Queue = n.text()
+			if !limit.ValidName(api.Queue) {
 				n.fail("%s", limit.NameRule)
 			}
 		},
@@ -61,12 +63,14 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.text(), true },
 		"max_cooldown":       func(n node) { policy.MaxCooldown = n.duration() },
 		"max_down": func(n node) {
-			if policy.MaxDown = -1; strings.Trim(n.text(), "0smh") != "" {
+			policy.MaxDown = -1
+			if strings.Trim(n.text(), "0smh") != "" {
 				policy.MaxDown = n.duration()
 			}
 		},
 		"turns": func(n node) {
-			if policy.Turns = n.text(); policy.Turns == "spend" {
+			policy.Turns = n.text()
+			if policy.Turns == "spend" {
 				policy.Turns = throttle.Spend
 			}
 		},

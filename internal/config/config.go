@@ -69,7 +69,8 @@ func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	err := decoder.Decode(&document)
 	if err == nil {
-		if err = decoder.Decode(&second); err == nil && second.Content[0].Tag != "!!null" {
+		err = decoder.Decode(&second)
+		if err == nil && second.Content[0].Tag != "!!null" {
 			return nil, &Error{File: name, Line: second.Line, Reason: "a config is one YAML document, and a second begins here"}
 		}
 	}

@@ -78,7 +78,8 @@ func TestEveryDialectHasAValidExample(t *testing.T) {
 	t.Setenv("AZURE_OPENAI_ENDPOINT", "https://api.example.com")
 	for _, dialect := range []string{"generic", "openai", "azure-openai", "anthropic", "gemini", "groq", "github"} {
 		c, err := config.Load(filepath.Join("../../examples/configs", dialect+".yaml"), config.ToCall)
-		if rig.Must(t, err); c.APIs[0].DialectName != dialect {
+		rig.Must(t, err)
+		if c.APIs[0].DialectName != dialect {
 			t.Errorf("%s.yaml uses the dialect %q", dialect, c.APIs[0].DialectName)
 		}
 	}

@@ -48,7 +48,8 @@ func endpointFields(e *httptask.Endpoint, purpose Purpose) map[string]func(node)
 	return map[string]func(node){
 		"base_url": func(n node) {
 			var err error
-			if e.BaseURL, err = BaseURL(n.text()); err != nil {
+			e.BaseURL, err = BaseURL(n.text())
+			if err != nil {
 				n.fail("%v", err)
 			}
 		},
@@ -73,7 +74,8 @@ func readMember(n node, purpose Purpose) member {
 		"standby": func(n node) { m.Standby = n.boolean() },
 		"limits":  func(n node) { n.items(func(n node) { m.Limits = append(m.Limits, readLimit(n)) }) },
 	})
-	if n.fields(fields); m.Name == "" {
+	n.fields(fields)
+	if m.Name == "" {
 		n.fail("name is missing")
 	}
 	return m
@@ -92,7 +94,8 @@ func setEndpoints(api *httptask.API, n node, common httptask.Endpoint, members [
 			m.at.fail("base_url is missing")
 		}
 		e := httptask.Endpoint{BaseURL: cmp.Or(m.BaseURL, common.BaseURL), Headers: common.Headers.Clone()}
-		if maps.Copy(e.Headers, m.Headers); e.BaseURL != nil {
+		maps.Copy(e.Headers, m.Headers)
+		if e.BaseURL != nil {
 			api.Endpoints.Set(m.Name, e)
 		}
 	}

@@ -51,11 +51,13 @@ func (n node) fromFile(path string) string {
 	}
 	if _, read := n.files[path]; !read {
 		var err error
-		if n.files[path], err = readValue(path); err != nil {
+		n.files[path], err = readValue(path)
+		if err != nil {
 			n.fail("%v", err)
 		}
 	}
-	if n.bytes += len(n.files[path]); n.bytes > mostExpanded {
+	n.bytes += len(n.files[path])
+	if n.bytes > mostExpanded {
 		n.fail("the file expands to more than %d MiB", mostExpanded>>20)
 		return ""
 	}
@@ -79,7 +81,8 @@ func (c *Config) Watch(ctx context.Context, log *zap.Logger) {
 		var changed []string
 		for path, before := range seen {
 			// Parse reports a file that cannot be read.
-			if seen[path], _ = readValue(path); seen[path] != before {
+			seen[path], _ = readValue(path)
+			if seen[path] != before {
 				changed = append(changed, path)
 			}
 		}

@@ -22,13 +22,15 @@ func readLimit(n node) throttle.Limit {
 		"warm_up":   func(n node) { l.WarmUp = n.duration() },
 		"queue":     func(n node) { l.Queue = n.integer(1, limit.MaxUnits) },
 		"when_spent": func(n node) {
-			if l.FailWhenSpent = n.text() == "fail"; !l.FailWhenSpent && n.text() != "wait" {
+			l.FailWhenSpent = n.text() == "fail"
+			if !l.FailWhenSpent && n.text() != "wait" {
 				n.fail("must be wait or fail, not %.40q", n.yaml.Value)
 			}
 		},
 		"timezone": func(n node) {
 			var err error
-			if l.Location, err = time.LoadLocation(n.text()); err != nil || l.Location == time.Local {
+			l.Location, err = time.LoadLocation(n.text())
+			if err != nil || l.Location == time.Local {
 				n.fail("%.60q is not a time zone such as America/Los_Angeles", n.yaml.Value)
 			}
 		},
@@ -55,13 +57,15 @@ func quotaFields(q *throttle.Quota) map[string]func(node) {
 		"concurrency": func(n node) { q.Concurrency = n.integer(1, 1_000_000) },
 		"spend": func(n node) {
 			var err error
-			if q.Spend, err = throttle.ParseBudget(n.text()); err != nil {
+			q.Spend, err = throttle.ParseBudget(n.text())
+			if err != nil {
 				n.fail("%v", err)
 			}
 		},
 		"rate": func(n node) {
 			var err error
-			if q.Rate, err = throttle.ParseRate(n.text()); err != nil {
+			q.Rate, err = throttle.ParseRate(n.text())
+			if err != nil {
 				n.fail("%v", err)
 			}
 		},

@@ -69,10 +69,12 @@ func (n node) child(value *yaml.Node, path string, line int) node {
 	if value.Kind == yaml.AliasNode {
 		value = value.Alias
 	}
-	if n.entries++; n.entries > mostEntries {
+	n.entries++
+	if n.entries > mostEntries {
 		n.fail("the file expands to more than %d values", mostEntries)
 	}
-	if n.bytes += len(path) + len(value.Value); n.bytes > mostExpanded {
+	n.bytes += len(path) + len(value.Value)
+	if n.bytes > mostExpanded {
 		n.fail("the file expands to more than %d MiB", mostExpanded>>20)
 	}
 	n.lines[path] = line
@@ -162,7 +164,8 @@ func (n node) text() string {
 			return n.fromFile(strings.TrimSpace(path))
 		}
 		value, set := os.LookupEnv(name)
-		switch value = strings.TrimSpace(value); {
+		value = strings.TrimSpace(value)
+		switch {
 		case !closed:
 			n.fail("${ has no closing }")
 		case !set:

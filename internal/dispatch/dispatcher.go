@@ -86,7 +86,8 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 	defer d.mu.Unlock()
 	d.settings, d.queues = s, slices.Sorted(maps.Keys(s.Queues))
 	slices.SortStableFunc(d.queues, func(a, b string) int { return s.Queues[b] - s.Queues[a] })
-	if d.handlers.free = s.Concurrency; s.Concurrency == 0 {
+	d.handlers.free = s.Concurrency
+	if s.Concurrency == 0 {
 		d.unpaced.pool, d.handlers.free = UsualHandlers, UsualHandlers
 		for _, p := range d.pullers {
 			p.group.pool = HandlersFor(p.line.Spec())

@@ -38,7 +38,8 @@ func (h *handlers) add(paced bool) *group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := &group{paced: paced, freed: make(chan struct{}, 1)}
-	if h.groups = append(h.groups, p); paced {
+	h.groups = append(h.groups, p)
+	if paced {
 		h.competitors++
 	}
 	return p
@@ -80,7 +81,8 @@ func (h *handlers) move(from, to *group) bool {
 	defer h.mu.Unlock()
 	h.free++
 	allowed := h.allowance(to) > 0
-	if h.free--; allowed {
+	h.free--
+	if allowed {
 		from.running, to.running = from.running-1, to.running+1
 		h.wake()
 	}

@@ -151,7 +151,8 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 		turn, err = p.tasks.FitToTask(ctx, j.Waiter, *early)
 	}
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
-		if err = turn.Permit.Await(ctx); !errors.Is(err, limit.ErrLapsed) {
+		err = turn.Permit.Await(ctx)
+		if !errors.Is(err, limit.ErrLapsed) {
 			break
 		}
 		if lapses == maxLapses {

@@ -46,7 +46,8 @@ func (j *joiner) withdraw() {
 }
 
 func (j *joiner) arrived() {
-	if j.coming--; j.batch != nil && (j.coming == 0 || len(j.batch.tasks) == maxJoined) {
+	j.coming--
+	if j.batch != nil && (j.coming == 0 || len(j.batch.tasks) == maxJoined) {
 		close(j.batch.full)
 		j.batch = nil
 	}

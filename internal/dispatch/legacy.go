@@ -45,7 +45,8 @@ func (p *puller) adopt(ctx context.Context) error {
 		var ours []line.LegacyPlace
 		for i, place := range page {
 			// A task that is gone has no type. Its place is dropped at its turn.
-			if place.Type = types[i]; place.Type == "" || len(p.types) == 0 || slices.Contains(p.types, place.Type) {
+			place.Type = types[i]
+			if place.Type == "" || len(p.types) == 0 || slices.Contains(p.types, place.Type) {
 				ours = append(ours, place)
 			}
 		}

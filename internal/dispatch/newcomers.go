@@ -59,7 +59,8 @@ func (f *feeder) step(ctx context.Context) bool {
 		for _, j := range f.ask(attempts, true) {
 			f.startJob(j)
 		}
-		if f.taken, f.batch = f.taken+len(attempts), min(f.batch+len(attempts), maxBatch); !more || time.Since(f.since) < sortEvery {
+		f.taken, f.batch = f.taken+len(attempts), min(f.batch+len(attempts), maxBatch)
+		if !more || time.Since(f.since) < sortEvery {
 			return more
 		}
 	}
@@ -98,7 +99,8 @@ func (f *feeder) dequeue(scans []*broker.Scan, n int, types []string) (attempts 
 		if err != nil {
 			f.log.Warn("cannot dequeue tasks", zap.String("queue", s.Queue), zap.Error(err))
 		}
-		if more = more || unfinished; len(attempts) > 0 {
+		more = more || unfinished
+		if len(attempts) > 0 {
 			return attempts, more || len(scans) > 1
 		}
 	}
@@ -120,13 +122,15 @@ func (f *feeder) ask(attempts []*broker.Attempt, withHandlers bool) []*Job {
 		asks := make([]line.Newcomer, len(own))
 		for i, j := range own {
 			room := withHandlers && f.handlers.move(f.unpaced, p.group)
-			if asks[i] = p.newcomer(j.Waiter, room); room {
+			asks[i] = p.newcomer(j.Waiter, room)
+			if room {
 				j.group = p.group
 			}
 		}
 		turns, _ := p.tasks.AskAll(asks)
 		for i := range turns {
-			if own[i].puller, own[i].turn = p, &turns[i]; turns[i].Placed {
+			own[i].puller, own[i].turn = p, &turns[i]
+			if turns[i].Placed {
 				p.grew()
 			}
 		}
@@ -144,7 +148,8 @@ func (f *feeder) describe(attempts []*broker.Attempt) []*Job {
 		if r := f.routeOf(a.Type); r != nil {
 			f.sched.GoIn(&all, func() {
 				var err error
-				if j.Waiter.Request, err = r.requestEarly(a.Task()); err == nil {
+				j.Waiter.Request, err = r.requestEarly(a.Task())
+				if err == nil {
 					j.route = r
 				}
 			})

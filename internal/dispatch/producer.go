@@ -86,7 +86,8 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 		return info, err
 	}
 	waiter.Ref.ID = info.ID
-	if probe, err = joiner.join(waiter); err != nil {
+	probe, err = joiner.join(waiter)
+	if err != nil {
 		_ = broker.Wake(context.WithoutCancel(ctx), p.rdb, waiter.Ref) // a worker will give it a place
 	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
 		return nil, overflow(probe)
@@ -131,9 +132,11 @@ func (p *Producer) outlook(ctx context.Context, name string, t line.Task) (*join
 	if err := known.refresh(ctx, p.rdb, name); err != nil || known.joiner == nil {
 		return nil, script.Probe{}, err
 	}
-	if known.tasksSinceAsked++; known.bounded || known.tasksSinceAsked > askAfter || time.Since(known.asked) > askEvery {
+	known.tasksSinceAsked++
+	if known.bounded || known.tasksSinceAsked > askAfter || time.Since(known.asked) > askEvery {
 		var err error
-		if known.probe, err = known.joiner.line.Outlook(ctx, t); err != nil {
+		known.probe, err = known.joiner.line.Outlook(ctx, t)
+		if err != nil {
 			return nil, script.Probe{}, err
 		}
 		known.asked, known.tasksSinceAsked = time.Now(), 0

@@ -136,7 +136,8 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
 		var n int
 		n, left, err = p.take(left, pause > time.Millisecond, pause >= takeWithin/2)
-		if started += n; len(left) > 0 && err == nil {
+		started += n
+		if len(left) > 0 && err == nil {
 			_ = p.sched.Sleep(context.Background(), pause)
 		}
 	}

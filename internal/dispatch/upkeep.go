@@ -90,7 +90,8 @@ func (u upkeep) failUnserved(ctx context.Context, queue string) error {
 	for _, task := range tasks {
 		if err == nil && !served.Has(task.Type) && time.Since(task.Since) >= unservedFor {
 			reason := fmt.Sprintf("no worker has served the type %q in the queue %q for a day", task.Type, queue)
-			if err = broker.Fail(ctx, u.rdb, task.Ref, reason); err == nil {
+			err = broker.Fail(ctx, u.rdb, task.Ref, reason)
+			if err == nil {
 				u.log.Error("task failed", zap.String("id", task.Ref.ID), zap.String("error", reason))
 				gone = append(gone, task.Ref)
 			}

@@ -50,7 +50,8 @@ func (d *Dispatcher) watch(ctx context.Context) {
 				p.tasks.Grew()
 			}
 		}
-		if failed = err != nil; time.Since(looked) > lookEvery && len(pullers) > 0 {
+		failed = err != nil
+		if time.Since(looked) > lookEvery && len(pullers) > 0 {
 			pullers[next%len(pullers)].tasks.Grew()
 			looked, next = time.Now(), next+1
 		}
@@ -82,7 +83,8 @@ func (w watcher) look(ctx context.Context, queue string, pullers []*puller) erro
 	if _, err := trip.Exec(ctx); err != nil {
 		return err
 	}
-	if w.announcements[queue] = maps.Clone(lines.Val()); pending.Val() == 0 && len(lines.Val()) == 0 {
+	w.announcements[queue] = maps.Clone(lines.Val())
+	if pending.Val() == 0 && len(lines.Val()) == 0 {
 		delete(w.announcements, queue)
 	}
 	for _, p := range pullers {

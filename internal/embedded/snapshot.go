@@ -59,7 +59,8 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 			key.Expires = known
 		}
 		kind := "string"
-		if key.Text = texts[i].Val(); key.Text == "" {
+		key.Text = texts[i].Val()
+		if key.Text == "" {
 			kind = rdb.Type(ctx, name).Val()
 		}
 		switch kind {

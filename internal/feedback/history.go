@@ -62,7 +62,8 @@ func (h History) Failure() (text string, final bool) {
 // Next returns the history of a task that is to go again after an error, and how long it steps aside first.
 func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
 	h, result := c.History, c.result()
-	switch h.pendingBlame = ""; {
+	h.pendingBlame = ""
+	switch {
 	case result.refusal == nil:
 		return h, c.DeferredFor(), nil
 	case result.otherPolicy:
@@ -78,7 +79,8 @@ func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
 		h.hasFailed, h.pendingBlame = true, fmt.Sprintf("%s,%d,%d,%s,%s", result.refusal.Kind, result.at, result.Now, result.credential, text)
 		return h, timers.BlameEvery, nil
 	}
-	if h = h.after(result); h.singledOut >= maxSingledOut {
+	h = h.after(result)
+	if h.singledOut >= maxSingledOut {
 		return h, 0, ErrRefusedForGood
 	}
 	return h, h.deferral(result, c.Limiter().Spec().Ceiling), nil

@@ -64,7 +64,8 @@ func (r *request) hasToken(text string) bool {
 func (r *request) placement(asked throttle.Request) (throttle.Request, error) {
 	if text := r.Header.Get("Sluice-Priority"); text != "" {
 		var err error
-		if asked.Priority, err = strconv.Atoi(text); err != nil {
+		asked.Priority, err = strconv.Atoi(text)
+		if err != nil {
 			return asked, refuse(http.StatusBadRequest, "Sluice-Priority must be a whole number")
 		}
 	}

@@ -125,7 +125,8 @@ func (s *site) send(method, path, body string, header ...string) answer {
 }
 
 func (s *site) expect(got answer, status int, part string) answer {
-	if s.Helper(); got.status != status || !strings.Contains(got.body, part) {
+	s.Helper()
+	if got.status != status || !strings.Contains(got.body, part) {
 		s.Errorf("got %d %.300s, want %d with %q", got.status, got.body, status, part)
 	}
 	return got

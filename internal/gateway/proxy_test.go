@@ -199,7 +199,8 @@ func TestCallerThatHangsUpLosesItsPlaceAndItsSlot(t *testing.T) {
 	upload()
 	s.awaitWaiting(0)
 	inFlight()
-	if s.expect(s.send("GET", "/proxy/api/next", "", "Sluice-Max-Wait", "2s"), 200, ""); len(s.seen()) != 2 {
+	s.expect(s.send("GET", "/proxy/api/next", "", "Sluice-Max-Wait", "2s"), 200, "")
+	if len(s.seen()) != 2 {
 		t.Errorf("the API had %d calls", len(s.seen()))
 	}
 }
@@ -211,7 +212,8 @@ func TestBounds(t *testing.T) {
 	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 1001), "Content-Type", "image/png"), 413, "max_upload_bytes, 1000")
 	rig.Must(t, s.line.Pause(t.Context(), ""))
 	unannounced, err := s.open(t.Context(), "POST", "/proxy/api/x", io.LimitReader(rand.Reader, 5000), "Content-Type", "image/png")
-	if rig.Must(t, err); unannounced.Body.Close() != nil || unannounced.StatusCode != 413 {
+	rig.Must(t, err)
+	if unannounced.Body.Close() != nil || unannounced.StatusCode != 413 {
 		t.Errorf("an upload of unknown length got %d", unannounced.StatusCode)
 	}
 	s.awaitWaiting(0)

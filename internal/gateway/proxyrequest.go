@@ -75,7 +75,8 @@ func (p *proxyRequest) describe(body []byte) (err error) {
 }
 
 func (p *proxyRequest) firstTurn(body []byte) (err error) {
-	if err = p.describe(body); err == nil {
+	err = p.describe(body)
+	if err == nil {
 		p.turn, err = p.wait(p.api.open)
 	}
 	return err
@@ -108,7 +109,8 @@ func (p *proxyRequest) pass() error {
 
 // Admit implements line.Remote.
 func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {
-	if turn, p.turn = p.turn, nil; turn != nil {
+	turn, p.turn = p.turn, nil
+	if turn != nil {
 		return turn, nil
 	}
 	return p.wait(p.open)

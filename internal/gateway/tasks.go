@@ -77,7 +77,8 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	if err != nil {
 		return p, err
 	}
-	if p, err = httptask.ParseStrictly(bytes.TrimPrefix(body, []byte("\uFEFF"))); err != nil {
+	p, err = httptask.ParseStrictly(bytes.TrimPrefix(body, []byte("\uFEFF")))
+	if err != nil {
 		return p, refuse(http.StatusBadRequest, "%v", err)
 	} else if r.hasToken(string(body)) {
 		return p, refuse(http.StatusBadRequest, "the task holds the client's token, which must go no further than the gateway")

@@ -33,7 +33,8 @@ func (g *Gateway) startUpload(r *request, failed func(error)) (u *upload, stop f
 	}
 	u = &upload{}
 	u.grew = sync.NewCond(&u.mu)
-	if u.file, err = os.CreateTemp("", "sluice-upload-"); err != nil {
+	u.file, err = os.CreateTemp("", "sluice-upload-")
+	if err != nil {
 		return nil, nil, g.cannotStore(err)
 	}
 	_ = os.Remove(u.file.Name()) // where an open file cannot be removed, stop does it

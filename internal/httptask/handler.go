@@ -192,7 +192,8 @@ func store(ctx context.Context, task *asynq.Task, result Result, data []byte, su
 		return nil
 	}
 	if task.Headers()[BatchHeader] != "" {
-		if data, err = Line(result); err != nil {
+		data, err = Line(result)
+		if err != nil {
 			return err
 		}
 	}
@@ -200,7 +201,8 @@ func store(ctx context.Context, task *asynq.Task, result Result, data []byte, su
 		return nil
 	}
 	for start := time.Now(); ; {
-		if _, err = task.ResultWriter().Write(data); err == nil || time.Since(start) > time.Minute {
+		_, err = task.ResultWriter().Write(data)
+		if err == nil || time.Since(start) > time.Minute {
 			return err
 		}
 		if err := sched.Sleep(ctx, time.Second/4); err != nil {

@@ -114,7 +114,8 @@ func TestBodiesPassUnchangedAndTheKeyIsNotKept(t *testing.T) {
 	if got, want := string(result.Response.Body), `"POST v=1\u0026q=%C3%A9%202 Bearer [redacted] mine {\"n\": 12345678901234567890123, \"f\": 1.0}"`; got != want || strings.Contains(result.Response.RequestID, key) {
 		t.Errorf("got %s with the ID %s, want %s", got, result.Response.RequestID, want)
 	}
-	if _, result = run(t, api, `{"url":"/image"}`); string(result.Response.Body) != `"iVBORw=="` || result.Response.BodyEncoding != "base64" {
+	_, result = run(t, api, `{"url":"/image"}`)
+	if string(result.Response.Body) != `"iVBORw=="` || result.Response.BodyEncoding != "base64" {
 		t.Errorf("an image became %+v", result.Response)
 	}
 }

@@ -56,7 +56,8 @@ func (l *Limiter) UseCredential(member, secret string) string {
 		}
 		c.changed = now
 	}
-	if c.last = mark; now.Before(c.mixedUntil) {
+	c.last = mark
+	if now.Before(c.mixedUntil) {
 		mark = noCredential
 	}
 	l.credentials[member] = c

@@ -47,7 +47,8 @@ func (p *Permit) startLease() {
 func (p *Permit) SurviveOutage() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.lease.survivesOutage = true; p.lease.expiry != nil {
+	p.lease.survivesOutage = true
+	if p.lease.expiry != nil {
 		p.lease.expiry.Stop()
 		p.lease.expiry = nil
 	}
@@ -61,7 +62,8 @@ func (p *Permit) renew() {
 	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, request)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	switch p.lease.missed = err != nil; {
+	p.lease.missed = err != nil
+	switch {
 	case p.lease.cause != nil:
 	case err != nil:
 		p.lease.renewal.Reset(p.renewEvery() / timers.RenewalRetries)
@@ -114,7 +116,8 @@ func (l *Limiter) Release(keys, id string) {
 	if len(l.owed) == 0 {
 		l.sched.AfterFunc(releaseEvery, l.releaseOwed)
 	}
-	if l.owedSince = time.Now(); len(l.owed) < maxOwed {
+	l.owedSince = time.Now()
+	if len(l.owed) < maxOwed {
 		l.owed = append(l.owed, script.FinishRequest{Demand: script.Demand{Keys: keys, Cost: "-"}, ID: id})
 	}
 }
@@ -129,7 +132,8 @@ func (l *Limiter) releaseOwed() {
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.owed = l.owed[len(released):]; len(l.owed) == 0 || time.Since(l.owedSince) > maxOwedFor {
+	l.owed = l.owed[len(released):]
+	if len(l.owed) == 0 || time.Since(l.owedSince) > maxOwedFor {
 		l.owed = nil
 	} else {
 		l.sched.AfterFunc(releaseEvery, l.releaseOwed)

@@ -90,7 +90,8 @@ func (l *Limiter) Pulse() Pulse {
 	if m.recent.start.IsZero() {
 		return Pulse{}
 	} else if time.Since(m.recent.start) > meterWindow {
-		if m.before, m.recent = m.recent, (window{start: time.Now()}); m.before.calls == 0 {
+		m.before, m.recent = m.recent, (window{start: time.Now()})
+		if m.before.calls == 0 {
 			m.before, m.recent = window{}, window{}
 			return Pulse{}
 		}

@@ -66,7 +66,8 @@ func (p Price) Of(t Tokens) int64 {
 	} {
 		sum.Add(sum, new(big.Int).Mul(big.NewInt(max(part[0], 0)), big.NewInt(part[1])))
 	}
-	if sum.Div(sum, big.NewInt(PricedPer)); !sum.IsInt64() {
+	sum.Div(sum, big.NewInt(PricedPer))
+	if !sum.IsInt64() {
 		return math.MaxInt64
 	}
 	return sum.Int64()

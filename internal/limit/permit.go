@@ -36,7 +36,8 @@ type Permit struct {
 
 // Permit returns the permit of a call that the script has admitted, or else nil.
 func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, paced bool) *Permit {
-	if l.NotePause(g.Probe); g.Verdict != script.Admitted {
+	l.NotePause(g.Probe)
+	if g.Verdict != script.Admitted {
 		return nil
 	}
 	l.SetReportSuccess(g.ReportSuccess)

@@ -142,7 +142,8 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 		if l.Kind == KindFixed {
 			var lo, hi int64
 			extra, lo, hi = l.Zone.windows(l.Period, around)
-			if from = max(from, lo); hi > 0 && (to == 0 || hi < to) {
+			from = max(from, lo)
+			if hi > 0 && (to == 0 || hi < to) {
 				to = hi
 			}
 		}

@@ -69,7 +69,8 @@ func (s *successes) take() (passed []script.PassedRequest) {
 	if s.timer != nil {
 		s.timer.Stop()
 	}
-	if s.timer = nil; s.wanted {
+	s.timer = nil
+	if s.wanted {
 		for _, request := range s.byScope {
 			passed = append(passed, request)
 		}

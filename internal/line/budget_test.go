@@ -58,7 +58,8 @@ func TestCallsInFlightCannotPassABudgetAndRefundsAreUsed(t *testing.T) {
 			f.about("calls", len(f.ran), 46, 0)
 			f.about("failed tasks", failed, map[bool]int{true: 14}[fail], 0)
 			status, err := f.Status(f.Context(), of("a"))
-			if f.ok(err); status.Levels[0].Used != 92*cent || status.Levels[0].Reserved != 0 {
+			f.ok(err)
+			if status.Levels[0].Used != 92*cent || status.Levels[0].Reserved != 0 {
 				f.Errorf("got %+v, want 92 cents used", status.Levels[0])
 			}
 			if f.arrives("other", f.priced("b")).Permit == nil {
@@ -100,7 +101,8 @@ func TestTurnsByTokens(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			withPolicy(t, throttle.Policy{Limits: perSecond(200, 1), Turns: "tokens", NoLearning: true}, func(f *fleet) {
 				for i := range 1200 {
-					if f.joins(fmt.Sprint("small", i), costing("small", 10)); i < 200 {
+					f.joins(fmt.Sprint("small", i), costing("small", 10))
+					if i < 200 {
 						f.joins(fmt.Sprint("large", i), costing("large", c.estimate))
 					}
 				}

@@ -66,7 +66,8 @@ func (c *callers) place(l *Line, name string) {
 		return
 	}
 	c.waiting[name].placed = time.Now()
-	if c.placed++; c.puller != nil {
+	c.placed++
+	if c.puller != nil {
 		c.puller.Grew()
 		return
 	}
@@ -87,7 +88,8 @@ func (c *callers) answer(name string, turn Turn) bool {
 	w.turn = turn
 	close(w.answered)
 	if !w.placed.IsZero() {
-		if c.placed--; c.placed == 0 {
+		c.placed--
+		if c.placed == 0 {
 			sched.Signal(c.puller.freed)
 		}
 	}

@@ -27,7 +27,8 @@ func (f *fleet) refuses(id string, turn line.Turn, r feedback.Refusal) error {
 func (f *fleet) reserves(r limit.Request) *feedback.Call {
 	f.Helper()
 	permit, probe, err := f.Reserve(f.Context(), r, time.Hour, true)
-	if f.ok(err); permit == nil {
+	f.ok(err)
+	if permit == nil {
 		f.Fatalf("denied: %+v", probe)
 	}
 	return feedback.NewCall(permit)
@@ -70,7 +71,8 @@ func TestCooldownOfOneModelAndItsCeiling(t *testing.T) {
 		// One overlong wait may be about its request alone, and a second is not.
 		first, second := f.reserves(model("a")), f.reserves(model("a"))
 		f.Advance(10 * ms)
-		if f.ok(first.Refuse(f.Context(), tooFast(40*time.Hour))); f.waitOf(model("a")) != 5*time.Second {
+		f.ok(first.Refuse(f.Context(), tooFast(40*time.Hour)))
+		if f.waitOf(model("a")) != 5*time.Second {
 			f.Errorf("the next call waits %v, want 5s", f.waitOf(model("a")))
 		}
 		f.ok(second.Refuse(f.Context(), tooFast(40*time.Hour)))
@@ -173,10 +175,12 @@ func TestOnlyASuccessThatBeganAfterAFailureConvictsIt(t *testing.T) {
 		overtaker := f.reserves(plain)
 		f.Advance(10 * ms)
 		f.ok(f.refuses("late", late, feedback.Refusal{Kind: feedback.Down, Reason: "HTTP 500"}))
-		if overtaker.Accept(); guilty() {
+		overtaker.Accept()
+		if guilty() {
 			f.Fatal("a call that may have come before the failure has convicted it")
 		}
-		if f.reserves(plain).Accept(); !guilty() {
+		f.reserves(plain).Accept()
+		if !guilty() {
 			f.Fatal("a success after the failure has not convicted it")
 		}
 	})

@@ -53,7 +53,8 @@ func perSecond(n, burst int64) []throttle.Limit {
 }
 
 func (f *fleet) ok(err error) {
-	if f.Helper(); err != nil {
+	f.Helper()
+	if err != nil {
 		f.Fatal(err)
 	}
 }

@@ -29,7 +29,8 @@ func (l *Line) eachPlace(ctx context.Context, key string, f func(fields []string
 		if err == nil {
 			err = f(fields)
 		}
-		if cursor = next; err != nil || cursor == 0 {
+		cursor = next
+		if err != nil || cursor == 0 {
 			return err
 		}
 	}

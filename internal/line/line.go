@@ -53,7 +53,8 @@ type Turn struct {
 
 func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, paced bool) Turn {
 	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, WaitState: reply.WaitState}
-	if turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, paced)); turn.Permit != nil {
+	turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, paced))
+	if turn.Permit != nil {
 		turn.Permit.History, turn.Permit.Arrival = feedback.ParseHistory(reply.History), reply.Arrival
 	}
 	return turn

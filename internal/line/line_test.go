@@ -150,11 +150,13 @@ func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
 			f.joins("lost", of("a"))
 			f.joins("left", of("a"))
 			pulled, err := f.Pull(f.served, 32, 0)
-			if f.ok(err); len(pulled.Turns) != 1 || pulled.Turns[0].Ref.ID != "lost" {
+			f.ok(err)
+			if len(pulled.Turns) != 1 || pulled.Turns[0].Ref.ID != "lost" {
 				f.Fatalf("pulled %+v", pulled)
 			}
 			f.Cleanup(func() { _ = pulled.Turns[0].Permit.Done(f.Context()) })
-			if f.ok(f.Leave(f.Context(), f.tasks["left"].Ref)); dies {
+			f.ok(f.Leave(f.Context(), f.tasks["left"].Ref))
+			if dies {
 				f.Puller = f.NewPuller()
 				f.Advance(4 * time.Second)
 			}
@@ -207,7 +209,8 @@ func TestAnyOneOfTheLinesKeysMayBeLost(t *testing.T) {
 			for _, id := range []string{"a4", "a2", "a3"} {
 				f.asks(id) // each comes back by its delay
 			}
-			if f.serves(time.Minute); len(f.ran) != 4 {
+			f.serves(time.Minute)
+			if len(f.ran) != 4 {
 				f.Fatalf("without %s, %d of 4 tasks ran", key, len(f.ran))
 			}
 			f.leavesNothing()

@@ -40,7 +40,8 @@ func (f *fleet) byMember(from int, prefix string) map[string]int {
 }
 
 func (f *fleet) about(what string, got, want, within int) {
-	if f.Helper(); got < want-within || got > want+within {
+	f.Helper()
+	if got < want-within || got > want+within {
 		f.Errorf("%s: got %d, want %d ± %d", what, got, want, within)
 	}
 }
@@ -108,7 +109,8 @@ func TestRevokedMemberCostsOnlyItsOwnQuota(t *testing.T) {
 			f.about("the others' calls", counts["a"]+counts["c"], 160, 6)
 			f.about("calls on the dead member", f.byMember(0, "")["b"], 10, 5)
 			status, err := f.Status(f.Context(), plain)
-			if f.ok(err); status.StopOf("b") == nil || status.StopOf("a") != nil || status.Stopped() != nil {
+			f.ok(err)
+			if status.StopOf("b") == nil || status.StopOf("a") != nil || status.Stopped() != nil {
 				f.Errorf("the stops are %+v, want only b's", status.Stops)
 			}
 			f.answers(4*time.Second, only("", ""))
@@ -196,7 +198,8 @@ func TestAffinityKeepsItsMemberWhileThatIsInService(t *testing.T) {
 		from := len(f.ran)
 		f.answers(2*time.Second, only(first, feedback.Blocked))
 		counts := f.byMember(from, "")
-		if delete(counts, first); len(counts) != 1 || slices.Collect(maps.Values(counts))[0] < 35 {
+		delete(counts, first)
+		if len(counts) != 1 || slices.Collect(maps.Values(counts))[0] < 35 {
 			f.Errorf("with its member held, the calls went to %v", counts)
 		}
 	})
@@ -231,7 +234,8 @@ func TestLargeTaskGoesToAMemberThatCanHoldIt(t *testing.T) {
 	withPool(t, []throttle.Member{sized("small", 100), sized("big", 1000)}, func(f *fleet) {
 		f.flood(150, limit.Request{Tenant: "x", Cost: limit.Cost{"tokens": 50}})
 		f.arrives("large", limit.Request{Tenant: "y", Cost: limit.Cost{"tokens": 900}})
-		if f.serves(1500 * ms); f.admissionOf("large").Permit.Grant().Member != "big" {
+		f.serves(1500 * ms)
+		if f.admissionOf("large").Permit.Grant().Member != "big" {
 			f.Error("it went to the small member")
 		}
 		if probe := f.arrives("huge", tokens(1001)).Probe; probe.Verdict != script.TooLarge || probe.Limit != "big/tokens" {

@@ -29,7 +29,8 @@ func TestQuickScriptAnswersAsTheMainOneDoes(t *testing.T) {
 				got, err := f.Allow(f.Context(), r, true)
 				f.ok(err)
 				want, err := twin.Allow(f.Context(), r, true)
-				if f.ok(err); got != want {
+				f.ok(err)
+				if got != want {
 					f.Fatalf("seed %d, step %d: got %+v, want %+v", seed, step, got, want)
 				}
 				f.Advance(time.Duration(random.Int64N(4*rule.Rate.Period.Microseconds()/rule.Rate.N)) * time.Microsecond)
@@ -40,7 +41,8 @@ func TestQuickScriptAnswersAsTheMainOneDoes(t *testing.T) {
 
 func TestTasksThatPassFreelyStillStopAtTheLimit(t *testing.T) {
 	withLimits(t, perSecond(1, 40), func(f *fleet) {
-		if f.flood(50, of("a")); len(f.ran) != 40 {
+		f.flood(50, of("a"))
+		if len(f.ran) != 40 {
 			f.Fatalf("%d were admitted of a burst of 40", len(f.ran))
 		}
 		f.servesInOrder(2500*ms, "a41 a42")
@@ -57,7 +59,8 @@ func TestCallsOnTheBeatKeepToTheQuotaAndLoseNone(t *testing.T) {
 		moments := map[time.Time]bool{}
 		for i, a := range f.ran {
 			earliest := time.Duration(max(i-19, 0)) * 5 * ms
-			if moments[a.at] = true; a.at.Sub(start) < earliest || a.at.Sub(start) > earliest+40*ms {
+			moments[a.at] = true
+			if a.at.Sub(start) < earliest || a.at.Sub(start) > earliest+40*ms {
 				f.Fatalf("call %d went after %v, want %v to 40ms more", i, a.at.Sub(start), earliest)
 			}
 		}

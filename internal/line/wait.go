@@ -51,7 +51,8 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	request.Arrival = c.Arrival
 	for start := time.Now(); ; {
 		request.ID, request.MaxWait = idPrefix+l.NewID(), max(c.MaxWait-time.Since(start), 0)
-		if request.MaxSleep = min(request.MaxWait, timers.MaxSleep); request.FromGateway && request.MaxWait == 0 {
+		request.MaxSleep = min(request.MaxWait, timers.MaxSleep)
+		if request.FromGateway && request.MaxWait == 0 {
 			request.Arrival, request.HasTurn = 0, false
 		}
 		turn, err := l.askAndWait(ctx, c, request)
@@ -64,7 +65,8 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		case turn.Permit == nil && turn.Probe.Verdict != 0:
 			return nil, turn.Probe, nil
 		case turn.Permit != nil:
-			if err = turn.Permit.Await(ctx); err == nil {
+			err = turn.Permit.Await(ctx)
+			if err == nil {
 				return turn.Permit, turn.Probe, nil
 			} else if !errors.Is(err, limit.ErrLapsed) {
 				return nil, turn.Probe, err
@@ -130,7 +132,8 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 		l.Release(request.Keys, request.ID) // the script may have run
 	}
 	if turn.Placed {
-		if l.callers.place(l, request.Name); c.Arrived != nil {
+		l.callers.place(l, request.Name)
+		if c.Arrived != nil {
 			*c.Arrived = turn.Arrival
 		}
 		timer := time.NewTimer(request.MaxWait - time.Since(asked))
@@ -148,7 +151,8 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 			err = ctx.Err()
 		case sched.Poll(w.answered):
 			answer := w.turn
-			if answer.Arrival = turn.Arrival; answer.Permit != nil {
+			answer.Arrival = turn.Arrival
+			if answer.Permit != nil {
 				_, _ = answer.Permit.Exchange(ctx, c.Request) // the demand is the same, so this only names the request
 			}
 			return answer, nil

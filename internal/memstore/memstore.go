@@ -35,7 +35,8 @@ func (s *store) tick() {
 		if s.find(key) == nil {
 			tries += 2
 		}
-		if tries--; tries == 0 || tries > 500 {
+		tries--
+		if tries == 0 || tries > 500 {
 			return
 		}
 	}
@@ -63,7 +64,8 @@ func (s *store) call(vm *lua.LState) int {
 	if args[0] == "EXISTS" || args[0] == "DEL" || args[0] == "UNLINK" {
 		var n lua.LNumber
 		for _, key := range args[1:] {
-			if n += count(s.find(key) != nil); args[0] != "EXISTS" {
+			n += count(s.find(key) != nil)
+			if args[0] != "EXISTS" {
 				delete(s.keys, key)
 			}
 		}

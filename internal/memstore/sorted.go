@@ -44,7 +44,8 @@ func (z sortedSet) names(vm *lua.LState, options []string) *lua.LTable {
 	}
 	var names []string
 	for _, m := range z {
-		if names = append(names, m.name); len(options) == 1 {
+		names = append(names, m.name)
+		if len(options) == 1 {
 			names = append(names, score(m))
 		}
 	}

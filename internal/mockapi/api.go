@@ -120,7 +120,8 @@ func (a *API) faultFor(body Body) (status int) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.fault != nil {
-		if status = a.fault(body); status != 0 {
+		status = a.fault(body)
+		if status != 0 {
 			a.record.Faults++
 		}
 	}

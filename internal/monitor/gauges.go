@@ -44,7 +44,8 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	one := map[bool]float64{true: 1}
 	view := g.sampler.current()
-	if emit(redisUp, one[!view.Stale]); view.Stale {
+	emit(redisUp, one[!view.Stale])
+	if view.Stale {
 		return
 	}
 	for _, p := range view.Policies {

@@ -83,7 +83,8 @@ func (s *sampler) sample(ctx context.Context, own []*throttle.Limiter) {
 	}
 	limiters, err := status.WithPublished(ctx, s.rdb, limiters)
 	if err == nil && time.Since(s.archivesRead) > archivesEvery {
-		if s.archives, err = status.ReadArchives(ctx, s.rdb); err == nil {
+		s.archives, err = status.ReadArchives(ctx, s.rdb)
+		if err == nil {
 			s.archivesRead = time.Now()
 		}
 	}
@@ -91,7 +92,8 @@ func (s *sampler) sample(ctx context.Context, own []*throttle.Limiter) {
 	if err == nil {
 		report, err = status.Read(ctx, s.rdb, limiters, s.archives)
 	}
-	if next.Stale = err != nil; !next.Stale {
+	next.Stale = err != nil
+	if !next.Stale {
 		next.Report, next.History = report, maps.Clone(next.History)
 		for _, p := range report.Policies {
 			points := append(next.History[p.Name], point{report.At.UnixMilli(), p.Admitted, p.Waiting, allowed(p), uses(p)})

@@ -93,7 +93,8 @@ func (f tlsFiles) apply(config *tls.Config) error {
 		if err != nil {
 			return fmt.Errorf("tls_ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+		config.RootCAs = x509.NewCertPool()
+		if !config.RootCAs.AppendCertsFromPEM(pem) {
 			return fmt.Errorf("tls_ca: %s holds no PEM certificate", f.ca)
 		}
 	}

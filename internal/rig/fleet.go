@@ -57,7 +57,8 @@ func NewFleet(t testredis.T, redisURL string, quota mockapi.Quota, settings stri
 
 // Must fails the test on an error.
 func Must(t testredis.T, err error) {
-	if t.Helper(); err != nil {
+	t.Helper()
+	if err != nil {
 		t.Fatalf("%v", err)
 	}
 }
@@ -142,7 +143,8 @@ func (f *Fleet) Enqueue(tasks Tasks) {
 		senders.Go(func() {
 			for i := int(next.Add(1)) - 1; i < tasks.N && errs[sender] == nil; i = int(next.Add(1)) - 1 {
 				body := tasks.Body
-				if body.ID = strconv.Itoa(f.serial + i); tasks.Vary != nil {
+				body.ID = strconv.Itoa(f.serial + i)
+				if tasks.Vary != nil {
 					tasks.Vary(i, &body)
 				}
 				if tasks.Plain {

@@ -124,7 +124,8 @@ func (p *Process) Kill() {
 // Stop is a graceful shutdown, which must succeed.
 func (p *Process) Stop() {
 	p.t.Helper()
-	if p.Signal(syscall.SIGTERM); p.Wait() != 0 {
+	p.Signal(syscall.SIGTERM)
+	if p.Wait() != 0 {
 		p.t.Fatalf("%s exited with %d:\n%s", p.Cmd.Path, p.Wait(), p.Output())
 	}
 }

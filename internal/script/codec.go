@@ -41,7 +41,8 @@ func layoutOf(t reflect.Type) *layout {
 	l := &layout{}
 	for _, f := range reflect.VisibleFields(t) {
 		entry := field{index: f.Index, name: strings.ToLower(wordStart.ReplaceAllString(f.Name, "${1}_$2")), kind: f.Type.Kind()}
-		switch entry.duration = f.Type == reflect.TypeFor[time.Duration](); {
+		entry.duration = f.Type == reflect.TypeFor[time.Duration]()
+		switch {
 		case f.Anonymous:
 		case f.Type == reflect.TypeFor[time.Time]():
 			l.sent = f.Index

@@ -129,7 +129,8 @@ func (r *Runner) doAll(calls []*Call) (answered int, err error) {
 		return 0, nil
 	}
 	r.mu.Lock()
-	if err = r.refuseIfDown(calls[0]); err == nil {
+	err = r.refuseIfDown(calls[0])
+	if err == nil {
 		r.enqueue(calls...)
 	}
 	r.mu.Unlock()

@@ -42,7 +42,8 @@ func (m *masker) Read(p []byte) (int, error) {
 		m.ready = len(m.text) - m.mask()
 	}
 	n := copy(p, m.text[:m.ready])
-	if m.text, m.ready = m.text[:copy(m.text, m.text[n:])], m.ready-n; len(m.text) == 0 {
+	m.text, m.ready = m.text[:copy(m.text, m.text[n:])], m.ready-n
+	if len(m.text) == 0 {
 		return n, m.err
 	}
 	return n, nil

@@ -109,7 +109,8 @@ func (s *Service) Run(ctx context.Context) error {
 		case err = <-failed:
 		case <-ctx.Done():
 		}
-		if stop(); err != nil || ctx.Err() != nil {
+		stop()
+		if err != nil || ctx.Err() != nil {
 			return err
 		}
 	}

@@ -82,7 +82,8 @@ func (h history) fits(l throttle.Limit, w *waiter, t time.Duration, surely bool)
 	case l.Algorithm == throttle.FixedWindow || l.Algorithm == throttle.SlidingWindow || l.Stepped:
 		return used+costOf(l, w) <= float64(l.Rate.N)
 	}
-	if used = max(used-(t-last).Seconds()*rate, 0); leaky {
+	used = max(used-(t-last).Seconds()*rate, 0)
+	if leaky {
 		return used <= rounding
 	}
 	return used+costOf(l, w) <= float64(cmp.Or(l.Burst, l.Rate.N))+rounding
@@ -136,7 +137,8 @@ func ideal(s *scenario, ran history) time.Duration {
 			if w.arrives > t || slices.ContainsFunc(s.policy.Limits, func(l throttle.Limit) bool { return saved[bucket(l, w)] }) {
 				return false
 			}
-			if w.worker = h.freeWorker(s.workers, w, t); w.worker < 0 {
+			w.worker = h.freeWorker(s.workers, w, t)
+			if w.worker < 0 {
 				return false
 			}
 			lacks := h.lacking(s.policy.Limits, w, t)

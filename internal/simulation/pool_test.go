@@ -52,7 +52,8 @@ func newPooledAPI(seed uint64) *pooledAPI {
 		own := throttle.Limit{Name: "requests", Rate: throttle.PerSecond(a.rates[name]), Burst: 1, Per: pick(random, "", "", "model")}
 		a.policy.Pool = append(a.policy.Pool, throttle.Member{Name: name, Limits: []throttle.Limit{own}, Standby: i == 3})
 	}
-	if a.deadKind = pick(random, "", feedback.Down, feedback.Blocked); a.deadKind != "" {
+	a.deadKind = pick(random, "", feedback.Down, feedback.Blocked)
+	if a.deadKind != "" {
 		a.dead = "m1"
 	}
 	if a.budget > 0 {
@@ -74,7 +75,8 @@ func newPooledAPI(seed uint64) *pooledAPI {
 
 func (a *pooledAPI) answer(row int, member string) feedback.Kind {
 	now := time.Since(a.start)
-	if a.calls[member] = append(a.calls[member], now); member == a.dead && now > time.Second {
+	a.calls[member] = append(a.calls[member], now)
+	if member == a.dead && now > time.Second {
 		return a.deadKind
 	}
 	a.by[row], a.done[row], a.lastDone = member, a.done[row]+1, now
@@ -108,7 +110,8 @@ func (a *pooledAPI) checkRows(failed []bool) error {
 		case r.Member != "" && a.by[row] != r.Member, a.by[row] == "m3":
 			return fmt.Errorf("row %d went to %s", row, a.by[row])
 		case r.Affinity != "" && a.dead == "":
-			if members[r.Affinity] = cmp.Or(members[r.Affinity], a.by[row]); members[r.Affinity] != a.by[row] {
+			members[r.Affinity] = cmp.Or(members[r.Affinity], a.by[row])
+			if members[r.Affinity] != a.by[row] {
 				return fmt.Errorf("%s went to two members", r.Affinity)
 			}
 		}
@@ -130,7 +133,8 @@ func (a *pooledAPI) checkPace() error {
 		}
 	}
 	for row, r := range a.requests {
-		if done += int64(a.done[row]); r.Member+r.Affinity != "" && a.by[row] != "" {
+		done += int64(a.done[row])
+		if r.Member+r.Affinity != "" && a.by[row] != "" {
 			bound[a.by[row]]++
 		}
 	}

@@ -69,7 +69,8 @@ func readRules(ctx context.Context, rdb redis.UniversalClient, policy string) (m
 	values, paused := map[string][]string{}, []PausedTenant{}
 	for ; len(fields) > 0; fields = fields[2:] {
 		name, value, _ := strings.Cut(fields[0], "=")
-		if values[name] = append(values[name], limit.Unescape(value)); name == limit.Paused {
+		values[name] = append(values[name], limit.Unescape(value))
+		if name == limit.Paused {
 			paused = append(paused, PausedTenant{limit.Unescape(value), limit.UnescapeReason(fields[1])})
 		}
 	}
@@ -91,7 +92,8 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 					continue
 				}
 				var state limit.Status
-				if state, err = limiter.Status(ctx, limit.Request{Keys: map[string]string{rule.Per: value}}); err == nil {
+				state, err = limiter.Status(ctx, limit.Request{Keys: map[string]string{rule.Per: value}})
+				if err == nil {
 					level := state.Levels[i]
 					list = append(list, Value{
 						value, Quota(rule, level.Quota), limit.PerSecond(level.Quota), level.Burst, level.Remaining, useOf(f.pulse, rule.Name, value).Units,

@@ -49,7 +49,8 @@ func readQueues(ctx context.Context, rdb redis.UniversalClient, archives Archive
 	names, err := broker.Queues(ctx, rdb)
 	queues := make([]Queue, len(names))
 	for i := 0; i < len(names) && err == nil; i++ {
-		if queues[i], err = readQueue(ctx, rdb, names[i]); archives[names[i]] != nil {
+		queues[i], err = readQueue(ctx, rdb, names[i])
+		if archives[names[i]] != nil {
 			queues[i].Failed = archives[names[i]]
 		}
 	}

@@ -99,7 +99,8 @@ func WithPublished(ctx context.Context, rdb redis.UniversalClient, known []*line
 // Read reports on policies, and on every queue. With no archives, failed tasks are not counted.
 func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line, archives Archives) (report Report, err error) {
 	report = Report{At: time.Now(), Policies: []Policy{}}
-	if report.Queues, err = readQueues(ctx, rdb, archives); err != nil {
+	report.Queues, err = readQueues(ctx, rdb, archives)
+	if err != nil {
 		return report, err
 	}
 	types, err := registry.Routes(ctx, rdb)
@@ -108,7 +109,8 @@ func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line,
 	}
 	all, inLine := make([]facts, len(limiters)), map[string]int64{}
 	for i, limiter := range limiters {
-		if all[i], err = gather(ctx, limiter); err != nil {
+		all[i], err = gather(ctx, limiter)
+		if err != nil {
 			return report, err
 		}
 		for _, class := range all[i].line.Classes {
@@ -124,13 +126,15 @@ func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line,
 	full := isFull(ctx, rdb)
 	for i, f := range all {
 		p := f.policy()
-		if p.Limits, err = f.limits(ctx, limiters[i]); err != nil {
+		p.Limits, err = f.limits(ctx, limiters[i])
+		if err != nil {
 			return report, err
 		}
 		for _, q := range report.Queues {
 			routes(types).count(&p, q)
 		}
-		if f.judge(&p); full {
+		f.judge(&p)
+		if full {
 			p.State, p.WaitingOn, p.Binding = Down, "Redis, which is out of memory", ""
 		}
 		report.Policies = append(report.Policies, p)

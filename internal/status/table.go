@@ -100,7 +100,8 @@ func (p Policy) writeLimits(text *strings.Builder) {
 		for i, v := range slices.Concat(l.Overrides, l.Values) {
 			note := "(overridden)"
 			if i >= len(l.Overrides) {
-				if note = ""; slices.ContainsFunc(l.Overrides, func(o Value) bool { return o.Value == v.Value }) {
+				note = ""
+				if slices.ContainsFunc(l.Overrides, func(o Value) bool { return o.Value == v.Value }) {
 					continue
 				}
 			}

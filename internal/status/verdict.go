@@ -51,7 +51,8 @@ type facts struct {
 
 func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 	f.spec = limiter.Spec()
-	if f.state, err = limiter.Status(ctx, limit.Request{}); err != nil {
+	f.state, err = limiter.Status(ctx, limit.Request{})
+	if err != nil {
 		return f, err
 	}
 	var errs [4]error
@@ -166,7 +167,8 @@ func (f facts) judge(p *Policy) {
 		p.WaitingOn, p.Binding, p.BindingValue = bindWords(*capped)+"; others may go", capped.Limit, capped.Value
 	case f.line.Crowded && p.Running > 0 && slowest.Next < time.Second && (needed == 0 || needed > p.Running):
 		p.State, p.WaitingOn, p.Binding, p.BindingValue = NeedsWorkers, fmt.Sprintf("a free handler: all %d are busy", p.Running), "", ""
-		if p.HandlersNeeded = needed; needed > 0 {
+		p.HandlersNeeded = needed
+		if needed > 0 {
 			p.WaitingOn += fmt.Sprintf(", and about %d would do", needed)
 		}
 	case moving > 0:

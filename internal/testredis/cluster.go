@@ -21,7 +21,8 @@ func StartCluster(t T) Cluster {
 		rdb := node.Client()
 		Do(t, rdb, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(first), strconv.Itoa(min(first+5461, 16383)))
 		Do(t, rdb, "CLUSTER", "SET-CONFIG-EPOCH", strconv.Itoa(i+1))
-		if nodes = append(nodes, node); i == 0 {
+		nodes = append(nodes, node)
+		if i == 0 {
 			bus = port
 		} else {
 			Do(t, rdb, "CLUSTER", "MEET", "127.0.0.1", nodes[0].Port, bus)

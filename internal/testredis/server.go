@@ -37,7 +37,8 @@ func Program(t T, name string) string {
 
 // Missing skips a test that needs something, or in CI fails it.
 func Missing(t T, name string) {
-	if t.Helper(); os.Getenv("CI") == "true" {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
 		t.Fatalf("%s is not installed", name)
 	}
 	t.Skipf("%s is not installed", name)

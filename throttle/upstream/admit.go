@@ -50,13 +50,15 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 			caller.Request.Cost = maps.Clone(wanted.Cost)
 			caller.Request.Cost[limit.UnitSlots] = 0
 		}
-		if caller.HasTurn = first && c.task.Deferrable; caller.HasTurn {
+		caller.HasTurn = first && c.task.Deferrable
+		if caller.HasTurn {
 			caller.MaxWait = min(caller.MaxWait/2, maxFirstWait)
 		}
 	}
 	own, probe, err := limiter.WaitWithin(ctx, caller)
 	if own != nil {
-		if c.payer, c.ctx = own, own.Guard(ctx); c.inTask {
+		c.payer, c.ctx = own, own.Guard(ctx)
+		if c.inTask {
 			own.History, own.Retried = c.task.History, c.task.Retried
 		}
 		return c, nil
@@ -72,7 +74,8 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 
 // admitRemote is admit for a request that the gateway passes on.
 func (c *call) admitRemote(remote line.Remote) (err error) {
-	if c.payer, err = remote.Admit(); err == nil {
+	c.payer, err = remote.Admit()
+	if err == nil {
 		c.payer.SurviveOutage()
 		c.ctx, c.release = context.WithTimeout(c.payer.Guard(c.ctx), remote.Timeout())
 	}
@@ -89,7 +92,8 @@ func forTask(admitted, seen limit.Request, first bool) limit.Request {
 			r.Keys[key] = value
 		}
 	}
-	if maps.Copy(r.Cost, seen.Cost); first {
+	maps.Copy(r.Cost, seen.Cost)
+	if first {
 		maps.Copy(r.Cost, admitted.Cost)
 	}
 	if most := seen.Cost[limit.UnitSpend]; most > r.Cost[limit.UnitSpend] {

@@ -69,7 +69,8 @@ func TestWhatACallIsBilled(t *testing.T) {
 		base := answerer(func(*http.Request) (*http.Response, error) { return c.reply(), nil })
 		_, err := post(t.Context(), t, &upstream.Transport{Limiter: limiter, Dialect: c.dialect, Base: base}, "/v1/chat", c.body)
 		level, failure := limiter.Level(t.Context(), "budget", "")
-		if rig.Must(t, errors.Join(err, failure)); level.Capacity-level.Remaining != c.want {
+		rig.Must(t, errors.Join(err, failure))
+		if level.Capacity-level.Remaining != c.want {
 			t.Errorf("%s: billed %d, want %d", name, level.Capacity-level.Remaining, c.want)
 		}
 	}
@@ -96,7 +97,8 @@ func TestTransportDirectsACallAndGoesRoundARevokedKey(t *testing.T) {
 			Limiter: limiter, Direct: func(req *http.Request, member string) { req.URL.Host = member + ".invalid" },
 			Base: answerer(func(req *http.Request) (*http.Response, error) {
 				resp := reply(200, "{}")()
-				if resp.Request = req; req.Host == "west.invalid" {
+				resp.Request = req
+				if req.Host == "west.invalid" {
 					resp.StatusCode, revoked = http.StatusUnauthorized, revoked+1
 				}
 				return resp, nil
@@ -104,7 +106,8 @@ func TestTransportDirectsACallAndGoesRoundARevokedKey(t *testing.T) {
 		}
 		for range 50 {
 			resp, err := post(t.Context(), t, transport, "/", "{}")
-			if rig.Must(t, err); resp.StatusCode != http.StatusOK || throttle.MemberOf(resp.Request.Context()) != "east" {
+			rig.Must(t, err)
+			if resp.StatusCode != http.StatusOK || throttle.MemberOf(resp.Request.Context()) != "east" {
 				t.Fatalf("got %d from %q", resp.StatusCode, throttle.MemberOf(resp.Request.Context()))
 			}
 		}
@@ -112,7 +115,8 @@ func TestTransportDirectsACallAndGoesRoundARevokedKey(t *testing.T) {
 			t.Errorf("the revoked key had %d calls", revoked)
 		}
 		resp, err := post(upstream.WithRequest(t.Context(), throttle.Request{Member: "west"}), t, transport, "/", "{}")
-		if rig.Must(t, err); resp.StatusCode != http.StatusUnauthorized {
+		rig.Must(t, err)
+		if resp.StatusCode != http.StatusUnauthorized {
 			t.Errorf("a call that is pinned to it got %d", resp.StatusCode)
 		}
 		if _, err := post(upstream.WithRequest(t.Context(), throttle.Request{Member: "north"}), t, transport, "/", "{}"); err == nil || !strings.Contains(err.Error(), "has east, west") {

@@ -91,12 +91,14 @@ func (c *call) end(err error) error {
 	if c.ended {
 		return c.hidden
 	}
-	if c.ended = true; c.unjudged != nil && err != nil {
+	c.ended = true
+	if c.unjudged != nil && err != nil {
 		c.judgeCut(err)
 	} else if c.unjudged != nil {
 		reply := c.dialect.Read(c.unjudged.StatusCode, c.unjudged.Header, c.seen.bytes())
 		// A task must not take such a body for an answer. A stream's reader sees its error event.
-		if c.judge(reply); c.inTask && reply.Class >= SlowDown && !c.seen.stream {
+		c.judge(reply)
+		if c.inTask && reply.Class >= SlowDown && !c.seen.stream {
 			c.hidden = &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
 		}
 	}
@@ -109,7 +111,8 @@ func (c *call) end(err error) error {
 		}
 		c.payer.Settle(used)
 	}
-	if c.settleSpend(err != nil); c.payer != c.task {
+	c.settleSpend(err != nil)
+	if c.payer != c.task {
 		_ = c.payer.Done(c.ctx)
 	}
 	return c.hidden

@@ -63,7 +63,8 @@ func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) t
 		}
 	}
 	model := d.modelOf(path, body)
-	if r.Keys[modelKey] = model; d.PerModel && spec.Scope == "" {
+	r.Keys[modelKey] = model
+	if d.PerModel && spec.Scope == "" {
 		delete(r.Keys, limit.KeyModel)
 		r.Keys[limit.KeyQuota] = model
 	}

@@ -125,7 +125,8 @@ func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
 	case status == http.StatusNotModified:
 		return reply
 	case status/100 == 2:
-		if found, body, status = d.hidden(status, header, body); status == 0 {
+		found, body, status = d.hidden(status, header, body)
+		if status == 0 {
 			return reply
 		}
 		heading += " with an error"

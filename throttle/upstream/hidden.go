@@ -26,7 +26,8 @@ func (e *excerpt) add(chunk []byte) {
 	if e.large {
 		return
 	}
-	if e.kept = append(e.kept, chunk...); len(e.kept) > 2*maxErrorBytes && e.stream {
+	e.kept = append(e.kept, chunk...)
+	if len(e.kept) > 2*maxErrorBytes && e.stream {
 		e.kept = e.kept[:copy(e.kept, e.kept[len(e.kept)-maxErrorBytes:])]
 	} else if len(e.kept) > maxErrorBytes && !e.stream {
 		e.large, e.kept = true, nil
@@ -47,7 +48,8 @@ func lastEvent(stream []byte) (name string, data []byte) {
 	}
 	for line := range bytes.Lines(stream[max(len(stream)-2*maxErrorBytes, 0):]) {
 		field, value, _ := bytes.Cut(bytes.TrimSpace(line), []byte(":"))
-		switch value = bytes.TrimSpace(value); {
+		value = bytes.TrimSpace(value)
+		switch {
 		case len(bytes.TrimSpace(line)) == 0:
 			flush()
 		case string(field) == "event":

@@ -18,7 +18,8 @@ func (t *Transport) outgoing(c *call, req *http.Request) *http.Request {
 	}
 	out := req.Clone(ctx)
 	if t.Direct != nil {
-		if t.Direct(out, member); out.Host == req.URL.Host {
+		t.Direct(out, member)
+		if out.Host == req.URL.Host {
 			out.Host = out.URL.Host
 		}
 	}
@@ -40,14 +41,16 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	resp, err := base.RoundTrip(req)
 	if err != nil {
 		var reply Reply
-		if c.unbilled = !isBilled(0, err); c.unbilled && c.hasChoice() && c.ctx.Err() == nil {
+		c.unbilled = !isBilled(0, err)
+		if c.unbilled && c.hasChoice() && c.ctx.Err() == nil {
 			// A call that never connected is not at fault, and another member may take it.
 			reply = Reply{Class: SlowDown, Down: true, Reason: "the connection failed"}
 			c.judge(reply)
 		} else {
 			c.judgeCut(err)
 		}
-		if _ = c.end(nil); c.release != nil {
+		_ = c.end(nil)
+		if c.release != nil {
 			c.release()
 		}
 		return nil, reply, err
@@ -67,7 +70,8 @@ func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, err
 	}
 	reply := t.Dialect.Read(resp.StatusCode, resp.Header, start)
 	reply.Reason = secret.Explain(reply.Reason, req)
-	if c.report(reply); whole && (err == nil || resp.StatusCode/100 != 2) {
+	c.report(reply)
+	if whole && (err == nil || resp.StatusCode/100 != 2) {
 		c.judge(reply)
 	} else {
 		c.unjudged, c.seen.stream = resp, stream

@@ -83,7 +83,8 @@ func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, e
 func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, history *feedback.History) (sitOut time.Duration, again bool) {
 	if reply.Class == SlowDown && answered {
 		var err error
-		if *history, sitOut, err = c.payer.Next(nil); err != nil || sitOut > patience(c.ctx) {
+		*history, sitOut, err = c.payer.Next(nil)
+		if err != nil || sitOut > patience(c.ctx) {
 			return 0, false
 		}
 	}
@@ -134,8 +135,10 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err := line.Of(t.Limiter).Scheduler().Sleep(req.Context(), sitOut); err != nil {
 			return nil, err
 		}
-		if req = req.WithContext(req.Context()); hasBody(req) {
-			if req.Body, err = req.GetBody(); err != nil {
+		req = req.WithContext(req.Context())
+		if hasBody(req) {
+			req.Body, err = req.GetBody()
+			if err != nil {
 				return nil, err
 			}
 		}

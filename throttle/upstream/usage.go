@@ -65,12 +65,14 @@ func (m *meter) scan(need int) {
 			rest = rest[max(len(rest)-len(m.marker), 0):]
 			break
 		}
-		if rest = rest[at:]; len(rest) < need {
+		rest = rest[at:]
+		if len(rest) < need {
 			break
 		}
 		rest = rest[len(m.marker):]
 		value, isKey := bytes.CutPrefix(bytes.TrimSpace(rest[:min(len(rest), usageWindow)]), []byte(":"))
-		if value = bytes.TrimSpace(value); isKey && bytes.HasPrefix(value, []byte("{")) {
+		value = bytes.TrimSpace(value)
+		if isKey && bytes.HasPrefix(value, []byte("{")) {
 			m.note(value)
 		}
 	}

@@ -39,7 +39,8 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	task, request := asynq.NewTaskWithHeaders(t.Type, t.Payload, t.Headers), t.Request
 	if d, ok := h.(worker.Describer); ok {
 		var err error
-		if request, err = d.Describe(task); err != nil {
+		request, err = d.Describe(task)
+		if err != nil {
 			return Outcome{Err: err}
 		}
 	}
@@ -57,7 +58,8 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	outcome := Outcome{Ran: true, Probe: permit.Probe()}
 	var result []byte
 	broker.KeepResult(ctx, task, &result)
-	if outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task); !outcome.Deferred {
+	outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task)
+	if !outcome.Deferred {
 		outcome.Err = err
 	}
 	outcome.Result = string(result)

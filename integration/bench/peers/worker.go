@@ -70,7 +70,8 @@ func (b baseline) call(task *asynq.Task) error {
 		return err
 	}
 	defer func() { _ = resp.Body.Close() }()
-	if _, err = io.Copy(io.Discard, resp.Body); resp.StatusCode == http.StatusTooManyRequests {
+	_, err = io.Copy(io.Discard, resp.Body)
+	if resp.StatusCode == http.StatusTooManyRequests {
 		seconds, _ := strconv.Atoi(resp.Header.Get("Retry-After"))
 		return throttled(time.Duration(seconds) * time.Second)
 	}
