@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/testredis"
 )
 
-// These tests wait out real leases. Package worker has the same faults on a virtual clock.
+// These tests wait out real leases. Package simulation has the same faults on a virtual clock.
 
 func TestKilledWorker(t *testing.T) {
 	t.Parallel()
