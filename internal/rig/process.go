@@ -23,10 +23,21 @@ const Module = "github.com/sluice/sluice"
 // Bin is the folder that Build filled.
 var Bin string
 
+// coverDir, if set, is the folder to which the commands write their statement coverage.
+var coverDir = os.Getenv("SLUICE_TEST_COVERDIR")
+
 // Build builds both commands into a folder.
 func Build(dir string) error {
 	Bin = dir
-	if out, err := exec.Command("go", "build", "-o", dir+string(filepath.Separator), Module+"/cmd/...").CombinedOutput(); err != nil {
+	args := []string{"build", "-o", dir + string(filepath.Separator)}
+	if coverDir != "" {
+		args = append(args, "-cover", "-coverpkg="+Module+"/...")
+		// The go command has pointed this at a folder that it deletes.
+		if err := os.Setenv("GOCOVERDIR", coverDir); err != nil {
+			return err
+		}
+	}
+	if out, err := exec.Command("go", append(args, Module+"/cmd/...")...).CombinedOutput(); err != nil {
 		return fmt.Errorf("building the commands: %w\n%s", err, out)
 	}
 	return nil
@@ -73,8 +84,20 @@ func Start(t testredis.T, cmd *exec.Cmd) *Process {
 		_ = cmd.Wait() // Wait reports the status
 		close(p.exited)
 	}()
-	t.Cleanup(p.Kill)
+	t.Cleanup(p.end)
 	return p
+}
+
+// end kills the process. A killed program writes no coverage, so when that is wanted it is first asked to stop.
+func (p *Process) end() {
+	if coverDir != "" {
+		p.Signal(syscall.SIGTERM)
+		select {
+		case <-p.exited:
+		case <-time.After(3 * time.Second):
+		}
+	}
+	p.Kill()
 }
 
 // Output is what the process has written so far, to either stream.
