@@ -12,7 +12,7 @@ import (
 type Attempt struct {
 	Ref  Ref
 	Type string
-	// Deadline is the task's own, and zero if it has none.
+	// Deadline is the task's deadline, or zero if the task has none.
 	Deadline time.Time
 	// ResultDiscarded is set if the task's result is deleted when it succeeds.
 	ResultDiscarded bool
@@ -26,8 +26,8 @@ type Attempt struct {
 
 	// Conn.mu guards the rest.
 	leased   time.Time // when asynq last knew its lease to be good
-	returnAt time.Time // when it should return, if it is spared
-	lost     bool      // another server has taken it over
+	returnAt time.Time // when the task should return, if it is deferred
+	lost     bool      // another server has taken the task over
 }
 
 // attemptValues is how many values lua/lease.lua gives for an attempt.
@@ -46,18 +46,18 @@ func (c *Conn) hold(queue, owner string, values []string) *Attempt {
 	return a
 }
 
-// Start hands a task to asynq, which must have a handler free for it. ended is
-// called once asynq is done with it, or at once if it has to wait after all.
+// Start hands a task to asynq, which must have a handler free. ended is called when
+// asynq is done with the task, or at once if the task has to wait after all.
 func (c *Conn) Start(a *Attempt, ended func()) {
-	// A task that may be what killed its workers runs apart from the others that
-	// died with it, so that only the guilty one reaches its last crash.
-	suspect := a.crashes == MaxCrashes-1
+	// A server runs only one task at a time that is one crash from failing. So a task that
+	// kills its workers does not take with it the tasks that shared its earlier crashes.
+	lastChance := a.crashes == MaxCrashes-1
 	c.mu.Lock()
 	a.ended = ended
-	waits := c.running[a.Ref] != nil || suspect && c.isolated != nil
+	waits := c.running[a.Ref] != nil || lastChance && c.isolated != nil
 	if !waits {
 		c.running[a.Ref] = a
-		if suspect {
+		if lastChance {
 			c.isolated = a
 		}
 	}
@@ -106,7 +106,7 @@ func (c *Conn) Abandon(t Ref) {
 	}
 }
 
-// finish notes that asynq is done with a task, and returns when it should come back if it is spared.
+// finish notes that asynq is done with a task, and returns the time at which the task comes back, if it is deferred.
 func (c *Conn) finish(t Ref) (a *Attempt, back time.Time) {
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -13,7 +13,8 @@ import (
 
 // asynq takes a minute or two to notice a dead worker, and then spends a retry of
 // each of its tasks. So a server keeps its leases itself, and puts back the tasks
-// whose leases have stopped: its own, if it never got them, and dead servers'.
+// whose leases nobody renews: the tasks of dead servers, and tasks that this server
+// made active by a script whose reply was lost.
 
 // MaxCrashes is how many of its workers' deaths fail a task.
 const MaxCrashes = 3
@@ -29,14 +30,15 @@ type redisContact struct {
 	seconds int64
 }
 
-// before returns Redis's time a while ago, by this process's clock since Redis last
-// answered, so that a step of Redis's own kills nobody.
+// before returns what Redis's time was d ago. It counts from Redis's last answer by this
+// process's clock, so that a step of Redis's clock gets no worker taken for dead.
 func (w *redisContact) before(d time.Duration) int64 {
 	return w.seconds + int64((time.Since(w.last)-d)/time.Second)
 }
 
 func (w *redisContact) noteAnswer(seconds int64) {
-	if stepped := time.Duration(seconds-w.before(0)) * time.Second; time.Since(w.last) > timers.MaxHeartbeatGap || stepped.Abs() > timers.HeartbeatEvery {
+	clockStep := time.Duration(seconds-w.before(0)) * time.Second
+	if time.Since(w.last) > timers.MaxHeartbeatGap || clockStep.Abs() > timers.HeartbeatEvery {
 		w.since = time.Now()
 	}
 	w.last, w.seconds = time.Now(), seconds
@@ -53,6 +55,8 @@ func (c *Conn) keepBeating(queue string) {
 }
 
 func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
+	// A lease that was last extended before these times is stale. They stay 0 while
+	// this server's own contact with Redis is too recent to judge anybody.
 	var stranded, dead int64
 	if time.Since(w.last) <= timers.MaxHeartbeatGap {
 		stranded = w.before(timers.StrandedAfter)
@@ -72,13 +76,15 @@ func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
 	var seconds int64
 	_, _ = fmt.Sscan(values[0], &seconds) // Redis wrote it
 	w.noteAnswer(seconds)
-	for values = values[1:]; len(values) > 0; values = values[2:] {
-		switch task := (Ref{Queue: queue, ID: values[1]}); values[0] {
+	for pair := range slices.Chunk(values[1:], 2) {
+		finding, task := pair[0], Ref{Queue: queue, ID: pair[1]}
+		switch finding {
 		case "lost":
 			c.cancelLost(ctx, task, held)
 		case "fatal":
 			// If this fails, the task returns in a minute and its count starts again.
-			c.options.OnCrash(task, Fail(ctx, c.UniversalClient, task, ErrCrashes.Error()) == nil)
+			err := Fail(ctx, c.UniversalClient, task, ErrCrashes.Error())
+			c.options.OnCrash(task, err == nil)
 		default:
 			c.options.OnCrash(task, false)
 		}
@@ -86,8 +92,8 @@ func (c *Conn) beat(ctx context.Context, queue string, w *redisContact) error {
 	return nil
 }
 
-// heldIn lists the attempts to extend. It gives up those for which asynq will
-// write nothing, because its own lease ran out while the process stood still.
+// heldIn lists the attempts to extend. It abandons the attempts for which asynq will
+// write nothing, because asynq's own lease ran out while the process stood still.
 func (c *Conn) heldIn(queue string) (held []*Attempt) {
 	var expired []Ref
 	c.mu.Lock()
@@ -112,7 +118,7 @@ func byTaskAndOwner(a, b *Attempt) int {
 }
 
 // cancelLost has asynq cancel the handler of an attempt that is no longer this
-// server's, through a channel that only this server hears. Each beat repeats it.
+// server's, through a channel that only this server hears. Each beat repeats the message.
 func (c *Conn) cancelLost(ctx context.Context, task Ref, asked []*Attempt) {
 	c.mu.Lock()
 	lost := false

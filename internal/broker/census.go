@@ -18,14 +18,14 @@ type TaskCount struct {
 	Sample []TaskSummary
 }
 
-// Census is a queue's tasks by state. Later is those that are scheduled or wait to
-// retry, which includes all that stand in a line. The sample of Failed is the latest.
+// Census is a queue's tasks by state. Later is the tasks that are scheduled or wait to
+// retry, which includes every task that stands in a line. The sample of Failed is the latest.
 type Census struct{ Pending, Active, Later, Failed TaskCount }
 
 // TakeCensus costs the same however long the queue is.
 func TakeCensus(ctx context.Context, rdb redis.UniversalClient, queue string) (c Census, err error) {
 	for _, part := range []struct {
-		crowd       *TaskCount
+		tasks       *TaskCount
 		name, read  string
 		first, last int
 	}{
@@ -39,15 +39,15 @@ func TakeCensus(ctx context.Context, rdb redis.UniversalClient, queue string) (c
 		}
 		n, err := count(ctx, key).Result()
 		var texts []string
-		part.crowd.Count += n
-		if n > 0 && part.crowd.Sample == nil {
+		part.tasks.Count += n
+		if n > 0 && part.tasks.Sample == nil {
 			texts, err = summariesScript.Run(ctx, rdb, []string{key}, queueKey(queue, "t:"), part.read, part.first, part.last).StringSlice()
 		}
 		if err != nil {
 			return c, err
 		}
 		for ; len(texts) > 0; texts = texts[2:] {
-			part.crowd.Sample = append(part.crowd.Sample, TaskSummary{texts[0], texts[1]})
+			part.tasks.Sample = append(part.tasks.Sample, TaskSummary{texts[0], texts[1]})
 		}
 	}
 	return c, nil

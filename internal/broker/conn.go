@@ -15,10 +15,10 @@ import (
 	"github.com/sluice/sluice/internal/timers"
 )
 
-// Conn is the Redis client of one asynq server. It stands between the two to:
+// Conn is the Redis client of one asynq server. It stands between asynq and Redis to:
 //
 //   - give asynq the tasks that were passed to Start, where it would dequeue its own;
-//   - keep their leases, and put back a dead server's tasks at no cost to them;
+//   - keep those tasks' leases, and put back a dead server's tasks without spending their retries;
 //   - repeat a task's last write until Redis takes it, but only while the attempt is this server's;
 //   - defer a task even if it has no retries left.
 type Conn struct {
@@ -28,7 +28,7 @@ type Conn struct {
 	endings pipe
 	name    string
 	serial  atomic.Int64
-	// scripts has asynq's own, fenced, by the hash of the original.
+	// scripts has asynq's own scripts, each with fence.lua in front, by the hash of the original.
 	scripts sync.Map
 
 	// ready has the tasks that asynq is about to ask for.
@@ -42,7 +42,7 @@ type Conn struct {
 
 	mu       sync.Mutex
 	held     map[*Attempt]bool
-	running  map[Ref]*Attempt // those of them that asynq has, or is about to
+	running  map[Ref]*Attempt // the held attempts that asynq has, or is about to get
 	isolated *Attempt
 }
 
@@ -51,9 +51,9 @@ type Options struct {
 	Concurrency int
 	Queues      []string
 	// OnStart is called when the server first asks for a task. After OnStop has
-	// returned, no more tasks may be started. OnClose follows the last of them.
+	// returned, no more tasks may be started. OnClose is called when the last task has ended.
 	OnStart, OnStop, OnClose func()
-	// OnCrash is told of each task of a dead server, and whether it has failed for good.
+	// OnCrash is told of each task of a dead server, and whether the task has failed for good.
 	OnCrash func(task Ref, failed bool)
 }
 
@@ -147,7 +147,7 @@ func (c *Conn) next() *redis.Cmd {
 	return redis.NewCmdResult(nil, redis.Nil)
 }
 
-// ZAddXX is how asynq extends its leases. The beats do that, so it always
+// ZAddXX is how asynq extends its leases. The beats really do that, so ZAddXX always
 // succeeds: an outage of Redis does not make asynq cancel its handlers.
 func (c *Conn) ZAddXX(ctx context.Context, key string, members ...redis.Z) *redis.IntCmd {
 	queue, name := splitKey(key)

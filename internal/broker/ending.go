@@ -34,7 +34,7 @@ func (c *Conn) writeDeferral(ctx context.Context, a *Attempt, message []byte, ba
 	})
 }
 
-// write runs a fenced script. One that is fenced off has no error: nothing is left to do.
+// write runs a fenced script. If the attempt is no longer this server's, the script does nothing, which is no error.
 func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, clears bool) *redis.Cmd {
 	keys = append(slices.Clip(keys), taskKey(a.Ref), queueKey(a.Ref.Queue, "lease"))
 	args = append(slices.Clip(args), a.Ref.ID, a.owner, clears)

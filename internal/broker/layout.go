@@ -3,7 +3,7 @@
 // asynq's public API cannot run a waiting task at once, defer one
 // that has no retries left, or wait for Redis. This package does those things
 // for asynq v0.26.0, and its tests fail if the layout changes. Any other
-// version must pass a trial first; see Compatible.
+// version must pass a self-test first; see Compatible.
 package broker
 
 import (

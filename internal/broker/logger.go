@@ -6,7 +6,7 @@ import (
 	"github.com/hibiken/asynq"
 )
 
-// Logger wraps the server's logger. It keeps asynq from reporting a spared task
+// Logger wraps the server's logger. It keeps asynq from reporting a deferred task
 // as archived, and tells the Conn when a shutdown begins, of which asynq gives
 // no other sign. The server must log at info or below; level is then applied here.
 func (c *Conn) Logger(next asynq.Logger, level asynq.LogLevel) asynq.Logger {

@@ -13,8 +13,8 @@ import (
 // runner sends a script, or adds it to a pipeline.
 type runner func(context.Context, redis.Scripter) *redis.Cmd
 
-// pipe sends scripts that are ready together in one round trip. None waits for
-// company: tasks that were admitted together just tend to end together.
+// pipe sends scripts that are ready together in one round trip. No script waits for
+// another: tasks that were admitted together just tend to end together.
 type pipe struct {
 	rdb   redis.UniversalClient
 	sched sched.Scheduler
@@ -47,7 +47,7 @@ func (p *pipe) send(ctx context.Context, run runner) *redis.Cmd {
 
 func (p *pipe) flush() {
 	for {
-		runtime.Gosched() // lets those that are about to add a script do so
+		runtime.Gosched() // lets other goroutines add their scripts first
 		p.mu.Lock()
 		trip := p.next
 		p.next, p.sending = nil, trip != nil

@@ -18,7 +18,7 @@ const queuesKey = "asynq:queues"
 const (
 	// ArchiveSize is how many failed tasks asynq keeps in a queue. It deletes the oldest of any more.
 	ArchiveSize = 10_000
-	// ArchiveNearlyFull is from how many on that is worth a warning.
+	// ArchiveNearlyFull is the number of failed tasks from which a worker warns.
 	ArchiveNearlyFull = ArchiveSize * 9 / 10
 )
 

@@ -21,17 +21,17 @@ const (
 	selfTestWithin = 10 * time.Second
 )
 
-// scratchQueue is this process's own.
+// scratchQueue is the queue of this process's self-test.
 var scratchQueue = "sluice-scratch-" + rand.Text()[:10]
 
-// testedVersions are those of asynq that this package's tests have passed on.
+// testedVersions are the versions of asynq that this package's tests have passed on.
 var testedVersions = []string{"v0.26.0"}
 
-// selfTestPassed is set once a trial has.
+// selfTestPassed is set once a self-test has passed.
 var selfTestPassed atomic.Bool
 
 // Compatible reports why this program's asynq cannot be trusted with tasks, or nil.
-// One that is not known is tried once, on a scratch queue.
+// An untested version gets one self-test, on a scratch queue.
 func Compatible(rdb redis.UniversalClient) error {
 	version := linkedVersion()
 	if slices.Contains(testedVersions, version) || selfTestPassed.Load() {
@@ -49,7 +49,8 @@ func linkedVersion() string {
 		for _, m := range build.Deps {
 			if m.Path == asynqModule && m.Replace != nil {
 				return "replaced by " + m.Replace.Path
-			} else if m.Path == asynqModule {
+			}
+			if m.Path == asynqModule {
 				return m.Version
 			}
 		}
@@ -72,14 +73,14 @@ type selfTest struct {
 
 var errSelfTestDeferred = errors.New("deferred")
 
-// runSelfTest runs the trial, with asynq's server connected through via.
+// runSelfTest runs the self-test, with asynq's server connected through via.
 func runSelfTest(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) error {
 	ctx, cancel := context.WithTimeout(context.Background(), selfTestWithin)
 	defer cancel()
 	if err := rdb.Ping(ctx).Err(); err != nil {
 		return err
 	}
-	defer func() { _, _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the trial's verdict stands either way
+	defer func() { _, _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the self-test's verdict stands either way
 	started := make(chan struct{})
 	t := selfTest{ctx, rdb, NewConn(rdb, Options{
 		Concurrency: 1, Queues: []string{scratchQueue},

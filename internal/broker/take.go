@@ -2,19 +2,20 @@ package broker
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
 // Scan is one reader's way through a queue's pending tasks.
 type Scan struct {
 	Queue string
-	// lastSkipped is the newest task that was passed over, before which there are only such.
+	// lastSkipped is the newest task that this reader has skipped for its type. Every older task was skipped too.
 	lastSkipped string
 	began       time.Time
 	types       int
 }
 
-// rescanEvery bounds how long a task can stay hidden among those that were passed over.
+// rescanEvery bounds how long a task can stay hidden among the tasks that were skipped.
 const rescanEvery = time.Minute
 
 // Dequeue takes up to n pending tasks of some types, or with nil of any. It
@@ -33,8 +34,8 @@ func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (att
 		return nil, false, err
 	}
 	s.lastSkipped, more = values[0], values[1] == "1"
-	for values = values[2:]; len(values) > 0; values = values[attemptValues:] {
-		attempts = append(attempts, c.hold(s.Queue, owner, values))
+	for task := range slices.Chunk(values[2:], attemptValues) {
+		attempts = append(attempts, c.hold(s.Queue, owner, task))
 	}
 	return attempts, more, nil
 }
@@ -45,9 +46,9 @@ type Finding string
 // The findings, as lua/take.lua names them.
 const (
 	Taken Finding = "taken"
-	// Paused means that the task's queue is.
+	// Paused is a task whose queue is paused.
 	Paused Finding = "paused"
-	// Running is a task that may be about to be deferred.
+	// Running is a task that a worker holds, and may be about to defer.
 	Running Finding = "running"
 	// Gone is a task that is finished or deleted.
 	Gone Finding = "gone"
@@ -64,7 +65,8 @@ func (c *Conn) Take(ctx context.Context, queue string, ids []string) ([]Found, e
 	owner := c.newOwner()
 	keys, args := queueKeys(queue, "paused", "active", "lease", "pending", "retry", "scheduled"), []any{owner, LineHeader}
 	for _, id := range ids {
-		keys, args = append(keys, taskKey(Ref{Queue: queue, ID: id})), append(args, id)
+		keys = append(keys, taskKey(Ref{Queue: queue, ID: id}))
+		args = append(args, id)
 	}
 	values, err := takeScript.Run(ctx, c.UniversalClient, keys, args...).StringSlice()
 	var all []Found

@@ -13,7 +13,7 @@ import (
 // LineHeader marks a task that is scheduled only in order to wait in line.
 const LineHeader = "sluice-v1-line"
 
-// IsPaused reports whether a queue is.
+// IsPaused reports whether a queue is paused.
 func IsPaused(ctx context.Context, rdb redis.UniversalClient, queue string) (bool, error) {
 	n, err := rdb.Exists(ctx, queueKey(queue, "paused")).Result()
 	return n == 1, err
@@ -48,7 +48,7 @@ func readField(ctx context.Context, rdb redis.UniversalClient, tasks []Ref, name
 	return values, nil
 }
 
-// Fail archives a waiting task with a reason. It leaves any other alone.
+// Fail archives a waiting task with a reason. It leaves a task in any other state alone.
 func Fail(ctx context.Context, rdb redis.UniversalClient, t Ref, reason string) error {
 	waiting, err := explainScript.Run(ctx, rdb, []string{taskKey(t)}, textField(fieldError, reason)).Bool()
 	if err != nil || !waiting {

@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	// MaxHandlers is how many a policy with a limit may use where the worker sizes itself.
+	// MaxHandlers is how many handlers a policy with a limit may use where the worker sizes itself.
 	MaxHandlers = 512
 	// UsualHandlers is the same for a policy with no limit, and for the tasks under no policy.
 	UsualHandlers = 32
@@ -30,14 +30,14 @@ const (
 
 // Settings describes a server.
 type Settings struct {
-	// Concurrency is its number of handlers. With 0, each policy has as many as it needs.
+	// Concurrency is the number of handlers. With 0, each policy has as many handlers as it needs.
 	Concurrency int
-	// Queues maps its queues to their weights, or with Strict to their priorities.
+	// Queues maps the server's queues to their weights, or with Strict to their priorities.
 	Queues map[string]int
 	Strict bool
 	// Poll is how long an idle server waits before it looks for tasks again.
 	Poll time.Duration
-	// Types lists all that it has handlers for. With nil, its mux decides.
+	// Types lists the task types that the server has handlers for. With nil, the user's mux decides.
 	Types []string
 }
 
@@ -63,7 +63,7 @@ type Dispatcher struct {
 	mu      sync.Mutex
 	started bool
 	pullers []*puller
-	routes  map[string]*Route // by task type; nil for one that must not be sorted
+	routes  map[string]*Route // by task type; nil for a type whose tasks must each reach a handler first
 	jobs    map[*broker.Attempt]*Job
 	paused  map[string]bool
 }

@@ -7,7 +7,7 @@ import (
 	"go.uber.org/zap"
 )
 
-// warnOfEviction says so if Redis may drop keys when it is full. Limits' keys
+// warnOfEviction logs a warning if Redis may drop keys when it is full. Limits' keys
 // have an expiry, so the volatile policies take them too.
 func warnOfEviction(ctx context.Context, rdb redis.UniversalClient, log *zap.Logger) {
 	check := func(ctx context.Context, node redis.UniversalClient) {

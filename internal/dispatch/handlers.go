@@ -6,19 +6,19 @@ import (
 	"github.com/sluice/sluice/internal/sched"
 )
 
-// maxShare sets how much of a shared worker one policy may have: it gets a further
-// handler only while it runs at most greed times as many as would then be free.
-// Alone it gets seven eighths; several that are slow end up with equal parts; and
-// the last handler is always left for one that runs none.
+// maxShare bounds one policy's share of a worker that has other work too. A policy gets a
+// further handler only while it runs at most maxShare times as many as would then be free.
+// So the only busy policy gets seven eighths of the handlers, several slow policies end up
+// with equal parts, and the last handler is left for a policy that runs no task.
 const maxShare = 7
 
-// group is a policy, or the tasks that no policy has claimed.
+// group is the tasks of one policy, or the tasks that no policy has claimed.
 type group struct {
 	paced bool
-	// pool is how many handlers are its own, or 0 if it shares all of the worker's.
+	// pool is how many handlers are the group's own, or 0 if the group shares all of the worker's.
 	pool    int
 	running int
-	// freed is signalled when a party that got too few might get more.
+	// freed is signalled when a group that is waiting for handlers might get more.
 	freed   chan struct{}
 	waiting bool
 }
@@ -65,17 +65,19 @@ func (h *handlers) allowance(p *group) int {
 	return max(maxShare*h.free-p.running+1, 0) / (maxShare + 1)
 }
 
-// take gives a party up to n handlers, and says how many more it could have had.
-func (h *handlers) take(p *group, n int) (taken, spare int) {
+// take gives a group up to n handlers, and says how many more the group could have had.
+func (h *handlers) take(p *group, n int) (taken, extra int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	allowed := h.allowance(p)
 	taken = min(allowed, n)
-	h.free, p.running, p.waiting = h.free-taken, p.running+taken, taken == allowed
+	h.free -= taken
+	p.running += taken
+	p.waiting = taken == allowed
 	return taken, allowed - taken
 }
 
-// move passes a handler from one party to another, if that one may have it.
+// move passes a handler from one group to another, if the second group may have one more.
 func (h *handlers) move(from, to *group) bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -83,7 +85,8 @@ func (h *handlers) move(from, to *group) bool {
 	allowed := h.allowance(to) > 0
 	h.free--
 	if allowed {
-		from.running, to.running = from.running-1, to.running+1
+		from.running--
+		to.running++
 		h.wake()
 	}
 	return allowed
@@ -95,11 +98,12 @@ func (h *handlers) release(p *group, n int) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.free, p.running = h.free+n, p.running-n
+	h.free += n
+	p.running -= n
 	h.wake()
 }
 
-// wake signals the parties that wanted more, each time starting with another.
+// wake signals the groups that wait for handlers. The groups take turns at being first.
 func (h *handlers) wake() {
 	h.turn++
 	for i := range h.groups {

@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// maxLapses is how often a task asks again before it gives up its handler.
+// maxLapses is how many of a task's bookings may lapse before the task gives up its handler.
 const maxLapses = 3
 
 // Job is a task on its way through a handler.
@@ -36,7 +36,7 @@ type Job struct {
 	reachedRoute bool
 }
 
-// startJob hands a job to asynq. Its party holds a handler for it.
+// startJob hands a job to asynq. The job's group has already taken a handler for the job.
 func (d *Dispatcher) startJob(j *Job) {
 	j.d, j.started = d, time.Now()
 	d.mu.Lock()
@@ -62,7 +62,7 @@ func (d *Dispatcher) Job(task broker.Ref) *Job {
 func (j *Job) end() {
 	d := j.d
 	j.mu.Lock()
-	party, unused, reached := j.group, j.turn, j.reachedRoute
+	owner, unused, reached := j.group, j.turn, j.reachedRoute
 	j.group, j.turn = nil, nil
 	j.mu.Unlock()
 	d.mu.Lock()
@@ -74,12 +74,12 @@ func (j *Job) end() {
 	if !reached && j.puller == nil {
 		d.handlers.noteUnpaced()
 	}
-	d.handlers.release(party, 1)
+	d.handlers.release(owner, 1)
 	j.giveBack(unused)
 }
 
-// giveBack undoes a turn that the task did not use. What it cannot undo is only
-// lost quota, or a place that is dropped when its turn comes.
+// giveBack undoes a turn that the task did not use. An error here only loses
+// some quota, or leaves a place that is dropped when its turn comes.
 func (j *Job) giveBack(turn *line.Turn) {
 	switch {
 	case turn == nil:
@@ -100,7 +100,7 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	known := j.route == r && intact
 	j.reachedRoute, j.route = true, r
 	var stale *line.Turn
-	if j.turn != nil && (j.puller.line.Spec().Name != r.puller.line.Spec().Name || j.turn.Permit == nil && !known && j.turn.Probe.Verdict != script.TaskFault) {
+	if j.turn != nil && !j.turnHoldsFor(r, known) {
 		stale, j.turn = j.turn, nil
 	}
 	j.mu.Unlock()
@@ -115,7 +115,17 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	return err
 }
 
-// Tenant is the task's, once it has been described. It may be read while the handler still runs.
+// turnHoldsFor reports whether the turn that the task came with answers what a route asks. known
+// is set if that route has described the task already. Job.mu is held.
+func (j *Job) turnHoldsFor(r *Route, known bool) bool {
+	if j.puller.line.Spec().Name != r.puller.line.Spec().Name {
+		return false
+	}
+	// A permit can be fitted to another request, and a task's fault does not depend on its request.
+	return known || j.turn.Permit != nil || j.turn.Probe.Verdict == script.TaskFault
+}
+
+// Tenant returns the task's tenant, once Describe has run. It is safe to call while the handler still runs.
 func (j *Job) Tenant() string {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -126,18 +136,24 @@ func waiterOf(a *broker.Attempt) line.Task {
 	return line.Task{Ref: a.Ref, Type: a.Type, Deadline: a.Deadline, Interrupted: a.Interrupted}
 }
 
-// claim returns the turn that the task came with, or else whether its policy has a handler for it.
+// claim returns the turn that the task came with, if any. A task with no turn is moved to
+// its policy's group, if that group may have another handler, and room reports whether it is there.
 func (j *Job) claim() (turn *line.Turn, room bool) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	turn, j.turn = j.turn, nil
-	if own := j.route.puller.group; turn == nil && j.group != nil && j.group != own && j.d.handlers.move(j.group, own) {
-		j.group = own
+	own := j.route.puller.group
+	if turn == nil && j.group != nil && j.group != own {
+		moved := j.d.handlers.move(j.group, own)
+		if moved {
+			j.group = own
+		}
 	}
-	return turn, j.group == j.route.puller.group
+	return turn, j.group == own
 }
 
-// Admit sleeps out a short wait. A turn with no permit means that the task has not been admitted.
+// Admit returns when the task may make its call, which may take a short sleep.
+// A turn with no permit means that the task has not been admitted.
 func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 	p := j.route.puller
 	early, room := j.claim()

@@ -9,8 +9,8 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Most of what a script costs Redis is the same for one task as for ten. So a task
-// waits a moment for its place, but only for others that are known to be coming.
+// A script costs Redis nearly the same for one task as for ten. So a task waits a
+// moment before it joins the line, but only while other tasks are being stored.
 const (
 	joinWithin = 2 * time.Millisecond
 	maxJoined  = 64

@@ -16,9 +16,10 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// While the handlers are busy, newcomers are sorted into their lines without one,
-// so that the line's order holds. Handlers that take over fastEnough tasks in
-// sortEvery empty the pending list as soon as sorting would.
+// A newcomer is a task in asynq's pending list. While all handlers are busy, the feeder
+// sorts newcomers: it gives them places in their lines with no handler involved, so that the
+// line's order holds. If the handlers take more than fastEnough tasks within sortEvery,
+// they empty the pending list as soon as sorting would, and the feeder does not sort.
 const (
 	sortEvery  = 100 * time.Millisecond
 	fastEnough = 100
@@ -31,7 +32,8 @@ const DeferredBy = "sluice: deferred by "
 type feeder struct {
 	*Dispatcher
 	forHandlers, forSorting []*broker.Scan
-	// batch starts at one, so that a user's mux shows where a type goes before many of it are out.
+	// batch is how many tasks to dequeue at once. It starts at one, so that a user's
+	// mux shows where a type goes before many tasks of that type hold handlers.
 	batch int
 	// taken counts the tasks that handlers have got since a time.
 	taken int
@@ -41,17 +43,20 @@ type feeder struct {
 func (d *Dispatcher) feed(ctx context.Context) {
 	f := &feeder{Dispatcher: d, batch: 1}
 	for _, queue := range d.queues {
-		f.forHandlers, f.forSorting = append(f.forHandlers, &broker.Scan{Queue: queue}), append(f.forSorting, &broker.Scan{Queue: queue})
+		f.forHandlers = append(f.forHandlers, &broker.Scan{Queue: queue})
+		f.forSorting = append(f.forSorting, &broker.Scan{Queue: queue})
 	}
 	for ctx.Err() == nil {
-		for f.taken, f.since = 0, time.Now(); ctx.Err() == nil && f.step(ctx); {
-			continue
+		f.taken, f.since = 0, time.Now()
+		more := true
+		for more && ctx.Err() == nil {
+			more = f.step(ctx)
 		}
 		d.sched.Await(ctx, d.pending)
 	}
 }
 
-// step reports whether there may be more newcomers.
+// step hands some newcomers to free handlers, and sorts some if that is due. It reports whether there may be more.
 func (f *feeder) step(ctx context.Context) bool {
 	if n, _ := f.handlers.take(f.unpaced, f.batch); n > 0 {
 		attempts, more := f.dequeue(f.forHandlers, n, f.settings.Types)
@@ -59,21 +64,33 @@ func (f *feeder) step(ctx context.Context) bool {
 		for _, j := range f.ask(attempts, true) {
 			f.startJob(j)
 		}
-		f.taken, f.batch = f.taken+len(attempts), min(f.batch+len(attempts), maxBatch)
+		f.taken += len(attempts)
+		f.batch = min(f.batch+len(attempts), maxBatch)
 		if !more || time.Since(f.since) < sortEvery {
 			return more
 		}
 	}
 	// Sorting is not put off once it is due, or handlers that keep coming free would put it off for ever.
 	untilSort := sortEvery - time.Since(f.since)
-	if untilSort > 0 && f.sched.AwaitWithin(ctx, f.unpaced.freed, untilSort) || ctx.Err() != nil {
+	handlerFreed := untilSort > 0 && f.sched.AwaitWithin(ctx, f.unpaced.freed, untilSort)
+	if handlerFreed || ctx.Err() != nil {
 		return true
 	}
-	for start := time.Now(); f.taken < fastEnough && f.sort() && time.Since(start) < sortEvery && ctx.Err() == nil; {
-		continue
+	if f.taken < fastEnough {
+		f.sortForAWhile(ctx)
 	}
 	f.taken, f.since = 0, time.Now()
 	return f.anyPending(ctx)
+}
+
+func (f *feeder) sortForAWhile(ctx context.Context) {
+	start := time.Now()
+	for {
+		more := f.sort()
+		if !more || time.Since(start) >= sortEvery || ctx.Err() != nil {
+			return
+		}
+	}
 }
 
 // anyPending spares a worker whose handlers are all busy a script at every turn.
@@ -107,8 +124,8 @@ func (f *feeder) dequeue(scans []*broker.Scan, n int, types []string) (attempts 
 	return nil, more
 }
 
-// ask has the tasks whose routes are known ask their lines, in order. Any other,
-// and one that met an error, asks when it reaches its handler.
+// ask asks the lines for turns, in order, for the tasks whose routes are known. A task with
+// an unknown route, or whose question failed, asks when it reaches its handler.
 func (f *feeder) ask(attempts []*broker.Attempt, withHandlers bool) []*Job {
 	jobs := f.describe(attempts)
 	byPuller := map[*puller][]*Job{}

@@ -19,10 +19,11 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// A producer asks how long a policy's line is at most this rarely.
 const (
-	askEvery   = 100 * time.Millisecond
-	askAfter   = 50 // tasks
+	// A producer asks for the length of a policy's line again after askEvery, or after askAfter tasks.
+	askEvery = 100 * time.Millisecond
+	askAfter = 50
+	// specsLast is how long a producer trusts a policy that it has read, and absentLast that there is none.
 	specsLast  = 5 * time.Second
 	absentLast = 200 * time.Millisecond
 )
@@ -37,7 +38,7 @@ type Producer struct {
 	policies map[string]*policy
 }
 
-// policy is what a producer last saw of one. Its own mutex guards it.
+// policy is what a producer last read of a policy and its line. The embedded mutex guards the fields.
 type policy struct {
 	sync.Mutex
 	joiner     *joiner // nil while no worker has published it
@@ -88,9 +89,15 @@ func (p *Producer) Enqueue(ctx context.Context, task *asynq.Task, name string, r
 	waiter.Ref.ID = info.ID
 	probe, err = joiner.join(waiter)
 	if err != nil {
-		_ = broker.Wake(context.WithoutCancel(ctx), p.rdb, waiter.Ref) // a worker will give it a place
-	} else if probe.Verdict == script.Overflow && asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID) == nil {
-		return nil, overflow(probe)
+		_ = broker.Wake(context.WithoutCancel(ctx), p.rdb, waiter.Ref) // a worker will give the task a place
+		return info, nil
+	}
+	if probe.Verdict == script.Overflow {
+		// The line filled up meanwhile. A task that cannot be deleted counts as enqueued.
+		err = asynq.NewInspectorFromRedisClient(p.rdb).DeleteTask(info.Queue, info.ID)
+		if err == nil {
+			return nil, overflow(probe)
+		}
 	}
 	return info, nil
 }
@@ -166,7 +173,8 @@ func (k *policy) use(rdb redis.UniversalClient, spec limit.Spec, lasts time.Dura
 	k.bounded = slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Kind == limit.KindLeaky })
 }
 
-// Know has a producer, before its first task, take a policy as this process is about to serve it.
+// Know gives a producer a policy that this process is about to serve, and may not have published yet.
+// It must come before the first Enqueue.
 func (p *Producer) Know(spec limit.Spec) {
 	p.policies[spec.Name] = &policy{}
 	p.policies[spec.Name].use(p.rdb, spec, limit.Forever)

@@ -23,12 +23,14 @@ const (
 	// errorPause follows a pull that failed.
 	errorPause = 250 * time.Millisecond
 	// A task that has just been given a place may still be on its way back to asynq.
-	// It is tried for so long, and then set aside for a second.
+	// The puller tries to take such a task for takeWithin, and then sets it aside for a second.
 	takeWithin = 128 * time.Millisecond
-	minBatch   = 4
+	// minBatch is the fewest handlers that a puller asks for. It asks for twice as many as its last pull filled.
+	minBatch = 4
 )
 
-// puller takes from one policy's line as many tasks as it has handlers for.
+// puller moves tasks from one policy's line to this worker's free handlers. Each round it takes
+// handlers, pulls up to that many tasks from the line, makes those tasks active in asynq, and starts them.
 type puller struct {
 	*Dispatcher
 	line  *line.Line
@@ -37,9 +39,11 @@ type puller struct {
 	types []string // empty where the server's mux decides
 
 	// active is set while the line has tasks that this worker could run.
-	active   atomic.Bool
+	active atomic.Bool
+	// adopting is set while adoptLegacy runs.
 	adopting atomic.Bool
-	batch    int
+	// batch is how many handlers the next round asks for.
+	batch int
 	// unstarted has the pulled tasks that could not be started, until they have their places back.
 	unstarted []line.PulledTurn
 }
@@ -54,7 +58,8 @@ func (p *puller) grew() {
 	p.tasks.Grew()
 }
 
-// newcomer is a newcomer's question. It passes nobody that this worker could run.
+// newcomer describes a task from asynq's pending list to the line. The task may start at
+// once only if no task that this worker could run is waiting, or if it has had its turn before.
 func (p *puller) newcomer(t line.Task, room bool) line.Newcomer {
 	return line.Newcomer{Task: t, HasRoom: room && (t.Interrupted || !p.active.Load()), Rank: p.rank(t.Ref.Queue)}
 }
@@ -72,14 +77,15 @@ func (p *puller) served() line.Served {
 }
 
 func (p *puller) run(ctx context.Context) {
-	defer func() { _, _ = p.pull(0, 0) }() // it confirms the last pull, and withdraws the room
-	var failingSince, resume time.Time
+	// A last pull, with no room, confirms the pull before it and tells the line to keep no quota for this worker.
+	defer func() { _, _ = p.pull(0, 0) }()
+	var outage outage
 	for ctx.Err() == nil {
-		room, spare := 0, 0
-		if time.Now().After(resume) {
-			room, spare = p.handlers.take(p.group, p.batch)
+		room, extraRoom := 0, 0
+		if time.Now().After(outage.startNothingUntil) {
+			room, extraRoom = p.handlers.take(p.group, p.batch)
 		}
-		pulled, err := p.pull(room, spare)
+		pulled, err := p.pull(room, extraRoom)
 		started := 0
 		if err == nil {
 			started, err = p.deliver(pulled)
@@ -91,19 +97,16 @@ func (p *puller) run(ctx context.Context) {
 		if pulled.Legacy {
 			p.adoptLegacy(ctx)
 		}
-		if err == nil {
-			failingSince = time.Time{}
-		} else if failingSince = cmp.Or(failingSince, time.Now()); p.line.Leased() && time.Since(failingSince) > timers.SlotLease/2 {
-			resume = time.Now().Add(timers.RetakeWithin)
-		}
-		switch full := len(pulled.Turns) == room; {
+		outage.note(err, p.line.Leased())
+		noRoomLeft := len(pulled.Turns) == room && extraRoom == 0
+		switch {
 		case err != nil:
 			p.log.Warn("cannot pull waiting tasks", zap.String("policy", p.line.Spec().Name), zap.Error(err))
 			_ = p.sched.Sleep(ctx, errorPause)
 		case pulled.Empty:
 			p.active.Store(false)
 			p.tasks.AwaitGrowth(ctx)
-		case full && spare == 0 && !pulled.More:
+		case noRoomLeft && !pulled.More:
 			p.active.Store(true)
 			p.sched.AwaitWithin(ctx, p.group.freed, timers.FullPullEvery)
 		default:
@@ -113,12 +116,28 @@ func (p *puller) run(ctx context.Context) {
 	}
 }
 
-// pull confirms the last pull too. So it first returns the tasks of that pull which were not started.
-func (p *puller) pull(room, spare int) (line.Pulled, error) {
+// outage follows a run of failed pulls. In a long one, the slots of calls in flight may
+// expire. The worker then starts no task until those calls have taken their slots again.
+type outage struct{ failingSince, startNothingUntil time.Time }
+
+func (o *outage) note(pullErr error, hasSlots bool) {
+	if pullErr == nil {
+		o.failingSince = time.Time{}
+		return
+	}
+	o.failingSince = cmp.Or(o.failingSince, time.Now())
+	if hasSlots && time.Since(o.failingSince) > timers.SlotLease/2 {
+		o.startNothingUntil = time.Now().Add(timers.RetakeWithin)
+	}
+}
+
+// pull asks the line for tasks. Each pull confirms the pull before it, after which the line forgets
+// that pull's tasks. So any of those tasks that did not start get their places back first.
+func (p *puller) pull(room, extraRoom int) (line.Pulled, error) {
 	if err := p.returnUnstarted(); err != nil {
 		return line.Pulled{}, err
 	}
-	return p.tasks.Pull(p.served(), room, spare)
+	return p.tasks.Pull(p.served(), room, extraRoom)
 }
 
 func (p *puller) returnUnstarted() error {
@@ -135,7 +154,7 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	left := pulled.Turns
 	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
 		var n int
-		n, left, err = p.take(left, pause > time.Millisecond, pause >= takeWithin/2)
+		n, left, err = p.take(left, try{repeat: pause > time.Millisecond, last: pause >= takeWithin/2})
 		started += n
 		if len(left) > 0 && err == nil {
 			_ = p.sched.Sleep(context.Background(), pause)
@@ -150,7 +169,7 @@ func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	return started, errors.Join(p.returnUnstarted(), p.clear(pulled))
 }
 
-// cancel goes from the last turn to the first, which gives all of their quota back.
+// cancel gives the turns' quota back. Only a limit's latest booking can be refunded in full, so it goes from the last turn to the first.
 func cancel(turns []line.PulledTurn) {
 	for _, turn := range slices.Backward(turns) {
 		if turn.Permit != nil {
@@ -159,8 +178,12 @@ func cancel(turns []line.PulledTurn) {
 	}
 }
 
-// take makes tasks active and starts them. It returns those to try again.
-func (p *puller) take(turns []line.PulledTurn, triedBefore, lastTry bool) (started int, left []line.PulledTurn, err error) {
+// try says which of deliver's tries a take is.
+type try struct{ repeat, last bool }
+
+// take makes pulled tasks active in asynq, and starts them. It returns the turns to try again:
+// those of tasks that another worker still holds, and those for which Redis gave no answer.
+func (p *puller) take(turns []line.PulledTurn, this try) (started int, left []line.PulledTurn, err error) {
 	byQueue := map[string][]string{}
 	for _, turn := range turns {
 		byQueue[turn.Ref.Queue] = append(byQueue[turn.Ref.Queue], turn.Ref.ID)
@@ -179,7 +202,7 @@ func (p *puller) take(turns []line.PulledTurn, triedBefore, lastTry bool) (start
 		}
 		switch {
 		case next.Finding == broker.Taken:
-			if triedBefore {
+			if this.repeat {
 				// A worker had the task from asynq meanwhile, and may have given it a second place.
 				_ = p.line.Leave(context.Background(), turn.Ref) // or else that place is dropped at its turn
 			}
@@ -189,10 +212,12 @@ func (p *puller) take(turns []line.PulledTurn, triedBefore, lastTry bool) (start
 			unused = append(unused, turn)
 		case next.Finding == broker.Paused:
 			p.notePaused(queue, true)
-			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
-		case next.Finding == broker.Running && lastTry:
+			unused = append(unused, turn)
+			p.unstarted = append(p.unstarted, turn)
+		case next.Finding == broker.Running && this.last:
 			turn.DeferFor = time.Second
-			unused, p.unstarted = append(unused, turn), append(p.unstarted, turn)
+			unused = append(unused, turn)
+			p.unstarted = append(p.unstarted, turn)
 		default:
 			left = append(left, turn)
 		}
@@ -217,7 +242,7 @@ func (p *puller) clear(pulled line.Pulled) error {
 		}
 	}
 	if len(gone) > 0 {
-		p.tasks.Grew() // there may be more of them
+		p.tasks.Grew() // so the puller looks again at once: more such tasks may follow
 	}
 	return errors.Join(err, p.line.Leave(ctx, gone...))
 }

@@ -23,7 +23,7 @@ const maxRoutes = 1024
 type Route struct {
 	puller   *puller
 	describe func(*asynq.Task) (limit.Request, error)
-	// sorted is told of a task that went into the line without reaching the handler.
+	// sorted is called for each task that went into the line without reaching the handler.
 	sorted func(script.Probe)
 	// middlewareTime is how long a task usually takes to get through the middleware, in nanoseconds.
 	middlewareTime atomic.Int64
@@ -94,7 +94,7 @@ func (r *Route) request(task *asynq.Task) (limit.Request, error) {
 	return r.puller.line.Spec().Prepare(request)
 }
 
-// requestEarly is request outside a handler. After a panic, the task meets it again there.
+// requestEarly is request outside a handler. A panic becomes an error here, and happens again in the task's handler.
 func (r *Route) requestEarly(task *asynq.Task) (request limit.Request, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -104,11 +104,12 @@ func (r *Route) requestEarly(task *asynq.Task) (request limit.Request, err error
 	return r.request(task)
 }
 
-// noteMiddlewareTime returns how late a task may be for having gone through the middleware.
+// noteMiddlewareTime records one task's time in the middleware. It returns how late
+// the middleware may make a task for its booking.
 func (r *Route) noteMiddlewareTime(took time.Duration) time.Duration {
-	const maxApproach = time.Second
+	const longest = time.Second
 	usual := time.Duration(r.middlewareTime.Load())
-	r.middlewareTime.Store(int64(usual + (min(took, maxApproach)-usual)/8))
+	r.middlewareTime.Store(int64(usual + (min(took, longest)-usual)/8))
 	return 2 * usual
 }
 

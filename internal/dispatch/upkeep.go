@@ -25,10 +25,10 @@ const (
 // upkeep is what a worker tells the fleet, and does for each of its queues once a minute.
 type upkeep struct {
 	*Dispatcher
-	// oldest is each queue's oldest pending task, as of last time.
+	// oldest is each queue's oldest pending task, as of the last round.
 	oldest map[string]broker.Ref
 	name   string
-	// published has the task types whose policies it has published.
+	// published has the task types whose policies this worker has published.
 	published map[string]bool
 }
 
@@ -71,13 +71,14 @@ func (u upkeep) maintain(ctx context.Context, queue string) error {
 }
 
 // failUnserved fails the tasks that have waited too long for a worker. A server
-// without Sluice takes the oldest task whatever its type, so while that one
-// changes, somebody may be serving them.
+// without Sluice takes the oldest task whatever its type. So while the oldest task
+// keeps changing, such a server may be at work, and no task is failed.
 func (u upkeep) failUnserved(ctx context.Context, queue string) error {
 	first, err := broker.Oldest(ctx, u.rdb, queue, 1)
 	if len(first) == 0 || time.Since(first[0].Since) < unservedFor || u.isPaused(queue) {
 		return err
-	} else if u.oldest[queue] != first[0].Ref {
+	}
+	if u.oldest[queue] != first[0].Ref {
 		u.oldest[queue] = first[0].Ref
 		return nil
 	}

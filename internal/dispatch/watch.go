@@ -16,11 +16,11 @@ const (
 	lookEvery = 3 * time.Second
 )
 
-// watcher finds work that others have made. An idle queue costs one command a
+// watcher finds the tasks that other processes have enqueued. An idle queue costs one command a
 // round, so an idle worker costs the same with 100 policies as with one.
 type watcher struct {
 	*Dispatcher
-	// announcements has each queue's announcements, while it has any or has pending tasks.
+	// announcements has each queue's announcements, while the queue has announcements or pending tasks.
 	announcements map[string]map[string]string
 }
 
@@ -72,8 +72,8 @@ func (w watcher) look(ctx context.Context, queue string, pullers []*puller) erro
 			p.grew()
 		}
 	}
-	before, stirring := w.announcements[queue]
-	if !stirring {
+	before, wasBusy := w.announcements[queue]
+	if !wasBusy {
 		if n, err := w.rdb.Exists(ctx, broker.PendingKey(queue), registry.LinesKey(queue)).Result(); n == 0 {
 			return err
 		}

@@ -1,10 +1,10 @@
 -- Extends this server's leases, and puts back the tasks whose leases nobody extends.
 -- KEYS    the queue's lease set, active list, pending list and retry set
--- ARGV    the prefix of its task keys; the server's name; the times, in Redis's seconds, since which
---         a lease must have been extended if it is this server's, and if another's; the most
---         crashes; the time in nanoseconds; then each held task's ID and attempt
+-- ARGV    the prefix of the queue's task keys; the server's name; the time, in Redis's seconds, since
+--         which this server's leases must have been extended; the same for other servers' leases;
+--         the most crashes; the time in nanoseconds; then each held task's ID and attempt
 -- Result  Redis's time, and pairs: 'lost' and a held task that is no longer this server's,
---         'crashed' and one that was put back, or 'fatal' and one that is to fail
+--         'crashed' and a task that was put back, or 'fatal' and a task that is to fail
 -- luacheck: read globals CRASHES is_ours LEASE lease_from OWNER owns
 
 local PAGE = 500
@@ -29,7 +29,7 @@ local stale = call('ZRANGEBYSCORE', KEYS[1], '-inf', lease_from(ARGV[3]), 'WITHS
 for i = 1, #stale, 2 do
   local id, lease, task_key = stale[i], stale[i + 1] + 0, ARGV[1] .. stale[i]
   local owner = not held[id] and is_ours(lease) and #result < 2 * PAGE and call('HGET', task_key, OWNER)
-  -- This server's own is one that it never got, or has given up: no crash.
+  -- A stale lease of this server's own is no crash: the server never got the task, or has abandoned it.
   local own = owner and string.sub(owner, 1, #ARGV[2]) == ARGV[2]
   if own or owner and lease <= ARGV[4] + LEASE then
     local fatal = not own and call('HINCRBY', task_key, CRASHES, 1) >= ARGV[5] + 0

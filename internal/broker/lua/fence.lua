@@ -1,8 +1,8 @@
 -- Opens a script that writes to a task, which then runs only while the attempt is this server's.
 -- KEYS    the script's own, then the task and its queue's lease set
--- ARGV    the script's own, then the task's ID, the attempt, and 1 to clear it, as for a
---         task that may run again and has not been cut short
---         With no attempt, it runs only for a task that a server without Sluice has leased
+-- ARGV    the script's own, then the task's ID, the attempt, and 1 to clear the task's
+--         owner, as for a task that may run again and has not been cut short
+--         With no attempt, the script runs only for a task that a server without Sluice has leased
 -- Result  'FENCED', or the script's own
 -- luacheck: read globals is_ours owns OWNER
 

@@ -1,8 +1,9 @@
 -- Opens the scripts that take and hold tasks.
 --
--- An attempt at a task is named in the task's field OWNER, and its lease ends in
--- half a second. Whoever takes the task next changes one or the other, so the two
--- together say that the attempt is still this server's. Leases are on Redis's clock.
+-- An attempt at a task is named in the task's field OWNER. Its lease is marked by a fraction: it
+-- expires at some second plus 0.5, where plain asynq uses whole seconds. Whoever takes the task
+-- next changes the owner or the mark, so the two together
+-- say that the attempt is still this server's. Leases are on Redis's clock.
 -- luacheck: read globals TASK_LEASE_SECONDS
 
 local call = redis.call
