@@ -17,19 +17,19 @@ const (
 	maxSingledOut = 5
 	// maxDeferral is the longest that a task steps aside, unless the API has named a wait.
 	maxDeferral = 10 * time.Second
-	// maxError is how much of its error a suspect keeps.
+	// maxError is how much of its error a task keeps while its blame is pending.
 	maxError = 2000
 )
 
 // ErrRefusedForGood ends a task that the API refuses while others pass.
 var ErrRefusedForGood = errors.New("the API keeps refusing this task while it accepts others")
 
-// History is a task's record of bad replies, which tells one that the API will
-// never take from one that met a bad moment. lua/feedback/suspects.lua reads its end.
+// History is a task's record of bad replies, which tells a task that the API will never
+// take from a task that met a bad moment. lua/feedback/blame.lua reads the record's last fields.
 type History struct {
 	script.RefusalRecord
 	refusals, singledOut int64
-	// hasFailed is set once it has had a failure that is or was under suspicion.
+	// hasFailed is set once the task has had a failure whose blame is or was pending.
 	hasFailed    bool
 	pendingBlame string
 }
@@ -54,13 +54,13 @@ func (h History) String() string {
 	return text
 }
 
-// Failure returns the error for which a suspect was set aside, and whether no retry can mend it.
+// Failure returns the error for which the task was set aside, and whether no retry can mend it.
 func (h History) Failure() (text string, final bool) {
 	return limit.Unescape(h.pendingBlame[strings.LastIndexByte(h.pendingBlame, ',')+1:]), strings.HasPrefix(h.pendingBlame, string(Blocked))
 }
 
 // Next returns the history of a task that is to go again after an error, and how long it steps aside first.
-func (c *Call) Next(cause error) (h History, sitOut time.Duration, err error) {
+func (c *Call) Next(cause error) (h History, deferFor time.Duration, err error) {
 	h, result := c.History, c.result()
 	h.pendingBlame = ""
 	switch {
@@ -98,8 +98,8 @@ func (h History) after(o outcome) History {
 	return h
 }
 
-// deferral is how long the task steps aside, so that others get to try. After a
-// first refusal that has stopped them too, it does not: it stays at the front.
+// deferral is how long the task steps aside, so that other tasks get to try. After a
+// first refusal that has stopped the other tasks too, the task stays at the front.
 func (h History) deferral(o outcome, ceiling time.Duration) time.Duration {
 	named := min(o.refusal.Wait, ceiling)
 	switch {

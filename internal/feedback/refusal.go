@@ -15,7 +15,7 @@ type Kind string
 const (
 	// RateLimited starts a cooldown and lowers the rate.
 	RateLimited Kind = script.RateLimited
-	// QuotaSpent starts a cooldown of up to a day, and says nothing about pace.
+	// QuotaSpent starts a cooldown of up to a day, and says nothing about the rate.
 	QuotaSpent Kind = script.QuotaSpent
 	// Blocked holds the calls with its credential, but for a trial now and then.
 	Blocked Kind = script.Blocked
@@ -27,12 +27,12 @@ const (
 
 const maxQuotaWait = 25 * time.Hour
 
-// Refusal is a bad reply. A Wait of 0 means that it named no time.
+// Refusal is a bad reply. A Wait of 0 means that the reply named no time.
 type Refusal struct {
 	Kind   Kind
 	Wait   time.Duration
 	Reason string
-	// Quota is the one that the reply named, if any.
+	// Quota is the quota that the reply named, if any.
 	Quota string
 }
 
@@ -114,7 +114,7 @@ func (c *Call) AdoptTold(r Refusal, reply script.RefuseReply) {
 }
 
 func (c *Call) adopt(result outcome) {
-	// Only its own line can hold a task as a suspect.
+	// Only a task's own line can keep its blame pending.
 	if result.otherPolicy && result.refusal != nil && result.refusal.Kind == Down && !result.ScopeFault {
 		result.SpendsRetry = true
 	}

@@ -32,12 +32,12 @@ func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (script.Prob
 	return p, nil
 }
 
-// Reserve books a call that can go within maxWait. A paced call is one whose
+// Reserve books a call that can go within maxWait. reports is set if the call's
 // reply will be reported. The permit is nil unless the verdict is Admitted.
-func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration, paced bool) (*Permit, script.Probe, error) {
-	request := script.ReserveRequest{Demand: l.Demand(r), ID: l.NewID(), MaxWait: maxWait, Reports: paced}
+func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration, reports bool) (*Permit, script.Probe, error) {
+	request := script.ReserveRequest{Demand: l.Demand(r), ID: l.NewID(), MaxWait: maxWait, Reports: reports}
 	grant, err := script.Reserve.RunWithUndo(ctx, l.runner, request, func(late script.Grant) {
-		if permit := l.Permit(request.ID, r, request.Demand, late, paced); permit != nil {
+		if permit := l.Permit(request.ID, r, request.Demand, late, reports); permit != nil {
 			_ = permit.Cancel(ctx) // what is not given back is only lost quota
 		}
 	})
@@ -45,23 +45,23 @@ func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration,
 		if ctx.Err() == nil && l.leased {
 			l.Release(request.Keys, request.ID) // the script may have run
 		}
-		return l.ReserveWithoutRedis(ctx, err, r, maxWait, paced)
+		return l.ReserveWithoutRedis(ctx, err, r, maxWait, reports)
 	}
-	return l.Permit(request.ID, r, request.Demand, grant, paced), grant.Probe, nil
+	return l.Permit(request.ID, r, request.Demand, grant, reports), grant.Probe, nil
 }
 
-// ReserveWithoutRedis is Reserve by the policy's stand-in. With none, it returns the cause.
-func (l *Limiter) ReserveWithoutRedis(ctx context.Context, cause error, r Request, maxWait time.Duration, paced bool) (*Permit, script.Probe, error) {
+// ReserveWithoutRedis is Reserve by the policy's stand-in. With no stand-in, it returns the cause.
+func (l *Limiter) ReserveWithoutRedis(ctx context.Context, cause error, r Request, maxWait time.Duration, reports bool) (*Permit, script.Probe, error) {
 	standIn := l.standInFor(cause)
 	if standIn == nil {
 		return nil, script.Probe{}, cause
 	}
-	permit, p, err := standIn.Reserve(ctx, r, maxWait, paced)
+	permit, p, err := standIn.Reserve(ctx, r, maxWait, reports)
 	if permit != nil {
 		l.noteUnseen(r.Cost)
 	}
 	if p.Verdict.Final() {
-		// It does not fit only this worker's share, and waits for Redis.
+		// The request is too large only for this worker's share, so it waits for Redis.
 		return nil, script.Probe{}, cause
 	}
 	return permit, p, err

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// noCredential stands for none, and for the many of a process whose tenants bring their own.
+// noCredential is the mark of a process with no credential, or with many because its tenants bring their own.
 const noCredential = "-"
 
 // mixedFor is how long a second change of credential shows that a process has many.
@@ -23,7 +23,7 @@ type credentials struct {
 }
 
 // Credential returns the mark of the key with which this process calls the API, or one
-// member of its pool. A hold is that key's alone, so another worker with a new one goes on.
+// member of its pool. A hold stops only that key, so a worker with a new key goes on.
 func (l *Limiter) Credential(member string) string {
 	mark := cmp.Or((*l.credentialMarks.Load())[member], noCredential)
 	if member == "" {
@@ -83,7 +83,8 @@ func (l *Limiter) setMark(member, mark string) bool {
 	old := (*l.credentialMarks.Load())[member]
 	if old == mark {
 		return false
-	} else if old != "" && old != noCredential {
+	}
+	if old != "" && old != noCredential {
 		l.disowned.Store(new(l.Credential(member)))
 	}
 	marks := maps.Clone(*l.credentialMarks.Load())

@@ -14,7 +14,7 @@ import (
 const maxValue = 128
 
 // EscapeValue makes any string safe inside a key name or a script argument. A
-// long one is cut and given its hash, after a "*" that escaping never leaves.
+// long string is cut and given its hash, after a "*" that escaping never leaves.
 func EscapeValue(s string) string {
 	if len(s) <= maxValue {
 		return url.QueryEscape(s)

@@ -26,7 +26,7 @@ type Limiter struct {
 	leased   bool
 	// settles is set if Redis waits to hear of the end of every call that has a cost.
 	settles bool
-	// sizes weighs the members for affinities.
+	// sizes has each member's weight in the choice for an affinity.
 	sizes map[string]float64
 
 	serial atomic.Int64

@@ -89,7 +89,8 @@ func (l *Limiter) Pulse() Pulse {
 	defer m.mu.Unlock()
 	if m.recent.start.IsZero() {
 		return Pulse{}
-	} else if time.Since(m.recent.start) > meterWindow {
+	}
+	if time.Since(m.recent.start) > meterWindow {
 		m.before, m.recent = m.recent, (window{start: time.Now()})
 		if m.before.calls == 0 {
 			m.before, m.recent = window{}, window{}

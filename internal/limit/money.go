@@ -45,7 +45,7 @@ func FormatMoney(amount int64) string {
 	return whole + "." + fraction[:2] + strings.TrimRight(fraction[2:], "0")
 }
 
-// Price is a model's, for a million tokens.
+// Price is what a model charges for a million tokens.
 type Price struct {
 	Input      int64 `json:"input"`
 	Cached     int64 `json:"cached_input"`
@@ -79,7 +79,7 @@ func (p Price) Most(input, output int64) int64 {
 	return p.Of(Tokens{Input: input, Output: output})
 }
 
-// Model is the one that a request names, under whichever key.
+// Model returns the model that a request names, under whichever key.
 func (r Request) Model() string { return cmp.Or(r.Keys["model"], r.Keys[KeyQuota], r.Keys[KeyModel]) }
 
 // PriceOf returns the price of a request's model, if it has one.
@@ -93,8 +93,8 @@ func (s *Spec) HasBudget() bool {
 	return slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == UnitSpend })
 }
 
-// priced adds to a request the most that it may cost, unless it says so itself.
-// One with neither a model nor tokens is left alone: its call will show them.
+// priced adds to a request the most that it may cost, unless the request names its own spend.
+// A request with neither a model nor tokens is left alone: its HTTP call will show them.
 func (s *Spec) priced(r Request) (Request, error) {
 	input, hasInput := r.Cost[UnitInput]
 	output, capped := r.Cost[UnitOutput]

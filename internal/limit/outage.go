@@ -13,7 +13,7 @@ import (
 
 // outage is what a limiter keeps for the times when Redis fails. Limiter.mu guards it.
 type outage struct {
-	paused  bool // the last that Redis said; an outage does not end a pause
+	paused  bool // as Redis last said; an outage does not end a pause
 	standIn *Limiter
 	emptied int  // the outage for which the stand-in was last emptied
 	unseen  Cost // what was admitted without Redis, which is charged first so that no burst follows
@@ -72,7 +72,7 @@ func (l *Limiter) takeUnseen() (unseen Cost) {
 	return unseen
 }
 
-// NotePause keeps whether an answer spoke of a pause, for an outage to come.
+// NotePause remembers whether the policy is paused, in case Redis goes away.
 func (l *Limiter) NotePause(p script.Probe) {
 	if l.spec.Outage != OutageHold {
 		l.mu.Lock()

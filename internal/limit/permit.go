@@ -35,14 +35,14 @@ type Permit struct {
 }
 
 // Permit returns the permit of a call that the script has admitted, or else nil.
-func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, paced bool) *Permit {
+func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, reports bool) *Permit {
 	l.NotePause(g.Probe)
 	if g.Verdict != script.Admitted {
 		return nil
 	}
 	l.SetReportSuccess(g.ReportSuccess)
 	r.Cost = maps.Clone(r.Cost)
-	p := &Permit{limiter: l, id: id, request: r, demand: atMember(g.Member, d), grant: g, reports: paced, due: time.Now().Add(g.Wait)}
+	p := &Permit{limiter: l, id: id, request: r, demand: atMember(g.Member, d), grant: g, reports: reports, due: time.Now().Add(g.Wait)}
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
 		p.startLease()
 	}
@@ -96,7 +96,8 @@ func (p *Permit) voided(ctx context.Context) (bool, error) {
 	now, err := runner.Epochs(ctx, p.due.Add(-p.grant.Wait))
 	if err != nil || now == p.grant.Epochs {
 		return false, err
-	} else if now.Epoch != p.grant.Epoch {
+	}
+	if now.Epoch != p.grant.Epoch {
 		return true, nil
 	}
 	reply, err := script.Check.Run(ctx, runner, script.CheckRequest{Keys: p.demand.Keys, Since: p.grant.KeyedEpoch})

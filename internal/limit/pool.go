@@ -15,7 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Member is one of a pool. Its limits are among the policy's.
+// Member is one key, region or deployment of a pool. Its limits are among the policy's.
 type Member struct {
 	Name    string `json:"name"`
 	Standby bool   `json:"standby,omitempty"`
@@ -41,7 +41,8 @@ func (s *Spec) encodePool() (text string) {
 func (s *Spec) checkMember(name string) error {
 	if name == "" || slices.ContainsFunc(s.Pool, func(m Member) bool { return m.Name == name }) {
 		return nil
-	} else if len(s.Pool) == 0 {
+	}
+	if len(s.Pool) == 0 {
 		return fmt.Errorf("%w as %.70q: the policy %s has no pool", ErrNoMember, name, s.Name)
 	}
 	return fmt.Errorf("%w as %.70q: the pool of %s has %s", ErrNoMember, name, s.Name, strings.NewReplacer(",!", ", ", ",", ", ").Replace(s.encodePool())[2:])
@@ -60,7 +61,7 @@ func (l *Limiter) memberKey(r Request) string {
 	return ""
 }
 
-// sizeKey gives the requests that are too large for some members a lane of their own, so that smaller ones can pass them.
+// sizeKey gives the requests that are too large for some members a lane of their own, so that smaller requests can pass them.
 func (s *Spec) sizeKey(r Request) string {
 	over := 0
 	for i := 0; len(s.Pool) > 0 && i < len(s.Limits); i++ {
@@ -88,7 +89,8 @@ func (l *Limiter) preferred(affinity string) string {
 	return strings.Join(names[:min(len(names), 2)], ",")
 }
 
-// sizes weighs the members that are no standby, by the first unit of which all have a rate. With none, they are equal.
+// sizes weighs the members that are not standbys, by the first unit for which every member has a rate.
+// With no such unit, the members weigh the same.
 func (s *Spec) sizes() map[string]float64 {
 	for _, unit := range []string{UnitRequests, UnitTokens, UnitInput, ""} {
 		sizes, complete := map[string]float64{}, true

@@ -75,7 +75,8 @@ func (r Request) fault() error {
 	for unit, n := range r.Cost {
 		if unit == UnitSpend && (n < 0 || n > MaxUnits) {
 			return fmt.Errorf("the call may cost %s, which is not between 0 and %s", FormatMoney(n), FormatMoney(MaxUnits))
-		} else if !validUnit(unit) {
+		}
+		if !validUnit(unit) {
 			return fmt.Errorf("cost: the unit %.70q %s", unit, NameRule)
 		}
 		if n < 0 || n > MaxUnits {
@@ -129,8 +130,8 @@ func (l *Limiter) Demand(r Request) script.Demand {
 	return script.Demand{Keys: keys.String(), Cost: EncodeCost(cost)}
 }
 
-// counts reports whether a limit or the API's replies keep track of a unit. Any
-// other stays out of Redis, where each would cost every script a little for long.
+// counts reports whether a limit or the API's replies keep track of a unit. Any other
+// unit stays out of Redis, where it would cost every script a little for long.
 func (l *Limiter) counts(unit string) bool {
 	switch unit {
 	case UnitRequests, UnitSlots, UnitTokens, UnitInput, UnitOutput, l.spec.Turns:

@@ -120,7 +120,7 @@ const (
 // DefaultCeiling is the longest cooldown of a policy that names none.
 const DefaultCeiling = 15 * time.Minute
 
-// DownFor is how long a scope may be down before its trials spend their own retries, or 0 if none ever is.
+// DownFor is how long a scope may be down before its trials spend their own retries, or 0 if no scope is ever taken to be down.
 func (s *Spec) DownFor() time.Duration { return max(cmp.Or(s.MaxDown, time.Hour), 0) }
 
 // LineVersion is the format version of the line that this release serves.

@@ -30,7 +30,7 @@ type Status struct {
 	Levels            []script.Level
 	Gates             []Gate // the whole policy's comes first
 	Stops             []Stop
-	// Lanes is how many the line has.
+	// Lanes is how many lanes the line has.
 	Lanes int64
 	pool  []Member
 }

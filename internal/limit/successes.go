@@ -33,7 +33,7 @@ func (l *Limiter) SetReportSuccess(watched bool) {
 	s.wanted = watched
 }
 
-// NoteSuccess records that the API took a call. That of a trial is told at once.
+// NoteSuccess records that the API took a call. A trial's success goes to Redis at once.
 func (l *Limiter) NoteSuccess(scope script.Scope, grant script.Grant) {
 	s := &l.successes
 	s.mu.Lock()

@@ -13,9 +13,9 @@ import (
 // Newcomer is a task that has come to a worker from asynq's pending list.
 type Newcomer struct {
 	Task
-	// HasRoom is set if the worker would start it now. Otherwise it only takes a place.
+	// HasRoom is set if the worker would start the task now. Otherwise the task only takes a place.
 	HasRoom bool
-	// Rank is its queue's under strict priority, from 0.
+	// Rank is the rank of the task's queue under strict priority, from 0.
 	Rank int
 }
 
@@ -42,7 +42,8 @@ func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Tu
 	})
 	if err == nil {
 		return p.answer(ctx, t, request, reply), nil
-	} else if !request.HasRoom {
+	}
+	if !request.HasRoom {
 		return Turn{}, err
 	}
 	permit, probe, standInErr := p.line.ReserveWithoutRedis(ctx, err, t.Request, standInWait, true)
@@ -71,7 +72,7 @@ func (p *Puller) AskAll(asks []Newcomer) ([]Turn, error) {
 	return turns, err
 }
 
-// AskAgain is Ask for a task whose reservation lapsed. It has not lost its turn.
+// AskAgain is Ask for a task whose reservation lapsed. The task has not lost its turn.
 func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
 	request := p.request(Newcomer{Task: t, HasRoom: true})
 	request.WaitState, request.HasTurn = last.WaitState, true
@@ -80,12 +81,12 @@ func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) 
 
 // PutBack returns an admitted task to the front of the line, or sets it aside, after the error of its handler.
 func (p *Puller) PutBack(ctx context.Context, t Task, last Turn, cause error) (Turn, error) {
-	history, sitOut, err := last.Permit.Next(cause)
+	history, deferFor, err := last.Permit.Next(cause)
 	if err != nil {
 		return Turn{}, err
 	}
 	request := p.request(Newcomer{Task: t})
-	request.WaitState, request.HasTurn, request.DeferFor = last.WaitState, true, sitOut
+	request.WaitState, request.HasTurn, request.DeferFor = last.WaitState, true, deferFor
 	request.History = history.String()
 	return p.ask(ctx, t, request)
 }

@@ -23,20 +23,20 @@ type caller struct {
 	// answered is closed once turn is set. A zero Turn tells the caller to ask again.
 	answered chan struct{}
 	turn     Turn
-	// placed is when it was given its place, and zero before.
+	// placed is when the caller was given its place, and zero before.
 	placed time.Time
 }
 
-// callers is those of one process. While any waits, one goroutine pulls for all of
-// them, so their number costs Redis nothing, and that pulling keeps their places.
+// callers holds the waiting callers of one process. One goroutine pulls for all of them, so
+// their number costs Redis nothing. The line keeps their places only while those pulls go on.
 type callers struct {
-	// queue opens the names of their classes.
+	// queue stands where a task's queue would, at the start of the names of the callers' classes.
 	queue string
 
 	mu      sync.Mutex
 	waiting map[string]*caller
 	placed  int
-	puller  *Puller // nil while none has a place
+	puller  *Puller // nil while no caller has a place
 }
 
 func (c *callers) freed() {
@@ -47,7 +47,7 @@ func (c *callers) freed() {
 	}
 }
 
-// expect comes before a caller asks, since its turn may be pulled before it has heard of its place.
+// expect registers a caller before the caller asks, since a pull may hand over its turn before the reply to its question comes.
 func (c *callers) expect(name string) *caller {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -76,7 +76,7 @@ func (c *callers) place(l *Line, name string) {
 	l.Scheduler().Go(func() { c.pull(puller) })
 }
 
-// answer ends a caller's wait. It reports whether it was still waiting.
+// answer ends a caller's wait. It reports whether the caller was still waiting.
 func (c *callers) answer(name string, turn Turn) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -106,7 +106,8 @@ func (c *callers) placedCount() int {
 	return c.placed
 }
 
-// placedBefore lists the callers that a pull which left then must have seen.
+// placedBefore lists the callers that had places at t, if there are more of them than ifOver.
+// A pull that left at t and found only ifOver waiters shows that Redis has lost some places.
 func (c *callers) placedBefore(t time.Time, ifOver int64) (names []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -131,7 +132,9 @@ func (c *callers) pull(p *Puller) {
 		request.Room, request.ExtraRoom = min(room, maxCallers), max(room-maxCallers, 0)
 		reply, err := p.pull(request)
 		for _, pulled := range reply.Turns {
-			if turn := p.pulledTurn(pulled); !c.answer(pulled.Name, turn) && turn.Permit != nil {
+			turn := p.pulledTurn(pulled)
+			wasWaiting := c.answer(pulled.Name, turn)
+			if !wasWaiting && turn.Permit != nil {
 				_ = turn.Permit.Cancel(context.Background()) // what is not given back is only lost quota
 			}
 		}
@@ -140,7 +143,7 @@ func (c *callers) pull(p *Puller) {
 		} else {
 			reply.Next = retryEvery
 		}
-		// They ask again if Redis has lost their places, or has gone and they have a stand-in.
+		// The callers ask again if Redis has lost their places, or if Redis is away and the policy has a stand-in.
 		if reply.Waiting >= 0 && (err == nil || p.line.Spec().Outage != limit.OutageHold) {
 			for _, name := range c.placedBefore(p.pulledAt, reply.Waiting) {
 				c.answer(name, Turn{})

@@ -152,9 +152,13 @@ func TestTaskThatIsRefusedWhileOthersPassEnds(t *testing.T) {
 		refusals := 0
 		for seen := 0; seen < 400; f.serves(100 * ms) {
 			for ; seen < len(f.ran); seen++ {
-				if a := f.ran[seen]; a.id != "poison" {
+				a := f.ran[seen]
+				if a.id != "poison" {
 					a.Permit.Accept()
-				} else if refusals++; errors.Is(f.refuses(a.id, a.Turn, tooFast(time.Second)), feedback.ErrRefusedForGood) {
+					continue
+				}
+				refusals++
+				if errors.Is(f.refuses(a.id, a.Turn, tooFast(time.Second)), feedback.ErrRefusedForGood) {
 					return
 				}
 			}

@@ -36,7 +36,7 @@ func (l *Line) eachPlace(ctx context.Context, key string, f func(fields []string
 	}
 }
 
-// LegacyPlaces lists the places of some queues' tasks in format version 1, those that go first foremost.
+// LegacyPlaces lists the places of some queues' tasks in format version 1, in the order of their turns.
 func (l *Line) LegacyPlaces(ctx context.Context, queues []string) (places []LegacyPlace, err error) {
 	err = l.eachPlace(ctx, script.LimitsPrefix(l.Spec().Name)+"places", func(fields []string) error {
 		for ; len(fields) > 0; fields = fields[2:] {

@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Line is a policy's limiter, and the line of those who wait for it.
+// Line is a policy's limiter, and the line of the policy's waiters.
 type Line struct {
 	*limit.Limiter
 	callers callers
@@ -37,23 +37,23 @@ type Task struct {
 	Type     string
 	Request  limit.Request
 	Deadline time.Time // zero for none
-	// Interrupted is set for a task whose last attempt was cut short. It has had its turn.
+	// Interrupted is set for a task whose last attempt was cut short. Such a task has had its turn.
 	Interrupted bool
 }
 
 // Turn is the line's answer to a waiter.
 type Turn struct {
 	Probe  script.Probe
-	Permit *feedback.Call // nil unless it was admitted
-	// Placed is set if it has a place in line.
+	Permit *feedback.Call // nil unless the waiter was admitted
+	// Placed is set if the waiter has a place in line.
 	Placed bool
 	Waited time.Duration
 	script.WaitState
 }
 
-func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, paced bool) Turn {
+func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, reports bool) Turn {
 	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, WaitState: reply.WaitState}
-	turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, paced))
+	turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, reports))
 	if turn.Permit != nil {
 		turn.Permit.History, turn.Permit.Arrival = feedback.ParseHistory(reply.History), reply.Arrival
 	}
@@ -79,7 +79,7 @@ func (l *Line) positionOf(t Task) script.Position {
 	return s
 }
 
-// Outlook is how long a new task would wait, or by a verdict of Overflow, that it may not.
+// Outlook returns how long a new task would wait. A verdict of Overflow means that the line is too long to join.
 func (l *Line) Outlook(ctx context.Context, t Task) (script.Probe, error) {
 	return script.Outlook.Run(ctx, l.Runner(), l.positionOf(t))
 }
@@ -100,9 +100,9 @@ func (l *Line) Join(tasks ...Task) ([]script.Probe, error) {
 	return probes, err
 }
 
-// announce tells idle workers of the first task of a class. They also look without being told, more slowly.
-func (l *Line) announce(ctx context.Context, queue string, began bool) {
-	if rdb := l.Runner().Redis(); began && rdb != nil {
+// announce tells idle workers of the first task of a class. A worker that misses the announcement finds the task later by itself.
+func (l *Line) announce(ctx context.Context, queue string, firstOfClass bool) {
+	if rdb := l.Runner().Redis(); firstOfClass && rdb != nil {
 		_ = registry.Announce(context.WithoutCancel(ctx), rdb, queue, l.Spec().Name, l.NewID())
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 // CallOptions is what a context says of the HTTP calls that are made with it.
 type CallOptions struct {
-	// Request has their tenant and the like.
+	// Request has the calls' tenant, priority and keys.
 	Request limit.Request
 	// Remote is set for a request that the gateway passes on.
 	Remote Remote
@@ -18,21 +18,21 @@ type CallOptions struct {
 
 // Remote is a request that the gateway passes on. It has a GetBody if it has a body.
 type Remote interface {
-	// Admit waits for its turn, which it may have had already. Each further call is for another try.
+	// Admit waits for the request's turn, which may have come already. Each further call is for another try.
 	Admit() (*feedback.Call, error)
-	// Patience is how long it may still wait, and Timeout bounds each call.
+	// Patience is how long the request may still wait, and Timeout bounds each call.
 	Patience() time.Duration
 	Timeout() time.Duration
 }
 
 type callOptionsKey struct{}
 
-// WithCallOptions returns a context that carries terms.
+// WithCallOptions returns a context that carries options.
 func WithCallOptions(ctx context.Context, t CallOptions) context.Context {
 	return context.WithValue(ctx, callOptionsKey{}, t)
 }
 
-// CallOptionsOf returns a context's terms, or the zero ones.
+// CallOptionsOf returns a context's options, or the zero value.
 func CallOptionsOf(ctx context.Context) CallOptions {
 	t, _ := ctx.Value(callOptionsKey{}).(CallOptions)
 	return t

@@ -19,7 +19,7 @@ const gatherFor = 10 * time.Millisecond
 type Puller struct {
 	line *Line
 	id   string
-	// serial numbers the pulls, and handled is the last whose waiters were all seen to.
+	// serial numbers the pulls, and handled is the serial of the last pull that was confirmed.
 	serial, handled int64
 	pulledAt        time.Time
 	grew, freed     chan struct{}
@@ -38,18 +38,18 @@ func (l *Line) NewPuller() *Puller {
 
 // Served is what a worker can run.
 type Served struct {
-	// Queues maps each to its rank under strict priority, from 0.
+	// Queues maps each queue to its rank under strict priority, from 0.
 	Queues map[string]int
-	// Types is empty for all.
+	// Types lists the task types, and is empty if the worker takes every type.
 	Types []string
 }
 
-// PulledTurn is a task that has left the line. One with no permit is to be told
-// that it can never fit, that its deadline has come, or that its failure counts.
+// PulledTurn is a task that has left the line. A task with no permit is pulled only to fail:
+// it can never fit, its deadline has come, or its last failure has turned out to be its own.
 type PulledTurn struct {
 	Turn
 	Ref TaskRef
-	// DeferFor is how long it steps aside, if it is returned.
+	// DeferFor is how long the task steps aside, if it is passed to Return.
 	DeferFor time.Duration
 	position script.Position
 }
@@ -57,9 +57,9 @@ type PulledTurn struct {
 // Pulled is the answer to a pull.
 type Pulled struct {
 	Turns []PulledTurn
-	// Expired tasks are past their deadline. Those to Audit may no longer exist.
+	// Expired tasks are past their deadline. The tasks in Audit may no longer exist, and the puller checks.
 	Expired, Audit []TaskRef
-	// Next is when to pull again, given room. More says that there is tidying to do even without.
+	// Next is when a puller with room should pull again. More is set if the line has tidying left, for which even a full puller should.
 	Next time.Duration
 	More bool
 	// Empty is set if nothing waits for this puller, and nothing is left to confirm.
@@ -84,10 +84,10 @@ func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
 	return p.line.turn(script.Turn{Grant: reply.Grant, WaitState: reply.WaitState, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
 }
 
-// Pull admits up to room tasks whose turn has come. spare is how many more
+// Pull admits up to room tasks whose turn has come. extraRoom is how many more
 // handlers are free. Unless Confirm follows, the tasks get their places back.
-func (p *Puller) Pull(served Served, room, spare int) (Pulled, error) {
-	request := script.PullRequest{Room: room, ExtraRoom: spare}
+func (p *Puller) Pull(served Served, room, extraRoom int) (Pulled, error) {
+	request := script.PullRequest{Room: room, ExtraRoom: extraRoom}
 	for _, queue := range slices.Sorted(maps.Keys(served.Queues)) {
 		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: served.Queues[queue]})
 	}
@@ -112,7 +112,7 @@ func refs(waiters []script.Waiter) (tasks []TaskRef) {
 	return tasks
 }
 
-// Confirm says that every waiter of the last pull has been seen to.
+// Confirm records that every waiter of the last pull has been started, or will be returned. The next pull tells Redis.
 func (p *Puller) Confirm() { p.handled = p.serial }
 
 // Return gives pulled tasks that cannot be started their places back.
@@ -135,7 +135,7 @@ func (p *Puller) Grew() { sched.Signal(p.grew) }
 func (p *Puller) AwaitGrowth(ctx context.Context) { p.line.Scheduler().Await(ctx, p.grew) }
 
 // Rest returns when the line is worth another pull: after a time, or sooner if
-// it has grown or quota was given back.
+// the line has grown or quota was given back.
 func (p *Puller) Rest(ctx context.Context, wait time.Duration) {
 	if wait == 0 {
 		return

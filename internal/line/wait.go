@@ -16,25 +16,25 @@ import (
 // Caller is a request that blocks until its turn.
 type Caller struct {
 	Request limit.Request
-	// MaxWait is the longest that it waits.
+	// MaxWait is the longest that the caller waits.
 	MaxWait time.Duration
 	// Reports is set for a call whose reply will be reported.
 	Reports bool
-	// Arrival is the arrival that it keeps, such as that of the task which makes the call, or 0.
+	// Arrival is an earlier arrival that the caller keeps, such as that of the task which makes the call, or 0.
 	Arrival int64
-	// HasTurn is set if the call has been admitted for all but this.
+	// HasTurn is set if the call has already had its turn in this line, and so stands first.
 	HasTurn bool
-	// Gateway is set for a gateway's request, and ends when that is to stop waiting. Such a
-	// caller gives up as soon as it expects to pass its bound, and its leases are brief.
+	// Gateway is set for a gateway's request, and ends when the request is to stop waiting. Such a
+	// caller gives up as soon as it expects to wait over MaxWait, and its slots have short leases.
 	Gateway context.Context
-	// Arrived, if set, is told its arrival when it is given a place.
+	// Arrived, if not nil, is set to the caller's arrival when the caller is given a place.
 	Arrived *int64
 }
 
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
-// that says why, at its bound, or as soon as it is sure to pass that.
+// that says why, after MaxWait, or as soon as the wait is sure to be longer.
 func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
-	// A call that needs no slot must not wait behind one that does: it may be what frees one.
+	// A call that needs no slot must not wait behind calls that do, since its task may hold the slot that they wait for.
 	class := l.callers.queue + "/"
 	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
 		class += "within"
@@ -68,7 +68,8 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 			err = turn.Permit.Await(ctx)
 			if err == nil {
 				return turn.Permit, turn.Probe, nil
-			} else if !errors.Is(err, limit.ErrLapsed) {
+			}
+			if !errors.Is(err, limit.ErrLapsed) {
 				return nil, turn.Probe, err
 			}
 			request.HasTurn = true
@@ -102,9 +103,12 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 	if left := time.Until(deadline); byTimeout {
 		c.MaxWait = left - min(left/deferMargin, time.Minute)
 	}
-	// A task with steps waits in line, not in its handler. It has had its wait when it is back.
+	// A task with steps waits in line, not in its handler. When the task runs again, it has had its turn.
 	if stepped, resumed := task.Stepped(); stepped && (byTimeout || c.MaxWait >= limit.Forever) {
-		c.MaxWait, c.Arrival, c.HasTurn, byTimeout = min(c.MaxWait, maxSteppedWait), task.Arrival, c.HasTurn || resumed, true
+		c.MaxWait = min(c.MaxWait, maxSteppedWait)
+		c.Arrival = task.Arrival
+		c.HasTurn = c.HasTurn || resumed
+		byTimeout = true
 	}
 	call, probe, err := l.Wait(ctx, c)
 	if byTimeout && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
@@ -172,8 +176,8 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 	return turn, err
 }
 
-// abandon gives back what a caller that has left was given. What it cannot is
-// only lost quota, or a place that is dropped later.
+// abandon gives back the permit or the place of a caller that has left. An error here
+// only loses some quota, or leaves a place that is dropped later.
 func (l *Line) abandon(name string, turn Turn) {
 	if turn.Permit != nil {
 		_ = turn.Permit.Cancel(context.Background())

@@ -19,8 +19,8 @@ type allowReply struct {
 
 var allowOp = define[allowRequest, allowReply]("allow", 0)
 
-// allowCall is an Allow. Equal ones that queue together go as one operation,
-// which is that of the first of them.
+// allowCall is an Allow. Equal calls that queue together are merged into
+// the first of them, and go as one operation.
 type allowCall struct {
 	Call
 	asked    allowRequest

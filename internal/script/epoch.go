@@ -21,7 +21,7 @@ type epochReading struct {
 	err    error
 }
 
-// Epochs returns them as of a moment ago, and no earlier than since.
+// Epochs returns the epochs as of a moment ago, and no earlier than since.
 func (r *Runner) Epochs(ctx context.Context, since time.Time) (Epochs, error) {
 	r.mu.Lock()
 	reading := r.epoch
@@ -40,7 +40,7 @@ func (r *Runner) Epochs(ctx context.Context, since time.Time) (Epochs, error) {
 	return reading.epochs, reading.err
 }
 
-// forgetEpoch follows an operation of this runner that may have changed it.
+// forgetEpoch follows an operation of this runner that may have changed the epochs.
 func (r *Runner) forgetEpoch() {
 	r.mu.Lock()
 	defer r.mu.Unlock()

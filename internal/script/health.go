@@ -57,10 +57,11 @@ func (r *Runner) Failure() error {
 	return r.health.err
 }
 
-// refuseIfDown fails an operation at once while Redis is down, but for one
-// now and then that finds out whether it is back.
+// refuseIfDown fails an operation at once while Redis is down, except for an
+// operation now and then that finds out whether Redis is back.
 func (r *Runner) refuseIfDown(c *Call) error {
-	switch h := &r.health; {
+	h := &r.health
+	switch {
 	case h.err == nil || c.traits&tryWhileDown != 0:
 		return nil
 	case r.busy || time.Now().Before(h.retryAt):

@@ -17,9 +17,9 @@ type trait uint8
 const (
 	// applyOnce marks an operation that must not apply twice if the script is resent.
 	applyOnce trait = 1 << iota
-	// tryWhileDown marks one that is tried even while Redis is thought to be down.
+	// tryWhileDown marks an operation that is tried even while Redis is thought to be down.
 	tryWhileDown
-	// voidsReservations marks one that may void reservations.
+	// voidsReservations marks an operation that may void reservations.
 	voidsReservations
 )
 
@@ -49,7 +49,7 @@ func (o Op[Q, R]) call(request *Q, reply *R) *Call {
 	return &Call{signature: o.signature, request: reflect.ValueOf(request).Elem(), reply: reflect.ValueOf(reply).Elem()}
 }
 
-// Piggyback returns the operation in the form that [Options.Riders] gives it.
+// Piggyback returns the operation in the form that [Options.Piggyback] gives it.
 func (o Op[Q, R]) Piggyback(request Q) *Call { return o.call(&request, new(R)) }
 
 // Run runs the operation.

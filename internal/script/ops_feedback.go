@@ -4,7 +4,7 @@ import "time"
 
 // RefusalRecord is what a task carries from its last refusal, as RefuseReply gave it.
 type RefusalRecord struct {
-	// Last is when it was refused, or 0. Episode is when its quota's refusals had last begun.
+	// Last is when the task was refused, or 0. Episode is when its quota's refusals had last begun.
 	Last, Episode int64
 	// Passed and Refused are its quota's counts then.
 	Passed, Refused int64
@@ -16,31 +16,31 @@ type RefuseRequest struct {
 	Keys, Credential string
 	// Kind is a feedback.Kind. Quota is the one that the reply named, if any.
 	Kind, Quota, Reason string
-	// At is the call's time, or 0 for one that had no permit.
+	// At is the call's time, or 0 for a call that had no permit.
 	At int64
-	// Wait is 0 if the API named none. Overlong is set if it was cut to the ceiling.
+	// Wait is 0 if the API named no wait. Overlong is set if the wait was cut to the ceiling.
 	Wait       time.Duration
 	WaitWasCut bool
-	// FailedBefore is set for a task that has failed before, and WasSingledOut for one that others have passed.
+	// FailedBefore is set for a task that has failed before, and WasSingledOut for a task that was refused while others passed.
 	FailedBefore, WasSingledOut bool
 	MaxDown                     time.Duration
 }
 
-// RefuseReply says whose fault that was.
+// RefuseReply says whose fault the bad reply was.
 type RefuseReply struct {
 	Now, Episode, Passed, Refused int64
-	// Cooldown is what is left of its quota's.
+	// Cooldown is what is left of the cooldown of the call's quota.
 	Cooldown time.Duration
-	// ScopeFault is set if its scope is known to be at fault, and SpendsRetry if the task pays at once.
+	// ScopeFault is set if the call's scope is known to be at fault, and SpendsRetry if the task spends a retry at once.
 	ScopeFault, SpendsRetry bool
-	// SingledOut is set if others pass while it is refused, and ManyRefused if many are refused with it.
+	// SingledOut is set if other tasks pass while this task is refused, and ManyRefused if many tasks are refused with it.
 	SingledOut, ManyRefused bool
 }
 
 // Allowance is what a reply says is left of one unit.
 type Allowance struct {
 	Unit string
-	// Mark is the call's, from its Grant, or -1.
+	// Mark is the call's mark, from its Grant, or -1.
 	Mark, Remaining, Size int64
 	Reset                 time.Duration
 	Refills               bool

@@ -19,7 +19,7 @@ const (
 	Overflow
 	// TaskFault is for a task that was set aside after a failure, which now counts against it.
 	TaskFault
-	// Spent is for a request that finds no room in a limit which has none wait.
+	// Spent is for a request that finds no room in a limit that fails such requests instead of making them wait.
 	Spent
 )
 
@@ -42,11 +42,11 @@ type Grant struct {
 	// At is the call's time on the policy's clock.
 	At int64
 	Epochs
-	// Trial is set if the call tests a scope that is stopped. ReportSuccess is set if its success is of use.
+	// Trial is set if the call tests a scope that is stopped. ReportSuccess is set if Redis needs to hear of the call's success.
 	Trial, ReportSuccess bool
 	// Marks is where the call stands in counts that its holder reports on, like "tokens=70,".
 	Marks string
-	// Member is that of the pool which takes the call, if there is a pool.
+	// Member is the member that takes the call, if there is a pool.
 	Member string
 	Sent   time.Time
 }
@@ -91,7 +91,7 @@ type FinishRequest struct {
 	Demand
 	ID string
 	At int64
-	// Priority and Weight are its turn's.
+	// Priority and Weight are those of the call's turn.
 	Priority, Weight int
 	// Spent is the money that it cost, in a Month like "2026-12".
 	Spent int64
@@ -104,14 +104,14 @@ type FinishReply struct{ Cut string }
 // RenewRequest extends a call's leases.
 type RenewRequest struct {
 	Keys, ID string
-	// Retake has a lease that ran out while Redis was away taken again, if its slot is free.
+	// Retake takes a slot again whose lease ran out while Redis was away, if the slot is still free.
 	Retake bool
 }
 
-// RenewReply says whether the call still held them all.
+// RenewReply says whether the call still held all its slots.
 type RenewReply struct{ Held bool }
 
-// Quota is a limit's numbers. Burst is the most that it holds, whatever its kind.
+// Quota is a limit's numbers. Burst is the most that the limit holds, whatever its kind.
 type Quota struct {
 	Amount int64         `json:"amount"`
 	Period time.Duration `json:"period"`
@@ -167,7 +167,7 @@ type Gate struct {
 type Breaker struct {
 	Scope, Kind, Reason string
 	Age, NextTrial      time.Duration
-	// Alone is set if nothing has succeeded since, at its member if it has one. Lanes is how many wait behind it.
+	// Alone is set if nothing has succeeded since, at its member if it has one. Lanes is how many lanes wait behind the breaker.
 	Alone bool
 	Lanes int64
 }
@@ -181,7 +181,7 @@ type StatusReply struct {
 	Levels            []Level
 	Gates             []Gate
 	Breakers          []Breaker
-	// Lanes is how many the line has.
+	// Lanes is how many lanes the line has.
 	Lanes int64
 }
 

@@ -2,12 +2,12 @@ package script
 
 import "time"
 
-// Waiter names one who waits in line.
+// Waiter names a task or a caller in line.
 type Waiter struct{ Name string }
 
 // WaitState is what a waiter keeps from one turn to the next.
 type WaitState struct {
-	// Arrival is its arrival, on the policy's clock, or 0 for a newcomer.
+	// Arrival is when the waiter first came, on the policy's clock, or 0 for a newcomer.
 	Arrival   int64
 	Deferrals int
 	History   string
@@ -18,10 +18,10 @@ type Position struct {
 	Waiter
 	Demand
 	WaitState
-	// Class says who can start it; see lua/line/classes.lua.
+	// Class says which pullers can start the waiter; see lua/line/classes.lua.
 	Class            string
 	Priority, Weight int
-	// TimeLeft is the time to its deadline, or 0 for none.
+	// TimeLeft is the time to the waiter's deadline, or 0 for none.
 	TimeLeft time.Duration
 }
 
@@ -30,19 +30,19 @@ type AskRequest struct {
 	Position
 	// ID names the call, if it is admitted.
 	ID string
-	// HasRoom is set if Puller could start it now. Rank is its queue's.
+	// HasRoom is set if Puller could start the waiter now. Rank is the rank of the waiter's queue.
 	HasRoom bool
 	Puller  string
 	Rank    int
-	// HasTurn is set for one that has been admitted before. It may pass the line, or else stands first.
+	// HasTurn is set for a waiter that has been admitted before. Such a waiter may pass the line, or else stands first.
 	HasTurn bool
 	Reports bool
-	// MaxSleep is how far ahead it may be booked. DeferFor is how long it steps aside.
+	// MaxSleep is how far ahead the call may be booked. DeferFor is how long the waiter steps aside.
 	MaxSleep, DeferFor time.Duration
-	// IsCaller is set for one that takes no place if it could not go within Bound.
+	// IsCaller is set for a caller, which takes no place if it is sure to wait over MaxWait.
 	IsCaller bool
 	MaxWait  time.Duration
-	// FromGateway is set for a caller that takes none if it is merely expected to wait longer.
+	// FromGateway is set for a caller that takes no place if it is merely expected to wait over MaxWait.
 	FromGateway bool
 }
 
@@ -61,7 +61,7 @@ type JoinReply struct {
 	FirstOfClass bool
 }
 
-// Queue is one that a puller serves, with its rank under strict priority, from 0.
+// Queue is an asynq queue that a puller serves, with its rank under strict priority, from 0.
 type Queue struct {
 	Name string
 	Rank int
@@ -73,12 +73,12 @@ type Type struct{ Name string }
 // PullRequest admits the waiters whose turn has come.
 type PullRequest struct {
 	Puller string
-	// Serial numbers this pull. Handled is the last whose waiters were all seen to.
+	// Serial numbers this pull. Handled is the serial of the last pull that the puller has confirmed.
 	Serial, Handled int64
-	// Room is how many it takes, and ExtraRoom how many more it could.
+	// Room is the most waiters that this pull takes, and ExtraRoom how many more the puller could start.
 	Room, ExtraRoom int
 	Queues          []Queue
-	// Types is empty for all.
+	// Types is empty if the puller takes every type.
 	Types []Type
 }
 
@@ -90,19 +90,19 @@ type PulledTurn struct {
 	Waited time.Duration
 }
 
-// PullReply has those waiters.
+// PullReply has the waiters that a pull has taken.
 type PullReply struct {
-	// Next is when to pull again, given room. More says that there is tidying to do even without.
+	// Next is when a puller with room should pull again. More is set if the line has tidying left, for which even a full puller should.
 	Next time.Duration
 	More bool
-	// Waiting is how many of the puller's are left, or -1 if another puller keeps up with them.
+	// Waiting is how many of the puller's waiters are left, or -1 if another puller keeps up with them.
 	Waiting int64
 	// Legacy is set if there is also a line in format version 1.
 	Legacy bool
 	// ReportSuccess is as in a Grant.
 	ReportSuccess bool
 	Turns         []PulledTurn
-	// Expired tasks are past their deadline. Those to Audit may no longer exist.
+	// Expired tasks are past their deadline. The tasks in Audit may no longer exist.
 	Expired, Audit []Waiter
 }
 
@@ -131,9 +131,9 @@ type SurveyReply struct {
 	Oldest, Drain time.Duration
 	Binding       string
 	Busiest       []TenantCount
-	// Unserved is set if no puller has lately asked for any of the waiters, and Crowded if none has room for one.
+	// Unserved is set if no puller has lately asked for any of the waiters, and Crowded if no puller has room for a waiter.
 	Unserved, Crowded bool
-	// Tenants is how many have waiters. Gap is the time from one waiter to the next lately, or 0.
+	// Tenants is how many tenants have waiters. Gap is the time from one waiter to the next lately, or 0.
 	Tenants int64
 	Gap     time.Duration
 	Binds   []Bind
@@ -143,13 +143,13 @@ type SurveyReply struct {
 // Bind is a bucket that waiters wait for. Per and Value are empty for a shared one.
 type Bind struct {
 	Limit, Per, Value string
-	// Cost is what one of them is estimated at.
+	// Cost is the estimate for one of the waiters.
 	Waiting, Cost int64
-	// Next and Drain are when the first and the last can go, by this bucket alone.
+	// Next and Drain are when the first and the last waiter can go, by this bucket alone.
 	Next, Drain time.Duration
 }
 
-// ClassCount is how many of a class wait.
+// ClassCount is how many waiters a class has.
 type ClassCount struct {
 	Name    string
 	Waiting int64

@@ -38,7 +38,7 @@ func NewQuick(policy, name, per string, amount int64, period time.Duration, burs
 	}
 }
 
-// runQuick answers as the main script would, unless that must.
+// runQuick answers the calls with lua/quick.lua, where that gives the main script's answer.
 func (r *Runner) runQuick(ctx context.Context, calls []*Call) (answered bool, err error) {
 	q := r.options.Quick
 	if q == nil || len(calls) == 0 || q.skips.Add(-1) >= 0 {

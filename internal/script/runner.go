@@ -87,7 +87,7 @@ type Call struct {
 	undo func()
 
 	done chan struct{}
-	// decided is set by the first of the caller, as it leaves, and the runner, as it answers.
+	// decided is set by whichever comes first: the caller leaving, or the runner answering.
 	decided atomic.Bool
 	err     error
 }
@@ -101,7 +101,7 @@ func (r *Runner) do(ctx context.Context, c *Call) error {
 		r.mu.Unlock()
 		return err
 	}
-	// A context that ends could cut off the reply that late is owed.
+	// A context that ends could cut off the reply that undo needs, so such a call goes through the queue.
 	if !r.busy && (c.undo == nil || ctx.Done() == nil) {
 		r.busy = true
 		r.mu.Unlock()
@@ -117,7 +117,8 @@ func (r *Runner) do(ctx context.Context, c *Call) error {
 	if r.sched.Await(ctx, c.done) {
 		return c.err
 	}
-	if !c.decided.Swap(true) {
+	answered := c.decided.Swap(true)
+	if !answered {
 		return ctx.Err()
 	}
 	r.sched.Await(context.Background(), c.done)
@@ -181,7 +182,8 @@ func (r *Runner) sendQueued() {
 		}
 		r.send(context.Background(), wanted)
 		for _, c := range wanted {
-			if c.decided.Swap(true) && c.err == nil && c.undo != nil {
+			callerLeft := c.decided.Swap(true)
+			if callerLeft && c.err == nil && c.undo != nil {
 				r.sched.Go(c.undo)
 			}
 			close(c.done)
@@ -191,9 +193,9 @@ func (r *Runner) sendQueued() {
 
 // send runs the script once and gives each operation its answer.
 func (r *Runner) send(ctx context.Context, batch []*Call) {
-	riders, failed := r.options.Piggyback()
+	piggybacked, failed := r.options.Piggyback()
 	sent := time.Now()
-	err := r.run(ctx, append(riders, merge(batch)...), sent)
+	err := r.run(ctx, append(piggybacked, merge(batch)...), sent)
 	if err == nil {
 		r.noteRoundTrip(time.Since(sent))
 	} else if failed != nil {
@@ -224,9 +226,11 @@ func (r *Runner) run(ctx context.Context, calls []*Call, sent time.Time) error {
 		if err != nil {
 			return err
 		}
-		if status, err := next[string](&rest, "status"); err != nil {
+		status, err := next[string](&rest, "status")
+		if err != nil {
 			return err
-		} else if status == wrongCalendar {
+		}
+		if status == wrongCalendar {
 			now, _ := next[int64](&rest, "time")
 			r.header.Store(new(r.options.Header(time.UnixMicro(now))))
 			continue

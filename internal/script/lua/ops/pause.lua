@@ -17,7 +17,7 @@ local function resume()
   for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -PAGE, -1)) do reopen(feedback.gate_of(value)) end
   for _, value in ipairs(call('ZRANGE', key.line('breakers'), -PAGE, -1)) do
     local bucket = use('scopes').by_value(value)
-    bucket.algorithm.confirm(bucket) -- so that its suspects go again
+    bucket.algorithm.confirm(bucket) -- so that the tasks whose blame is pending go again
     use('scopes').reset(bucket)
   end
 end
