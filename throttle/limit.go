@@ -128,7 +128,8 @@ func (l Limit) compile() (limit.Limit, *PolicyError) {
 func (l Limit) algorithm() (string, algorithm, *PolicyError) {
 	if l.Spend != (Budget{}) {
 		return "spend", budget, nil
-	} else if l.Concurrency != 0 {
+	}
+	if l.Concurrency != 0 {
 		return "concurrency", concurrency, nil
 	}
 	name := cmp.Or(l.Algorithm, TokenBucket)

@@ -163,7 +163,8 @@ func (l *Limiter) acquire(ctx context.Context, r Request, bound time.Duration, g
 	call, p, err := get(request, bound)
 	if err != nil {
 		return nil, err
-	} else if call == nil {
+	}
+	if call == nil {
 		return nil, l.refusal(request, p)
 	}
 	return &Permit{call}, nil

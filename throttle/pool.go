@@ -34,7 +34,8 @@ func (p Policy) compilePool(spec *limit.Spec) *PolicyError {
 		place := fmt.Sprintf("pool[%d].", i)
 		if !limit.ValidName(m.Name) {
 			return invalid(place+"name", limit.NameRule)
-		} else if slices.ContainsFunc(p.Pool[:i], func(other Member) bool { return other.Name == m.Name }) {
+		}
+		if slices.ContainsFunc(p.Pool[:i], func(other Member) bool { return other.Name == m.Name }) {
 			return invalid(place+"name", fmt.Sprintf("two members are called %q", m.Name))
 		}
 		if at, err := compileLimits(spec, m.Name, m.Limits); err != nil {

@@ -87,7 +87,8 @@ func (r Rate) String() string {
 		name, _, _ := strings.Cut(p.names, " ")
 		if r.Period == p.length {
 			return fmt.Sprintf("%d/%s", r.N, name)
-		} else if r.Period > 0 && r.Period%p.length == 0 {
+		}
+		if r.Period > 0 && r.Period%p.length == 0 {
 			return fmt.Sprintf("%d/%d%s", r.N, r.Period/p.length, name)
 		}
 	}

@@ -98,7 +98,8 @@ func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 			info, err := broker.Info(ctx, c.rdb, ref)
 			if err == nil && info.State == asynq.TaskStateArchived {
 				return info.Result, &TaskError{id, info.LastErr}
-			} else if err == nil && info.State == asynq.TaskStateCompleted {
+			}
+			if err == nil && info.State == asynq.TaskStateCompleted {
 				return info.Result, nil
 			}
 		}

@@ -31,7 +31,8 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 	steps := broker.StepsOf(ctx)
 	if name == "" || len(name) > maxStepName {
 		return result, finalError{fmt.Errorf("sluice: the step %.40q: its name must have from 1 to %d bytes", name, maxStepName)}
-	} else if steps == nil {
+	}
+	if steps == nil {
 		return run(ctx)
 	}
 	call := feedback.From(ctx)
@@ -43,24 +44,41 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 		return result, stepError(name, err)
 	}
 	replayed := data != nil
-	if !replayed {
-		result, err = run(ctx)
+	if replayed {
+		err = json.Unmarshal(data, &result)
 		if err != nil {
-			return result, err
-		} else if data, err = json.Marshal(result); err != nil {
-			return result, finalError{stepError(name, err)}
-		} else if len(data) > maxStepBytes {
-			return result, finalError{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
-		} else if err = steps.StoreStep(ctx, name, data); errors.Is(err, broker.ErrTooManySteps) {
-			return result, finalError{stepError(name, err)}
+			return result, stepError(name, err)
 		}
 	} else {
-		err = json.Unmarshal(data, &result)
+		result, err = runAndStore(ctx, steps, name, run)
+		if err != nil {
+			return result, err
+		}
+	}
+	if call != nil {
+		call.NoteStep(replayed)
+	}
+	return result, nil
+}
+
+func runAndStore[T any](ctx context.Context, steps broker.Steps, name string, run func(context.Context) (T, error)) (T, error) {
+	result, err := run(ctx)
+	if err != nil {
+		return result, err
+	}
+	data, err := json.Marshal(result)
+	if err != nil {
+		return result, finalError{stepError(name, err)}
+	}
+	if len(data) > maxStepBytes {
+		return result, finalError{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
+	}
+	err = steps.StoreStep(ctx, name, data)
+	if errors.Is(err, broker.ErrTooManySteps) {
+		return result, finalError{stepError(name, err)}
 	}
 	if err != nil {
 		return result, stepError(name, err)
-	} else if call != nil {
-		call.NoteStep(replayed)
 	}
 	return result, nil
 }

@@ -62,11 +62,12 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	err := t.process(ctx, job, task)
 	if err == nil || errors.Is(err, ErrDeferred) || errors.Is(err, asynq.RevokeTask) {
 		return err
-	} else if broker.LastAttempt(ctx) || errors.Is(err, asynq.SkipRetry) {
+	}
+	if broker.LastAttempt(ctx) || errors.Is(err, asynq.SkipRetry) {
 		t.observe(ctx, TaskFailed, "", 0)
 	}
 	// A handler's own errors stay as they are.
-	if own, ok := err.(finalError); ok && !errors.As(err, new(*throttle.CostError)) { //nolint:errorlint // only one that is not wrapped
+	if own, ok := err.(finalError); ok && !errors.As(err, new(*throttle.CostError)) { //nolint:errorlint // only an error that is not wrapped
 		return finalError{fmt.Errorf("%w (%s)", own.error, t.policyAndTenant(job))}
 	}
 	return err
@@ -163,7 +164,7 @@ func (t *throttled) giveUp(ctx context.Context, waiter line.Task, cause error) e
 	return finalError{cause}
 }
 
-// tell has the limiter hear something, which is not worth failing the task for.
+// tell sends Redis a report, such as a call's cost. If that fails, the task goes on.
 func (t *throttled) tell(ctx context.Context, f func(context.Context) error) {
 	_, err := beforeTimeout(ctx, t.pacer.sched, func() (struct{}, error) { return struct{}{}, f(ctx) }, func(struct{}) {})
 	t.noteFailure(ctx, err)

@@ -106,7 +106,7 @@ func (in *Input) configure(s Source) (err error) {
 	case s.URL == "":
 		return errors.New("--template needs --url, the path to call")
 	}
-	in.sheet = (&sheet{url: url})
+	in.sheet = &sheet{url: url}
 	if s.Template == "" {
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 const (
 	// bodyStall is how long a client may send nothing of a body.
 	bodyStall = 30 * time.Second
-	// smallUpload is the largest that is kept in memory.
+	// smallUpload is the largest upload that is kept in memory.
 	smallUpload = 256 << 10
 	// uploadsOnDisk is how many of the largest uploads a gateway has room for.
 	uploadsOnDisk = 8
@@ -21,7 +21,7 @@ const (
 // metered is a request's body, counted against its own bound and the process's as it arrives.
 type metered struct {
 	r *request
-	// It may have `most` bytes, as the config's `setting` says. All of its kind may have `room`.
+	// The body may have maxBytes, as the config's setting says. All bodies that share the counter may have room together.
 	setting        string
 	maxBytes, room int64
 	counter        *counter
@@ -31,7 +31,8 @@ type metered struct {
 func (m *metered) check(size, more int64) error {
 	if size > m.maxBytes {
 		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than the gateway's %s, %d", m.setting, m.maxBytes)
-	} else if more > 0 && !m.counter.take(more, m.room) {
+	}
+	if more > 0 && !m.counter.take(more, m.room) {
 		return refuse(http.StatusServiceUnavailable, "the bodies that wait in this gateway fill its %d bytes", m.room)
 	}
 	return nil
@@ -52,7 +53,9 @@ func (m *metered) Read(p []byte) (int, error) {
 	n, err := m.r.Body.Read(p)
 	if refused := m.check(m.read.Load()+int64(n), int64(n)); refused != nil {
 		return 0, refused
-	} else if m.read.Add(int64(n)); err != nil && !errors.Is(err, io.EOF) {
+	}
+	m.read.Add(int64(n))
+	if err != nil && !errors.Is(err, io.EOF) {
 		return n, refuse(http.StatusBadRequest, "the body was cut short, or stalled for %s", bodyStall)
 	}
 	return n, err
@@ -81,7 +84,7 @@ func (g *Gateway) readBody(r *request) ([]byte, error) {
 // isUpload reports whether a body is passed on as it arrives, since nothing in it says what the call costs.
 func (r *request) isUpload() bool {
 	kind := strings.ToLower(r.Header.Get("Content-Type"))
-	// These two are what fetch and curl call a body by default.
+	// fetch and curl give a body these two types by default.
 	unnamed := kind == "" || strings.HasPrefix(kind, "text/plain") || strings.HasPrefix(kind, "application/x-www-form-urlencoded")
 	mayBeJSON := unnamed || strings.Contains(kind, "json") && !strings.Contains(kind, "jsonl") && !strings.Contains(kind, "ndjson")
 	return !mayBeJSON && (r.ContentLength < 0 || r.ContentLength > min(smallUpload, r.bounds.MaxBody, r.bounds.MaxUpload))

@@ -17,7 +17,7 @@ import (
 // tokenHeaders is where SDKs send their keys.
 var tokenHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
 
-// token is a client's as a hash, so that all compare in the same time.
+// token is a client's token as a hash, so that every comparison takes the same time.
 type token struct {
 	sum    [sha256.Size]byte
 	client *config.Client
@@ -60,7 +60,7 @@ func (r *request) hasToken(text string) bool {
 }
 
 // placement is the tenant, priority, affinity and member that a request gets: what its
-// headers or else its payload ask for, as far as its client may have that.
+// headers or else its payload ask for, as far as its client is allowed.
 func (r *request) placement(asked throttle.Request) (throttle.Request, error) {
 	if text := r.Header.Get("Sluice-Priority"); text != "" {
 		var err error

@@ -22,7 +22,7 @@ type collector struct {
 	usual   int
 }
 
-// follow is told whenever the number that wait has changed. It leaves alone an operator's own GOGC.
+// follow is told whenever the number of waiting requests has changed. It leaves alone an operator's own GOGC.
 func (c *collector) follow(waiting *counter) {
 	if !c.isBehind(waiting) || os.Getenv("GOGC") != "" {
 		return

@@ -43,9 +43,11 @@ const budgetSpent = "insufficient_quota"
 func (g *Gateway) refusalFor(a *api, err error) *refusal {
 	if own, ok := errors.AsType[*refusal](err); ok {
 		return own
-	} else if spent, ok := errors.AsType[*throttle.SpentError](err); ok {
+	}
+	if spent, ok := errors.AsType[*throttle.SpentError](err); ok {
 		return &refusal{http.StatusTooManyRequests, spent.Error(), budgetSpent, spent.RetryAfter}
-	} else if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
+	}
+	if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
 		return tooLongAWait(a, denied.Probe)
 	}
 	text := strings.TrimPrefix(a.Endpoints.Secrets().RedactText(err.Error()), "sluice: ")

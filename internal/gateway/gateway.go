@@ -109,7 +109,7 @@ func (g *Gateway) current() *view {
 	return v
 }
 
-// request is one that a known client has sent, for an API that it may use.
+// request is an HTTP request that a known client has sent, for an API that it may use.
 type request struct {
 	*http.Request
 	w      http.ResponseWriter
@@ -118,7 +118,7 @@ type request struct {
 	bounds *config.Gateway
 	// rest is the escaped path after the API's name.
 	rest string
-	// release takes it off the count of those that wait. Only its first call counts.
+	// release takes the request off the count of waiting requests. Only its first call counts.
 	release func()
 }
 

@@ -19,10 +19,10 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-// connections is how many idle ones are kept to each host.
+// connections is how many idle connections are kept to each host.
 const connections = 512
 
-// buffers are those through which replies are copied.
+// buffers holds the buffers through which replies are copied.
 type buffers struct{ pool sync.Pool }
 
 const bufferBytes = 32 << 10
@@ -55,7 +55,7 @@ func (g *Gateway) proxy(r *request) error {
 	if err := p.readOptions(); err != nil {
 		return err
 	}
-	described := []byte("{}") // a body that is no JSON names no model, and is not free
+	described := []byte(opaqueBody)
 	if r.isUpload() {
 		var cancel context.CancelCauseFunc
 		p.ctx, cancel = context.WithCancelCause(p.ctx)
@@ -66,26 +66,24 @@ func (g *Gateway) proxy(r *request) error {
 		}
 		defer stop()
 		p.getBody = body.open
-	} else if body, err := g.readBody(r); err != nil {
-		return err
-	} else if r.ContentLength = int64(len(body)); len(body) == 0 {
-		described = nil
 	} else {
-		p.getBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-		if text := bytes.TrimLeft(body, " \t\r\n\uFEFF"); bytes.HasPrefix(text, []byte("{")) {
-			described = text
+		body, err := g.readBody(r)
+		if err != nil {
+			return err
 		}
+		described = p.useBody(body)
 	}
-	// It waits here, before the proxy has copied it, so that those who wait take little memory.
+	// The request waits here, before the proxy has copied it, so that waiting requests take little memory.
 	err := p.firstTurn(described)
 	for errors.Is(err, errReloaded) {
-		// It keeps its place, under the new config's limits and members.
-		if newer := g.current().apis[r.api.Policy.Name]; newer == nil {
+		// The request keeps its place, under the new config's limits and members.
+		newer := g.current().apis[r.api.Policy.Name]
+		if newer == nil {
 			err = refuse(http.StatusNotFound, "the API has been taken out of the config")
-		} else {
-			r.api = newer
-			err = p.firstTurn(described)
+			break
 		}
+		r.api = newer
+		err = p.firstTurn(described)
 	}
 	if err == nil {
 		err = p.pass()
@@ -94,6 +92,23 @@ func (g *Gateway) proxy(r *request) error {
 		return cmp.Or(context.Cause(p.ctx), err)
 	}
 	return nil
+}
+
+// opaqueBody stands for a body that is not JSON. Such a body names no model, and is not free.
+const opaqueBody = "{}"
+
+// useBody gives the request a body that is in memory. It returns the JSON that describes the call, or nil for no body.
+func (p *proxyRequest) useBody(body []byte) (described []byte) {
+	p.ContentLength = int64(len(body))
+	if len(body) == 0 {
+		return nil
+	}
+	p.getBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	text := bytes.TrimLeft(body, " \t\r\n\uFEFF")
+	if bytes.HasPrefix(text, []byte("{")) {
+		return text
+	}
+	return []byte(opaqueBody)
 }
 
 // rewrite takes out of a request all that is for the gateway, or could send it elsewhere. The API's own headers come later.

@@ -34,7 +34,7 @@ type proxyRequest struct {
 	getBody func() (io.ReadCloser, error)
 	asked   limit.Request
 	until   time.Time
-	// turn is one that it has been given and not yet used. since is when it first came to the line.
+	// turn is the request's turn, from when it is given until it is used. since is when the request first came to the line.
 	turn    *feedback.Call
 	since   int64
 	failure error
@@ -58,12 +58,13 @@ func (p *proxyRequest) readOptions() error {
 		text, _ := url.QueryUnescape(pair) // one that does not decode is judged as it is
 		return p.hasToken(pair) || p.hasToken(text) || text == "key="+p.client.Token
 	}), "&")
-	standing, err := p.placement(throttle.Request{})
+	placed, err := p.placement(throttle.Request{})
 	if err != nil {
 		return err
 	}
 	wait, err := parseWait("Sluice-Max-Wait", p.Header.Get("Sluice-Max-Wait"), defaultMaxWait)
-	p.path, p.asked, p.until = path, limit.Request(standing), time.Now().Add(max(wait, leastWait))
+	p.path, p.asked = path, limit.Request(placed)
+	p.until = time.Now().Add(max(wait, leastWait))
 	return err
 }
 

@@ -71,7 +71,7 @@ func taskError(err error) error {
 	return fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
 }
 
-// readPayload returns a task's payload, with the standing that its client may have.
+// readPayload returns a task's payload, with the placed that its client may have.
 func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	body, err := g.readBody(r)
 	if err != nil {
@@ -80,9 +80,11 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	p, err = httptask.ParseStrictly(bytes.TrimPrefix(body, []byte("\uFEFF")))
 	if err != nil {
 		return p, refuse(http.StatusBadRequest, "%v", err)
-	} else if r.hasToken(string(body)) {
+	}
+	if r.hasToken(string(body)) {
 		return p, refuse(http.StatusBadRequest, "the task holds the client's token, which must go no further than the gateway")
-	} else if limit.CostOf(p.Cost, limit.UnitRequests) == 0 {
+	}
+	if limit.CostOf(p.Cost, limit.UnitRequests) == 0 {
 		return p, refuse(http.StatusBadRequest, "cost: a task is at least one request")
 	}
 	s, err := r.placement(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
@@ -131,7 +133,8 @@ func (g *Gateway) fetch(r *request, ref broker.Ref) error {
 	wait, err := parseWait("wait", r.URL.Query().Get("wait"), 0)
 	if err != nil {
 		return err
-	} else if wait > 0 {
+	}
+	if wait > 0 {
 		ctx, cancel := context.WithTimeout(r.Context(), wait)
 		defer cancel()
 		defer context.AfterFunc(g.open, cancel)()

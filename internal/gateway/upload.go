@@ -13,7 +13,7 @@ import (
 )
 
 // upload is a body that goes to a temporary file as it arrives, and is sent from there while
-// that grows. So it takes no memory, it can be sent again, and a client that leaves is noticed.
+// the file grows. So the body takes no memory, it can be sent again, and a client that leaves is noticed.
 type upload struct {
 	file *os.File
 

@@ -73,20 +73,29 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	if err != nil {
 		err = h.noReply(err)
 		result = Failed(RequestFailed, err.Error())
-	} else if body, err = h.judge(resp, body); task.Headers()[BatchHeader] != "" {
-		result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
-		result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
-		if err != nil && result.OK() {
-			result.Error = &Failure{Code: "error_in_reply", Message: err.Error()}
-			if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
-				result.Error.Code = "stream_error"
-			}
+	} else {
+		body, err = h.judge(resp, body)
+		if task.Headers()[BatchHeader] != "" {
+			result = h.batchResult(resp, body, err)
 		}
 	}
 	if storeErr := store(ctx, task, result, body, err == nil); err == nil {
 		return storeErr
 	}
 	return err
+}
+
+// batchResult is what a batch keeps of a reply. fault is what judge found wrong with the reply, if anything.
+func (h *Handler) batchResult(resp *http.Response, body []byte, fault error) (result Result) {
+	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
+	result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
+	if fault != nil && result.OK() {
+		result.Error = &Failure{Code: "error_in_reply", Message: fault.Error()}
+		if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
+			result.Error.Code = "stream_error"
+		}
+	}
+	return result
 }
 
 func (h *Handler) call(ctx context.Context, p Payload) (*http.Response, []byte, error) {

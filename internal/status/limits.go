@@ -117,7 +117,9 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 		for _, use := range f.pulse.Use {
 			if use.Limit != rule.Name {
 				continue
-			} else if l.Used += use.Units; rule.Per != "" && rule.Per != limit.PerWorker {
+			}
+			l.Used += use.Units
+			if rule.Per != "" && rule.Per != limit.PerWorker {
 				busy = append(busy, use.Value)
 			}
 		}

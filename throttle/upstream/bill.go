@@ -28,7 +28,8 @@ func withSpend(spec *limit.Spec, r throttle.Request, body []byte) throttle.Reque
 	if !known && spec.HasBudget() {
 		// With tokens and no spend, the limiter refuses it for want of a price.
 		return withCost(r, InputTokens, r.Cost[InputTokens])
-	} else if !known {
+	}
+	if !known {
 		return r
 	}
 	size := prompt.Measure(body)

@@ -142,7 +142,8 @@ func (w *watched) Read(p []byte) (int, error) {
 	c.mu.Unlock()
 	if errors.Is(err, io.EOF) {
 		return n, cmp.Or(c.end(nil), err)
-	} else if err != nil {
+	}
+	if err != nil {
 		_ = c.end(err)
 	}
 	return n, err

@@ -48,26 +48,27 @@ type Transport struct {
 // WithRequest returns a context for calls that have a tenant, a priority, an affinity or a
 // member of their own. Any keys and costs in r replace what a [Transport] reads from the call.
 func WithRequest(ctx context.Context, r throttle.Request) context.Context {
-	terms := line.CallOptionsOf(ctx)
-	terms.Request = limit.Request(r)
-	return line.WithCallOptions(ctx, terms)
+	options := line.CallOptionsOf(ctx)
+	options.Request = limit.Request(r)
+	return line.WithCallOptions(ctx, options)
 }
 
 var errUndirected = errors.New("sluice: the policy has a pool, so its Transport needs Direct")
 
 // describe works out what a call asks of the limiter, and returns a request that can still be sent.
 func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, error) {
-	terms := line.CallOptionsOf(req.Context())
-	if terms.Remote != nil {
-		return req, terms.Request, nil
+	options := line.CallOptionsOf(req.Context())
+	if options.Remote != nil {
+		return req, options.Request, nil
 	}
 	req, body, err := readable(req)
 	if err != nil {
-		return nil, terms.Request, err
-	} else if body == nil && hasBody(req) {
+		return nil, options.Request, err
+	}
+	if body == nil && hasBody(req) {
 		body = []byte("{}") // it names no model, and so is not free
 	}
-	seen, given := t.Dialect.Describe(t.Limiter, req.URL.Path, body), terms.Request
+	seen, given := t.Dialect.Describe(t.Limiter, req.URL.Path, body), options.Request
 	if given.Tenant == "" && t.Tenant != nil {
 		given.Tenant = t.Tenant(req)
 	}
@@ -80,19 +81,19 @@ func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, e
 }
 
 // goesAgain reports whether a call outside a task is worth another try, and after how long. It adds to the call's history.
-func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, history *feedback.History) (sitOut time.Duration, again bool) {
+func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, history *feedback.History) (deferFor time.Duration, again bool) {
 	if reply.Class == SlowDown && answered {
 		var err error
-		*history, sitOut, err = c.payer.Next(nil)
-		if err != nil || sitOut > patience(c.ctx) {
+		*history, deferFor, err = c.payer.Next(nil)
+		if err != nil || deferFor > patience(c.ctx) {
 			return 0, false
 		}
 	}
 	if line.CallOptionsOf(c.ctx).Remote != nil && reply.Class != Blocked && answered {
-		return sitOut, true // its own time bounds it
+		return deferFor, true // its own time bounds it
 	}
 	newKey := t.Direct != nil && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
-	return sitOut, tries < maxTries && (reply.Class == SlowDown || c.hasChoice() || newKey)
+	return deferFor, tries < maxTries && (reply.Class == SlowDown || c.hasChoice() || newKey)
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -116,23 +117,26 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if err != nil {
 			closeBody(req)
 			return nil, err
-		} else if !c.inTask {
+		}
+		if !c.inTask {
 			c.payer.History, since = history, c.payer.Arrival
 		}
 		resp, reply, err := t.send(c, req)
 		if reply.Class < SlowDown || c.inTask && err != nil {
 			return resp, err
-		} else if c.inTask {
+		}
+		if c.inTask {
 			_ = resp.Body.Close()
 			return nil, &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
 		}
-		sitOut, again := t.goesAgain(c, reply, try, err == nil, &history)
+		deferFor, again := t.goesAgain(c, reply, try, err == nil, &history)
 		if !again || hasBody(req) && req.GetBody == nil {
 			return resp, err
-		} else if err == nil {
+		}
+		if err == nil {
 			_ = resp.Body.Close()
 		}
-		if err := line.Of(t.Limiter).Scheduler().Sleep(req.Context(), sitOut); err != nil {
+		if err := line.Of(t.Limiter).Scheduler().Sleep(req.Context(), deferFor); err != nil {
 			return nil, err
 		}
 		req = req.WithContext(req.Context())
@@ -149,7 +153,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 func patience(ctx context.Context) time.Duration {
 	if remote := line.CallOptionsOf(ctx).Remote; remote != nil {
 		return remote.Patience()
-	} else if deadline, ok := ctx.Deadline(); ok {
+	}
+	if deadline, ok := ctx.Deadline(); ok {
 		return time.Until(deadline)
 	}
 	return limit.Forever

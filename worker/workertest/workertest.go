@@ -47,7 +47,8 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	permit, err := limiter.Reserve(ctx, request, 0)
 	if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
 		return Outcome{Deferred: true, Probe: denied.Probe}
-	} else if err != nil {
+	}
+	if err != nil {
 		return Outcome{Err: err}
 	}
 	// An in-process limiter has no errors to return from here on.
