@@ -148,7 +148,7 @@ func (l *Limiter) Wait(ctx context.Context, r Request) (*Permit, error) {
 // also cut short the call that follows.
 func (l *Limiter) WaitAtMost(ctx context.Context, r Request, bound time.Duration) (*Permit, error) {
 	return l.acquire(ctx, r, bound, func(r limit.Request, bound time.Duration) (*feedback.Call, script.Probe, error) {
-		return l.core().WaitWithin(ctx, line.Caller{Request: r, MaxWait: bound})
+		return l.core().WaitInTask(ctx, line.Caller{Request: r, MaxWait: bound})
 	})
 }
 

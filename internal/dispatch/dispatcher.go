@@ -74,7 +74,7 @@ func New(rdb redis.UniversalClient, log *zap.Logger, jitter backoff.Jitter) *Dis
 		rdb: rdb, log: log, jitter: jitter, sched: sched.Of(rdb), pending: make(chan struct{}, 1),
 		routes: map[string]*Route{}, jobs: map[*broker.Attempt]*Job{}, paused: map[string]bool{},
 	}
-	d.unpaced = d.handlers.add(false)
+	d.unpaced = d.handlers.addUnpaced()
 	d.ctx, d.cancel = context.WithCancel(context.Background())
 	return d
 }

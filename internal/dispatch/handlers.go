@@ -34,6 +34,10 @@ type handlers struct {
 	turn        int
 }
 
+func (h *handlers) addPolicy() *group { return h.add(true) }
+
+func (h *handlers) addUnpaced() *group { return h.add(false) }
+
 func (h *handlers) add(paced bool) *group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -65,8 +69,8 @@ func (h *handlers) allowance(p *group) int {
 	return max(maxShare*h.free-p.running+1, 0) / (maxShare + 1)
 }
 
-// take gives a group up to n handlers, and says how many more the group could have had.
-func (h *handlers) take(p *group, n int) (taken, extra int) {
+// reserve gives a group up to n handlers, and says how many more the group could have had.
+func (h *handlers) reserve(p *group, n int) (taken, extra int) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	allowed := h.allowance(p)

@@ -159,12 +159,12 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 	early, room := j.claim()
 	switch {
 	case early == nil:
-		turn, err = p.tasks.Ask(ctx, p.newcomer(j.Waiter, room))
+		turn, err = p.fromLine.Ask(ctx, p.newcomer(j.Waiter, room))
 	case early.Permit == nil:
 		turn = *early
 	default:
 		early.Permit.AllowLateness(j.route.noteMiddlewareTime(time.Since(j.started)))
-		turn, err = p.tasks.FitToTask(ctx, j.Waiter, *early)
+		turn, err = p.fromLine.FitToTask(ctx, j.Waiter, *early)
 	}
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
 		err = turn.Permit.Await(ctx)
@@ -174,7 +174,7 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 		if lapses == maxLapses {
 			return j.PutBack(ctx, turn, nil)
 		}
-		turn, err = p.tasks.AskAgain(ctx, j.Waiter, turn)
+		turn, err = p.fromLine.AskAgain(ctx, j.Waiter, turn)
 	}
 	if turn.Placed {
 		p.grew()
@@ -185,7 +185,7 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 // PutBack returns an admitted task to the front of the line.
 func (j *Job) PutBack(ctx context.Context, admitted line.Turn, cause error) (line.Turn, error) {
 	defer j.route.puller.grew()
-	return j.route.puller.tasks.PutBack(ctx, j.Waiter, admitted, cause)
+	return j.route.puller.fromLine.PutBack(ctx, j.Waiter, admitted, cause)
 }
 
 // Delay is how long a task that was not admitted stays in asynq, unless the line takes it sooner.

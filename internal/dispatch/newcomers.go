@@ -58,7 +58,7 @@ func (d *Dispatcher) feed(ctx context.Context) {
 
 // step hands some newcomers to free handlers, and sorts some if that is due. It reports whether there may be more.
 func (f *feeder) step(ctx context.Context) bool {
-	if n, _ := f.handlers.take(f.unpaced, f.batch); n > 0 {
+	if n, _ := f.handlers.reserve(f.unpaced, f.batch); n > 0 {
 		attempts, more := f.dequeue(f.forHandlers, n, f.settings.Types)
 		f.handlers.release(f.unpaced, n-len(attempts))
 		for _, j := range f.ask(attempts, true) {
@@ -144,7 +144,7 @@ func (f *feeder) ask(attempts []*broker.Attempt, withHandlers bool) []*Job {
 				j.group = p.group
 			}
 		}
-		turns, _ := p.tasks.AskAll(asks)
+		turns, _ := p.fromLine.AskAll(asks)
 		for i := range turns {
 			own[i].puller, own[i].turn = p, &turns[i]
 			if turns[i].Placed {

@@ -23,23 +23,24 @@ const (
 	// errorPause follows a pull that failed.
 	errorPause = 250 * time.Millisecond
 	// A task that has just been given a place may still be on its way back to asynq.
-	// The puller tries to take such a task for takeWithin, and then sets it aside for a second.
-	takeWithin = 128 * time.Millisecond
+	// The puller tries to take such a task takeTries times, over 63 ms, and then sets it aside for a second.
+	takeTries = 7
 	// minBatch is the fewest handlers that a puller asks for. It asks for twice as many as its last pull filled.
 	minBatch = 4
 )
 
-// puller moves tasks from one policy's line to this worker's free handlers. Each round it takes
+// puller moves tasks from one policy's line to this worker's free handlers. Each round it reserves
 // handlers, pulls up to that many tasks from the line, makes those tasks active in asynq, and starts them.
 type puller struct {
 	*Dispatcher
-	line  *line.Line
-	tasks *line.Puller
-	group *group
-	types []string // empty where the server's mux decides
+	line *line.Line
+	// fromLine sends this worker's pulls and questions to the line.
+	fromLine *line.Puller
+	group    *group
+	types    []string // empty where the server's mux decides
 
-	// active is set while the line has tasks that this worker could run.
-	active atomic.Bool
+	// hasWaiters is set while the line has tasks that this worker could run.
+	hasWaiters atomic.Bool
 	// adopting is set while adoptLegacy runs.
 	adopting atomic.Bool
 	// batch is how many handlers the next round asks for.
@@ -49,19 +50,19 @@ type puller struct {
 }
 
 func newPuller(d *Dispatcher, l *line.Line) *puller {
-	return &puller{Dispatcher: d, line: l, tasks: l.NewPuller(), group: d.handlers.add(true), batch: maxBatch}
+	return &puller{Dispatcher: d, line: l, fromLine: l.NewPuller(), group: d.handlers.addPolicy(), batch: maxBatch}
 }
 
 // grew says that a task has joined the line.
 func (p *puller) grew() {
-	p.active.Store(true)
-	p.tasks.Grew()
+	p.hasWaiters.Store(true)
+	p.fromLine.Wake()
 }
 
 // newcomer describes a task from asynq's pending list to the line. The task may start at
 // once only if no task that this worker could run is waiting, or if it has had its turn before.
-func (p *puller) newcomer(t line.Task, room bool) line.Newcomer {
-	return line.Newcomer{Task: t, HasRoom: room && (t.Interrupted || !p.active.Load()), Rank: p.rank(t.Ref.Queue)}
+func (p *puller) newcomer(t line.Task, hasHandler bool) line.Newcomer {
+	return line.Newcomer{Task: t, HasRoom: hasHandler && (t.Interrupted || !p.hasWaiters.Load()), Rank: p.rank(t.Ref.Queue)}
 }
 
 func (p *puller) served() line.Served {
@@ -81,9 +82,10 @@ func (p *puller) run(ctx context.Context) {
 	defer func() { _, _ = p.pull(0, 0) }()
 	var outage outage
 	for ctx.Err() == nil {
+		// room is the handlers that are reserved for this pull, and extraRoom the further ones that are free.
 		room, extraRoom := 0, 0
 		if time.Now().After(outage.startNothingUntil) {
-			room, extraRoom = p.handlers.take(p.group, p.batch)
+			room, extraRoom = p.handlers.reserve(p.group, p.batch)
 		}
 		pulled, err := p.pull(room, extraRoom)
 		started := 0
@@ -94,7 +96,7 @@ func (p *puller) run(ctx context.Context) {
 		if room > 0 {
 			p.batch = min(max(2*len(pulled.Turns), minBatch), maxBatch)
 		}
-		if pulled.Legacy {
+		if pulled.Legacy { // an earlier release has left tasks in a line of its own
 			p.adoptLegacy(ctx)
 		}
 		outage.note(err, p.line.Leased())
@@ -104,14 +106,14 @@ func (p *puller) run(ctx context.Context) {
 			p.log.Warn("cannot pull waiting tasks", zap.String("policy", p.line.Spec().Name), zap.Error(err))
 			_ = p.sched.Sleep(ctx, errorPause)
 		case pulled.Empty:
-			p.active.Store(false)
-			p.tasks.AwaitGrowth(ctx)
-		case noRoomLeft && !pulled.More:
-			p.active.Store(true)
+			p.hasWaiters.Store(false)
+			p.fromLine.AwaitWake(ctx)
+		case noRoomLeft && !pulled.More: // with More, the line has tidying to do that needs no room
+			p.hasWaiters.Store(true)
 			p.sched.AwaitWithin(ctx, p.group.freed, timers.FullPullEvery)
 		default:
-			p.active.Store(true)
-			p.tasks.Rest(ctx, pulled.Next)
+			p.hasWaiters.Store(true)
+			p.fromLine.Rest(ctx, pulled.Next)
 		}
 	}
 }
@@ -137,11 +139,11 @@ func (p *puller) pull(room, extraRoom int) (line.Pulled, error) {
 	if err := p.returnUnstarted(); err != nil {
 		return line.Pulled{}, err
 	}
-	return p.tasks.Pull(p.served(), room, extraRoom)
+	return p.fromLine.Pull(p.served(), room, extraRoom)
 }
 
 func (p *puller) returnUnstarted() error {
-	if err := p.tasks.Return(p.unstarted); err != nil {
+	if err := p.fromLine.Return(p.unstarted); err != nil {
 		return err
 	}
 	p.unstarted = nil
@@ -152,17 +154,17 @@ func (p *puller) returnUnstarted() error {
 // error, since undoing it would free the slots of the tasks that did start.
 func (p *puller) deliver(pulled line.Pulled) (started int, err error) {
 	left := pulled.Turns
-	for pause := time.Millisecond; len(left) > 0 && err == nil; pause *= 2 {
+	for tries := 1; len(left) > 0 && err == nil; tries++ {
 		var n int
-		n, left, err = p.take(left, try{repeat: pause > time.Millisecond, last: pause >= takeWithin/2})
+		n, left, err = p.take(left, try{repeat: tries > 1, last: tries == takeTries})
 		started += n
 		if len(left) > 0 && err == nil {
-			_ = p.sched.Sleep(context.Background(), pause)
+			_ = p.sched.Sleep(context.Background(), time.Millisecond<<(tries-1))
 		}
 	}
 	cancel(left)
 	p.unstarted = append(p.unstarted, left...)
-	p.tasks.Confirm()
+	p.fromLine.Confirm() // the next pull carries this to Redis
 	if err != nil {
 		return started, err
 	}
@@ -181,8 +183,8 @@ func cancel(turns []line.PulledTurn) {
 // try says which of deliver's tries a take is.
 type try struct{ repeat, last bool }
 
-// take makes pulled tasks active in asynq, and starts them. It returns the turns to try again:
-// those of tasks that another worker still holds, and those for which Redis gave no answer.
+// take makes pulled tasks active in asynq, and starts them. It returns the turns that are left: those of tasks
+// that another worker still holds and, with an error, those for which Redis gave no answer.
 func (p *puller) take(turns []line.PulledTurn, this try) (started int, left []line.PulledTurn, err error) {
 	byQueue := map[string][]string{}
 	for _, turn := range turns {
@@ -226,7 +228,8 @@ func (p *puller) take(turns []line.PulledTurn, this try) (started int, left []li
 	return started, left, err
 }
 
-// clear takes out of the line the tasks that are past their deadline, or no longer exist.
+// clear takes out of the line the tasks that are past their deadline. It also checks the tasks that
+// the line has asked to have audited, and takes out those that have been deleted or have finished.
 func (p *puller) clear(pulled line.Pulled) error {
 	ctx := context.Background()
 	for _, task := range pulled.Expired {
@@ -242,7 +245,7 @@ func (p *puller) clear(pulled line.Pulled) error {
 		}
 	}
 	if len(gone) > 0 {
-		p.tasks.Grew() // so the puller looks again at once: more such tasks may follow
+		p.fromLine.Wake() // more such tasks may follow
 	}
 	return errors.Join(err, p.line.Leave(ctx, gone...))
 }

@@ -47,12 +47,12 @@ func (d *Dispatcher) watch(ctx context.Context) {
 		}
 		if failed && err == nil {
 			for _, p := range pullers {
-				p.tasks.Grew()
+				p.fromLine.Wake()
 			}
 		}
 		failed = err != nil
 		if time.Since(looked) > lookEvery && len(pullers) > 0 {
-			pullers[next%len(pullers)].tasks.Grew()
+			pullers[next%len(pullers)].fromLine.Wake()
 			looked, next = time.Now(), next+1
 		}
 		if d.sched.Sleep(ctx, sched.Between(poll*3/4, poll*5/4)) != nil {

@@ -85,7 +85,7 @@ func (p *proxyRequest) firstTurn(body []byte) (err error) {
 
 func (p *proxyRequest) wait(open context.Context) (*feedback.Call, error) {
 	limiter := line.Of(p.api.limiter)
-	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: open, Arrived: &p.since})
+	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: open, ArrivalOut: &p.since})
 	switch {
 	case err != nil:
 		return nil, err

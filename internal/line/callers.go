@@ -68,7 +68,7 @@ func (c *callers) place(l *Line, name string) {
 	c.waiting[name].placed = time.Now()
 	c.placed++
 	if c.puller != nil {
-		c.puller.Grew()
+		c.puller.Wake()
 		return
 	}
 	c.puller = l.newPuller()

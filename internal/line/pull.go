@@ -22,11 +22,11 @@ type Puller struct {
 	// serial numbers the pulls, and handled is the serial of the last pull that was confirmed.
 	serial, handled int64
 	pulledAt        time.Time
-	grew, freed     chan struct{}
+	woken, freed    chan struct{}
 }
 
 func (l *Line) newPuller() *Puller {
-	return &Puller{line: l, id: l.NewID(), grew: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
+	return &Puller{line: l, id: l.NewID(), woken: make(chan struct{}, 1), freed: make(chan struct{}, 1)}
 }
 
 // NewPuller returns a worker's puller. Only one goroutine may pull with it.
@@ -69,7 +69,7 @@ type Pulled struct {
 }
 
 func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
-	sched.Poll(p.grew) // this pull sees what the signal was for
+	sched.Poll(p.woken) // this pull sees what the signal was for
 	p.serial, p.pulledAt = p.serial+1, time.Now()
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
 	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
@@ -128,26 +128,26 @@ func (p *Puller) Return(turns []PulledTurn) error {
 	return err
 }
 
-// Grew says that a waiter may have joined the line.
-func (p *Puller) Grew() { sched.Signal(p.grew) }
+// Wake has the puller pull again soon, as when a waiter may have joined the line.
+func (p *Puller) Wake() { sched.Signal(p.woken) }
 
-// AwaitGrowth returns when Grew has been called since the last pull.
-func (p *Puller) AwaitGrowth(ctx context.Context) { p.line.Scheduler().Await(ctx, p.grew) }
+// AwaitWake returns when Wake has been called since the last pull.
+func (p *Puller) AwaitWake(ctx context.Context) { p.line.Scheduler().Await(ctx, p.woken) }
 
 // Rest returns when the line is worth another pull: after a time, or sooner if
-// the line has grown or quota was given back.
+// Wake is called or quota is given back.
 func (p *Puller) Rest(ctx context.Context, wait time.Duration) {
 	if wait == 0 {
 		return
 	}
 	until := time.Now().Add(wait)
-	if p.restUntilGrowth(ctx, wait) {
+	if p.restUntilWoken(ctx, wait) {
 		p.line.Scheduler().AwaitWithin(ctx, p.freed, min(time.Until(until), gatherFor-time.Since(p.pulledAt)))
 	}
 }
 
-// restUntilGrowth reports whether the line grew before the time had passed or quota was given back.
-func (p *Puller) restUntilGrowth(ctx context.Context, wait time.Duration) bool {
+// restUntilWoken reports whether Wake was called before the time had passed or quota was given back.
+func (p *Puller) restUntilWoken(ctx context.Context, wait time.Duration) bool {
 	defer p.line.Scheduler().Suspend()()
 	if sched.Poll(p.freed) {
 		return false
@@ -155,7 +155,7 @@ func (p *Puller) restUntilGrowth(ctx context.Context, wait time.Duration) bool {
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
 	select {
-	case <-p.grew:
+	case <-p.woken:
 		return true
 	case <-p.freed:
 	case <-timer.C:

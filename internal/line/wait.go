@@ -24,12 +24,15 @@ type Caller struct {
 	Arrival int64
 	// HasTurn is set if the call has already had its turn in this line, and so stands first.
 	HasTurn bool
-	// Gateway is set for a gateway's request, and ends when the request is to stop waiting. Such a
+	// Gateway is nil except for a gateway's request. It is cancelled when the gateway shuts down or reloads. Such a
 	// caller gives up as soon as it expects to wait over MaxWait, and its slots have short leases.
 	Gateway context.Context
-	// Arrived, if not nil, is set to the caller's arrival when the caller is given a place.
-	Arrived *int64
+	// ArrivalOut, if not nil, is set to the caller's arrival when the caller is given a place.
+	ArrivalOut *int64
 }
+
+// slotlessClassSuffix marks the class of calls that need no slot, because they are made within a task that holds one.
+const slotlessClassSuffix = "within"
 
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
 // that says why, after MaxWait, or as soon as the wait is sure to be longer.
@@ -37,13 +40,15 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 	// A call that needs no slot must not wait behind calls that do, since its task may hold the slot that they wait for.
 	class := l.callers.queue + "/"
 	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
-		class += "within"
+		class += slotlessClassSuffix
 	}
 	var idPrefix string
 	if c.Gateway != nil {
 		class += script.GatewayClassSuffix
 		idPrefix = script.ShortLeasePrefix
 	}
+	// A caller's name opens with "@", unlike any task's. It asks for itself, so it has no puller and always has room.
+	// The name stays the same for the whole wait, while each question has a new ID for the call.
 	request := script.AskRequest{
 		Position: l.position("@"+l.NewID(), class, c.Request), Puller: "-", HasRoom: true, IsCaller: true, Reports: c.Reports, HasTurn: c.HasTurn,
 		FromGateway: c.Gateway != nil,
@@ -53,6 +58,7 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		request.ID, request.MaxWait = idPrefix+l.NewID(), max(c.MaxWait-time.Since(start), 0)
 		request.MaxSleep = min(request.MaxWait, timers.MaxSleep)
 		if request.FromGateway && request.MaxWait == 0 {
+			// The request's time is up. It asks as a new one would, so that its refusal says when to try again.
 			request.Arrival, request.HasTurn = 0, false
 		}
 		turn, err := l.askAndWait(ctx, c, request)
@@ -62,7 +68,7 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		switch {
 		case err != nil:
 			return nil, turn.Probe, err
-		case turn.Permit == nil && turn.Probe.Verdict != 0:
+		case turn.Permit == nil && turn.Probe.Verdict != noVerdict:
 			return nil, turn.Probe, nil
 		case turn.Permit != nil:
 			err = turn.Permit.Await(ctx)
@@ -81,13 +87,13 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 // maxSteppedWait is how long a call waits in the handler of a task that has steps.
 const maxSteppedWait = 5 * time.Second
 
-// deferMargin is the part of a task's remaining time that is left for its call, and for deferring it.
-const deferMargin = 4
+// A wait leaves 1/callShare of a task's remaining time, up to a minute, for the call itself or for deferring the task.
+const callShare = 4
 
-// WaitWithin is Wait for a call that may be a task's, by its context. Such a call
+// WaitInTask is Wait, unless the context is that of a task's handler. The call then
 // keeps the task's tenant, priority and arrival, unless it names others. If it
 // cannot start in the time that the task has left, the task is marked to be deferred.
-func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
+func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
 	task := feedback.From(ctx)
 	if task == nil || !task.Deferrable {
 		return l.Wait(ctx, c)
@@ -99,19 +105,21 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 		c.Arrival = task.Arrival
 	}
 	deadline, timed := ctx.Deadline()
-	byTimeout := timed && c.MaxWait >= time.Until(deadline)-time.Millisecond
-	if left := time.Until(deadline); byTimeout {
-		c.MaxWait = left - min(left/deferMargin, time.Minute)
+	defersTask := timed && c.MaxWait >= time.Until(deadline)-time.Millisecond
+	if left := time.Until(deadline); defersTask {
+		c.MaxWait = left - min(left/callShare, time.Minute)
 	}
-	// A task with steps waits in line, not in its handler. When the task runs again, it has had its turn.
-	if stepped, resumed := task.Stepped(); stepped && (byTimeout || c.MaxWait >= limit.Forever) {
+	// A task with steps can run again at no cost, so it waits only briefly in its handler and is then deferred.
+	// That deferral was its wait: when it is resumed, its call stands first, whichever policy the call is under.
+	if stepped, resumed := task.Stepped(); stepped && (defersTask || c.MaxWait >= limit.Forever) {
 		c.MaxWait = min(c.MaxWait, maxSteppedWait)
 		c.Arrival = task.Arrival
 		c.HasTurn = c.HasTurn || resumed
-		byTimeout = true
+		defersTask = true
 	}
 	call, probe, err := l.Wait(ctx, c)
-	if byTimeout && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
+	// An error of Redis's defers the task too.
+	if defersTask && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
 		if probe.Limit == limit.Paused || probe.Limit == limit.TenantPaused {
 			probe.Wait = 0 // nobody knows when a pause ends
 		}
@@ -120,12 +128,15 @@ func (l *Line) WaitWithin(ctx context.Context, c Caller) (*feedback.Call, script
 	return call, probe, err
 }
 
-// askAndWait asks, and waits in line if it must. A turn with no verdict means that it should ask again.
+// noVerdict is the verdict of a turn that tells its caller to ask again.
+const noVerdict script.Verdict = 0
+
+// askAndWait asks for a turn once and, if the caller is given a place, waits for the answer.
 func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
 	w, asked := l.callers.expect(request.Name), time.Now()
 	asking, closed := ctx, (<-chan struct{})(nil)
 	if c.Gateway != nil {
-		// It can wait for Redis's answer, which spares it a change of goroutine.
+		// A question that cannot be cancelled is sent from this goroutine, which is faster. Redis answers soon enough.
 		asking, closed = context.Background(), c.Gateway.Done()
 	}
 	reply, err := script.Ask.RunWithUndo(asking, l.Runner(), request, func(late script.Turn) {
@@ -137,8 +148,8 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 	}
 	if turn.Placed {
 		l.callers.place(l, request.Name)
-		if c.Arrived != nil {
-			*c.Arrived = turn.Arrival
+		if c.ArrivalOut != nil {
+			*c.ArrivalOut = turn.Arrival
 		}
 		timer := time.NewTimer(request.MaxWait - time.Since(asked))
 		defer timer.Stop()
@@ -157,18 +168,22 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 			answer := w.turn
 			answer.Arrival = turn.Arrival
 			if answer.Permit != nil {
-				_, _ = answer.Permit.Exchange(ctx, c.Request) // the demand is the same, so this only names the request
+				// A pulled permit knows only its cost. This gives it the whole request, and needs no call to Redis.
+				_, _ = answer.Permit.Exchange(ctx, c.Request)
 			}
 			return answer, nil
 		case sched.Poll(closed):
 			err = context.Cause(c.Gateway)
 		case request.FromGateway:
-			turn = Turn{Placed: true} // it asks once more, to learn how long a new request would wait
+			// The place is given up below. With noVerdict, Wait asks once more, to learn how long a new request would wait.
+			turn = Turn{Placed: true}
 		default:
 			turn.Probe.Wait = max(turn.Probe.Wait-request.MaxWait, time.Millisecond)
 		}
 	}
-	if !l.callers.answer(request.Name, Turn{}) {
+	// The caller leaves. If the puller has answered it meanwhile, that answer is what must be given back.
+	wasUnanswered := l.callers.answer(request.Name, Turn{})
+	if !wasUnanswered {
 		l.abandon(request.Name, w.turn)
 	} else if turn.Placed {
 		l.abandon(request.Name, turn)
@@ -186,11 +201,16 @@ func (l *Line) abandon(name string, turn Turn) {
 	_, _ = script.Leave.Run(context.Background(), l.Runner(), script.LeaveRequest{Waiters: []script.Waiter{{Name: name}}})
 }
 
+// standInRetryEvery is the pause after the stand-in has had no room. One of its slots may soon be free.
+const standInRetryEvery = retryEvery / 8
+
 // withoutRedis asks the policy's stand-in, or pauses before Redis is tried again.
 func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, cause error) (Turn, error) {
 	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, c.Request, min(left, time.Second), c.Reports)
 	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
-	if permit != nil || left == 0 || probe.Verdict == script.Overflow || probe.Wait > left && !l.Leased() {
+	// With slots, the stand-in's wait is only a guess: a call may end at any time.
+	cannotGoInTime := left == 0 || (probe.Wait > left && !l.Leased())
+	if permit != nil || cannotGoInTime || probe.Verdict == script.Overflow {
 		return turn, err
 	}
 	if c.Gateway != nil && c.Gateway.Err() != nil {
@@ -198,7 +218,7 @@ func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, c
 	}
 	pause := retryEvery
 	if err == nil {
-		pause /= 8 // a slot of the stand-in's may soon be free
+		pause = standInRetryEvery
 	}
 	return Turn{}, l.Scheduler().Sleep(ctx, min(pause, left))
 }

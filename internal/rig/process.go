@@ -29,7 +29,7 @@ var coverDir = os.Getenv("SLUICE_TEST_COVERDIR")
 // Build builds both commands into a folder.
 func Build(dir string) error {
 	Bin = dir
-	args := []string{"build", "-o", dir + string(filepath.Separator)}
+	args := []string{"build", "-ldflags=-s -w", "-o", dir + string(filepath.Separator)}
 	if coverDir != "" {
 		args = append(args, "-cover", "-coverpkg="+Module+"/...")
 		// The go command has pointed this at a folder that it deletes.

@@ -55,7 +55,7 @@ func (t *Transport) admit(ctx context.Context, wanted limit.Request, since int64
 			caller.MaxWait = min(caller.MaxWait/2, maxFirstWait)
 		}
 	}
-	own, probe, err := limiter.WaitWithin(ctx, caller)
+	own, probe, err := limiter.WaitInTask(ctx, caller)
 	if own != nil {
 		c.payer, c.ctx = own, own.Guard(ctx)
 		if c.inTask {

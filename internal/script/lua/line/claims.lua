@@ -48,7 +48,7 @@ local function binds(claim, bucket, entry)
     call('HDEL', CLAIMS, bucket.id)
     return false
   end
-  local spot, parked_behind = parking.position(claimant.lane)
+  local spot, parked_behind = parking.spot_of(claimant.lane)
   local parked_elsewhere = spot and parked_behind ~= '' and parked_behind ~= bucket.id
   if not parked_elsewhere or not classes.is_live(claimant.lane.class) then return false end
   claim.lane, claim.spot, claim.parked_behind = claimant.lane, spot, parked_behind

@@ -14,7 +14,7 @@ local function rivals(place, list)
   local found, names = {}, call('ZRANGE', key.line('oldest'), 0, SAMPLE - 1)
   local scale = #names == SAMPLE and call('ZCARD', key.line('oldest')) / SAMPLE or 1
   local function add(lane)
-    local _, parked_behind = use('parking').position(lane)
+    local _, parked_behind = use('parking').spot_of(lane)
     local can_go = (lane.class == place.lane.class or classes.is_live(lane.class)) and is_own[parked_behind or '']
     local first = can_go and lane.priority - place.lane.priority >= 0 and lanes.at(lane, 0)
     if first then found[#found + 1] = {first = first, length = lanes.length(lane)} end

@@ -2,10 +2,12 @@
 -- that bucket. It then holds up no other lane, and no pull has to step over it. When the
 -- bucket should have room, the first lane behind it is promoted: made ready again.
 --
--- A lane's spot is its ticket and its stamp; see turns.lua and ready.lua. The lanes behind one
--- bucket take turns by their own tickets, whatever turns their tenants have had elsewhere.
+-- The lanes behind one bucket take turns by their own tickets, whatever turns their tenants have
+-- had elsewhere. A lane's spot is its ticket and its stamp, which breaks ties and opens with a dot.
+-- An entry is a ready lane with its spot; see ready.lua. lane.turn is "tenant!priority"; see turns.lua.
 --
--- held:BUCKET  sorted set of "ticket.stamp lane", scored by classes.order
+-- held:BUCKET  sorted set of the lanes parked behind a bucket, as "ticket.stamp lane". The score is the
+--              lane's order: its queue's rank and its priority, which come before any ticket
 -- parked       sorted set of those buckets, scored by when each should have room
 -- where        hash of lane -> "ticket.stamp bucket". With no bucket, the lane has been promoted and
 --              has kept its ticket. A "!" after the stamp marks a pinned lane; see parking.pin
@@ -16,41 +18,42 @@
 local places, classes, turns, ready = use('places'), use('classes'), use('turns'), use('ready')
 local PARKED, WHERE, DRAWN = key.line('parked'), key.line('where'), key.line('drawn')
 local PAGE = 50
--- A new config may make room sooner than expected. So each bucket is looked at again after
--- RECHECK, or later where there are so many that more than PAGE would be looked at in a second.
+-- A new config may make room sooner than expected. So each bucket is looked at again after RECHECK.
+-- With many buckets that time is stretched, so that at most PAGE of them are looked at in a second.
 local RECHECK = 5 * SECOND
 
 local parking = {}
-local known_occupied -- nil until this run has looked
+local known_occupied -- nil until this run of the script has looked
 
 local function any_lane_is_parked()
   if known_occupied == nil then known_occupied = call('EXISTS', PARKED) == 1 end
   return known_occupied
 end
 
--- position returns a lane's spot, the ID of the bucket that the lane is behind, and whether the lane is pinned.
+-- spot_of returns a lane's spot, the ID of the bucket that the lane is behind, and whether the lane is pinned.
 -- The ID is '' for a lane that is ready on its own ticket. All are nil for a lane that is in its tenant's flow.
-local function position(lane)
+local function spot_of(lane)
   local ticket, stamp, pinned, bucket_id = match(call('HGET', WHERE, lane.name) or '', '^(%d+)([.%d]*)(!?) (.*)')
   return ticket and {ticket = ticket + 0, stamp = stamp}, bucket_id, pinned == '!'
 end
-parking.position = position
+parking.spot_of = spot_of
 
 -- pin makes a parked lane keep its ticket when it is promoted, because other lanes wait for its claims.
+-- The pin lasts until the lane next moves.
 function parking.pin(lane, spot, bucket_id)
   call('HSET', WHERE, lane.name, format('%d%s! %s', spot.ticket, spot.stamp, bucket_id))
 end
 
-local function held_member(lane, spot)
+local function parked_member(lane, spot)
   return format('%016d%s %s', spot.ticket, spot.stamp, lane.name)
 end
 
 local function is_earlier(lane, spot, other_lane, other_spot)
-  return held_member(lane, spot) < held_member(other_lane, other_spot)
+  return parked_member(lane, spot) < parked_member(other_lane, other_spot)
 end
 
 local function put_behind(lane, spot, bucket_id, order)
-  call('ZADD', key.line('held', bucket_id), order, held_member(lane, spot))
+  call('ZADD', key.line('held', bucket_id), order, parked_member(lane, spot))
   call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
   known_occupied = true
 end
@@ -60,32 +63,34 @@ local function ready_on_ticket(lane, spot)
   call('HSET', WHERE, lane.name, format('%d%s ', spot.ticket, spot.stamp))
 end
 
--- parse_held turns a member of held:BUCKET into a spot, with its lane and its order.
-local function parse_held(member, order)
+-- parse_parked turns a member of held:BUCKET into a spot, with its lane and its order.
+local function parse_parked(member, order)
   if not member then return nil end
   local ticket, stamp, name = match(member, '(%d+)(%S*) (%S+)')
   return {lane = places.lane(name), ticket = tonumber(ticket), stamp = stamp, order = order + 0}
 end
 
 local function first_behind(bucket_id)
-  return parse_held(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
+  return parse_parked(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
 end
 
 local function first_with_order(bucket_id, order)
-  return parse_held(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
+  return parse_parked(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
 end
 
 local function tenant_field(bucket_id, lane) return bucket_id .. ' ' .. lane.turn end
 
 local function round_field(bucket_id, lane) return bucket_id .. ' !' .. lane.priority end
 
--- ticket_in_round moves an entry's ticket to within one turn of the lanes that already take turns behind a bucket.
--- head is the first lane behind that bucket, or nil.
+-- ticket_in_round returns an entry's ticket, moved close to the ticket of the first lane of equal order behind a bucket.
+-- Far below, the entry would be served again and again; far above, it would starve. So it may be at most
+-- one of the first lane's steps below, and one of its own steps above. head is the first lane of any order, or nil.
 local function ticket_in_round(entry, bucket_id, head)
   local ticket = entry.ticket
   local first = head and (head.order == entry.order and head or first_with_order(bucket_id, entry.order))
   if not first then
-    -- The other lanes may all have been promoted, and still wait for their pullers.
+    -- The other lanes may all have been promoted, and still wait for their pullers. Those keep
+    -- their tickets, so the entry is only kept from falling far behind them.
     local round = call('HGET', DRAWN, round_field(bucket_id, entry.lane))
     return round and min(ticket, round + turns.step(entry.place)) or ticket
   end
@@ -95,6 +100,7 @@ local function ticket_in_round(entry, bucket_id, head)
 end
 
 -- draw_ticket returns the ticket with which an entry's lane waits behind a bucket.
+-- An entry on its own ticket, which was promoted and has not been served since, keeps that ticket.
 local function draw_ticket(entry, bucket_id, head)
   local ticket = entry.own_ticket and entry.ticket or ticket_in_round(entry, bucket_id, head)
   if not turns.has_other_lanes(entry.lane) then return ticket end
@@ -106,13 +112,15 @@ local function draw_ticket(entry, bucket_id, head)
   return ticket
 end
 
--- park moves a ready entry's lane behind a bucket. time is when the bucket should have room, or nil to leave that as it is.
+-- park moves a ready entry's lane behind a bucket. time is when the bucket should have room, or nil if
+-- the caller does not know. The bucket then keeps the time at which it is due, unless that is brought forward here.
 function parking.park(entry, bucket, time)
   local head = first_behind(bucket.id)
   local ticket = draw_ticket(entry, bucket.id, head)
   ready.remove(entry)
   put_behind(entry.lane, {ticket = ticket, stamp = entry.stamp}, bucket.id, entry.order)
   -- The first lane's worker may run out of handlers, and a lane of another class could then go sooner.
+  -- So a bucket that two classes wait for, and that is due within RECHECK, is looked at with every pull.
   if head and head.lane.class ~= entry.lane.class then
     local due = time or (call('ZSCORE', PARKED, bucket.id) or 0) + 0
     if due < now + RECHECK then time = min(due, now + PULL_EVERY) end
@@ -127,20 +135,26 @@ end
 -- If so the bucket becomes due, so that the next of them is promoted.
 local function take_from_behind(lane, spot, bucket_id)
   local held, field = key.line('held', bucket_id), tenant_field(bucket_id, lane)
-  call('ZREM', held, held_member(lane, spot))
-  if (call('HGET', DRAWN, field) or math.huge) + 0 <= spot.ticket then call('HDEL', DRAWN, field) end
+  call('ZREM', held, parked_member(lane, spot))
+  -- The lane with its tenant's highest ticket is the last of that tenant's lanes here.
+  local highest = call('HGET', DRAWN, field)
+  if highest and highest + 0 <= spot.ticket then call('HDEL', DRAWN, field) end
   local others_left = call('EXISTS', held) == 1
   if others_left then call('ZADD', PARKED, format('%d', now), bucket_id) else call('ZREM', PARKED, bucket_id) end
   return others_left
 end
 
--- A bucket's round is the first ticket that was promoted from it in the latest run that promoted any. It is
--- stored only while several lanes compete for the bucket. note_round updates it, and reports whether they do.
+-- A bucket's round is the ticket that is being served behind it: that of the first lane promoted in one run of the
+-- script. It is stored only while several lanes compete for the bucket. note_round updates it, and reports
+-- whether the promoted lane has competed with others, be they still parked or promoted before it.
 local rounds_noted = {}
 local function note_round(bucket_id, promoted, others_left)
   local field = round_field(bucket_id, promoted.lane)
   if rounds_noted[field] then return true end
-  if not others_left then return call('HDEL', DRAWN, field) == 1 end
+  if not others_left then
+    local had_round = call('HDEL', DRAWN, field) == 1
+    return had_round
+  end
   rounds_noted[field] = true
   call('HSET', DRAWN, field, format('%d', promoted.ticket))
   return true
@@ -158,9 +172,9 @@ function parking.promote(bucket_id)
     local others_left = take_from_behind(first.lane, first, bucket_id)
     local contested = note_round(bucket_id, first, others_left)
     local can_start = classes.is_live(first.lane.class)
-    local _, _, pinned = position(first.lane)
-    local waited_for_member = match(bucket_id, '^@pool:[^*]')
-    if contested and can_start or pinned or waited_for_member then
+    local _, _, pinned = spot_of(first.lane)
+    local waited_for_member = match(bucket_id, '^@pool:[^*]') -- "@pool:*" is the bucket for any member
+    if (contested and can_start) or pinned or waited_for_member then
       ready_on_ticket(first.lane, first)
     else
       ready.add_lane(first.lane, true)
@@ -190,24 +204,25 @@ function parking.next_time()
   return any_lane_is_parked() and call('ZRANGE', PARKED, 0, 0, 'WITHSCORES')[2]
 end
 
--- goes_before reports whether a parked lane's turn comes before a ready entry's.
+-- goes_before reports whether a parked lane's turn comes before a ready entry's. A newcomer's entry has no lane.
 local function goes_before(parked, entry)
   -- Siblings are lanes that differ only in their class, such as a tenant's tasks and its callers. They go by arrival.
   local is_sibling = entry.lane and parked.lane.turn == entry.lane.turn and parked.lane.keys == entry.lane.keys
-  local siblings_first = is_sibling and classes.is_live(parked.lane.class) and use('lanes').first(parked.lane)
+  local sibling_place = is_sibling and classes.is_live(parked.lane.class) and use('lanes').first(parked.lane)
   if parked.order ~= entry.order then return parked.order < entry.order end
-  if siblings_first then return siblings_first.arrival < entry.place.arrival end
+  if sibling_place then return sibling_place.arrival < entry.place.arrival end
   if parked.ticket ~= entry.ticket then return parked.ticket < entry.ticket end
   return not entry.own_ticket or is_earlier(parked.lane, parked, entry.lane, entry)
 end
 
--- rivals looks for a parked lane that goes before an entry, behind any of the buckets in the entry's list.
--- If there is one, it returns that bucket, and whether to promote from it now rather than park the entry behind it.
+-- find_rival looks for a parked lane that goes before an entry, behind any of the entry's buckets.
+-- If there is one, it returns that bucket, and whether to promote from it now rather than park the entry behind it:
+-- because the bucket is due, or because no puller can start the rival, which must then not block the entry.
 -- If there is none, the third result has the IDs of the entry's buckets that are due.
-function parking.rivals(entry, list, cost)
+function parking.find_rival(entry, buckets, cost)
   local due = {}
   if not any_lane_is_parked() then return nil, false, due end
-  for _, bucket in ipairs(list) do
+  for _, bucket in ipairs(buckets) do
     local time = bucket.keyed and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
     local first = time and first_behind(bucket.id)
     if first then
@@ -225,22 +240,23 @@ local function move_to_spot(lane, old_spot, bucket_id, new_spot)
     ready.remove_on_ticket(lane, old_spot)
     ready_on_ticket(lane, new_spot)
   else
-    call('ZREM', key.line('held', bucket_id), held_member(lane, old_spot))
+    call('ZREM', key.line('held', bucket_id), parked_member(lane, old_spot))
     put_behind(lane, new_spot, bucket_id, classes.order(lane))
   end
 end
 
--- trade_tickets is called when an entry has been served. Since siblings go by arrival, the entry may have used a sibling's
--- earlier turn. That sibling then gets the entry's spot, or its one turn would serve their tenant again and again.
--- It reports whether there was such a sibling.
-function parking.trade_tickets(entry)
+-- charge_sibling is called when an entry has been served. Since siblings go by arrival, the entry may have used a sibling's
+-- earlier turn. That sibling then gets the entry's later spot. Otherwise its one early turn would serve their
+-- tenant again and again. charge_sibling reports whether there was such a sibling.
+function parking.charge_sibling(entry)
   local lane = entry.lane
-  local may_have_sibling = classes.all[2] and turns.has_other_lanes(lane)
-  if not may_have_sibling or not entry.own_ticket and not any_lane_is_parked() then return false end
+  local may_have_sibling = #classes.all > 1 and turns.has_other_lanes(lane)
+  if not may_have_sibling or not (entry.own_ticket or any_lane_is_parked()) then return false end
   for _, class in ipairs(classes.all) do
     if class.name ~= lane.class and class.live_until > now then
       local sibling = places.lane(class.name .. lane.keys .. '!' .. lane.priority)
-      local spot, bucket_id = position(sibling)
+      local spot, bucket_id = spot_of(sibling)
+      -- One lane is named for both spots, so that the lanes' names break no tie.
       if spot and is_earlier(lane, spot, lane, entry) then
         move_to_spot(sibling, spot, bucket_id, entry)
         return true
@@ -252,13 +268,13 @@ end
 
 -- look_again makes the bucket that a lane is parked behind due now, if the lane is parked.
 function parking.look_again(lane)
-  local _, bucket_id = position(lane)
+  local _, bucket_id = spot_of(lane)
   if bucket_id and bucket_id ~= '' then call('ZADD', PARKED, 0, bucket_id) end
 end
 
 -- remove_lane takes an empty lane out of the line, whether it is ready or parked.
 function parking.remove_lane(lane)
-  local spot, bucket_id = position(lane)
+  local spot, bucket_id = spot_of(lane)
   if not spot then return ready.remove_lane(lane) end
   if bucket_id == '' then return ready.remove_on_ticket(lane, spot) end
   take_from_behind(lane, spot, bucket_id)
@@ -267,11 +283,11 @@ end
 
 -- repair puts a lane back where the key "where" says that it is. It changes nothing unless Redis has lost keys.
 function parking.repair(lane)
-  local spot, bucket_id = position(lane)
+  local spot, bucket_id = spot_of(lane)
   if not spot then return ready.repair(lane) end
   if bucket_id == '' then return ready.add_on_ticket(lane, spot) end
   call('ZADD', PARKED, 'NX', 0, bucket_id)
-  if not call('ZSCORE', key.line('held', bucket_id), held_member(lane, spot)) then
+  if not call('ZSCORE', key.line('held', bucket_id), parked_member(lane, spot)) then
     put_behind(lane, spot, bucket_id, classes.order(lane))
   end
 end

@@ -14,7 +14,7 @@ local function passes_nobody(class_name, list, cost)
     if could_start and call('EXISTS', key.line('ready', class.name)) == 1 then return false end
   end
   if list.options and use('pool').leave_to_earlier(NEWCOMER, list) then return false end
-  return not use('parking').rivals(NEWCOMER, list, cost) and not use('claims').against(NEWCOMER, list, cost)
+  return not use('parking').find_rival(NEWCOMER, list, cost) and not use('claims').against(NEWCOMER, list, cost)
 end
 
 -- soonest returns a time before which a caller cannot go unless others give up, and the bucket that binds.

@@ -88,7 +88,7 @@ local function admit(pull, source, list, cost, at)
   give(pull, place, use('permit').extend(answer, list, at), id)
 
   take_front(source)
-  local traded = use('parking').trade_tickets(entry)
+  local traded = use('parking').charge_sibling(entry)
   use('turns').spend(place, entry.ticket, not pull.left_any)
   source.front = use('ready').advance(entry)
   if traded then use('sources').refresh(pull.sources) end
@@ -172,7 +172,7 @@ local function step(pull, source)
   if list.options and match(entry.place.history, ';') then use('pool').avoid_trial(list) end
 
   -- A parked lane may go before this waiter.
-  local rival_bucket, promote_rival, due = use('parking').rivals(entry, list, cost)
+  local rival_bucket, promote_rival, due = use('parking').find_rival(entry, list, cost)
   if list.options and not rival_bucket then
     rival_bucket = use('pool').leave_to_earlier(entry, list)
     promote_rival = rival_bucket

@@ -110,7 +110,7 @@ end
 function pool.leave_to_earlier(entry, list)
   if list.others then return nil end
   for _, option in ipairs(list.options) do
-    local rival, promote = use('parking').rivals(entry, add({}, option.name, list.narrowed_by), list.cost)
+    local rival, promote = use('parking').find_rival(entry, add({}, option.name, list.narrowed_by), list.cost)
     option.left_to_earlier = rival ~= nil
     if promote then return rival end
   end
