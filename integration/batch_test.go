@@ -127,6 +127,8 @@ func TestSecondEnqueueAttachesToTheTasksOfTheFirst(t *testing.T) {
 	f, j := newFleet(t, testredis.AnyURL(t), 2), newJob(t, 80, `"millis":1`)
 	first := f.Start("enqueue", j.args...)
 	f.AwaitCalls(20, patience)
+	// On a busy machine, the workers may keep up with the producer.
+	testredis.Eventually(t, patience, "40 rows are enqueued", func() bool { return len(f.API.Record().Calls)+f.Waiting() >= 40 })
 	first.Kill()
 	// The kill may fall between writing some lines and deleting their tasks, which then wait to expire.
 	written, _ := os.ReadFile(j.out)
