@@ -9,6 +9,11 @@ import (
 	"github.com/sluice/sluice/internal/virtual"
 )
 
+func TestOneSeedGivesOneHistoryOfTheLongGames(t *testing.T) {
+	game(apiThatMisbehaves).playSeedsTwice(t, 100)
+	game(poolsAndBudgets).playSeedsTwice(t, 100)
+}
+
 // Each case patches a fault into a script, and plays seeds until a check names the promise that the fault breaks.
 func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 	for name, c := range map[string]struct {
