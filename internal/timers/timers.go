@@ -44,8 +44,10 @@ const (
 	SlotLease = 10 * time.Second
 	// ShortSlotLease is SlotLease for a gateway's calls, so that a dead gateway's slots are soon free.
 	ShortSlotLease = SlotLease / 4
-	// RenewalsPerLease is how often a slot is renewed within one lease. A renewal that fails is tried RenewalRetries times as often.
-	RenewalsPerLease, RenewalRetries = 5, 4
+	// RenewalsPerLease is how often a slot is renewed within one lease.
+	RenewalsPerLease = 5
+	// RenewalRetries is how many times as often a renewal is tried once it has failed.
+	RenewalRetries = 4
 	// RetakeWithin is how long after an outage a worker starts nothing, so that calls in flight can take their slots again.
 	RetakeWithin = 3 * SlotLease / RenewalsPerLease / RenewalRetries
 )
