@@ -14,7 +14,7 @@ const root = "../.."
 
 func prints(t *testing.T, example, pattern string) {
 	t.Helper()
-	out := rig.Go(t, root, nil, "run", "./examples/"+example)
+	out := rig.GoRun(t, root, "./examples/"+example)
 	if !regexp.MustCompile(pattern).MatchString(out) {
 		t.Errorf("no match for %s in:\n%s", pattern, out)
 	}
