@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/sched"
 )
 
 // mostBytesOut bounds the bodies that are in Redis at once, though one always may be.
@@ -118,9 +119,4 @@ func (w *window) take(id string) *row {
 }
 
 // wake has the feeder look again.
-func (w *window) wake() {
-	select {
-	case w.freed <- struct{}{}:
-	default:
-	}
-}
+func (w *window) wake() { sched.Signal(w.freed) }
