@@ -85,6 +85,14 @@ func (f *fleet) collect(ctx context.Context) error {
 	return nil
 }
 
+func (f *fleet) finish(context.Context) error {
+	if f.window.size() > 0 || f.summary.done() < f.summary.Rows {
+		return nil
+	}
+	f.state.OnFleet = false
+	return f.state.save()
+}
+
 // poll writes the lines of tasks that have ended, and deletes them once those are on the disk.
 func (f *fleet) poll(ctx context.Context) (int, error) {
 	tasks := f.outstanding()

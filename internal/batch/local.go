@@ -24,11 +24,7 @@ const saveEvery = 100 * time.Millisecond
 
 // local makes the calls in this process. Its tasks are in a queue of their own,
 // so on a shared Redis it shares only the quota with the fleet.
-type local struct {
-	*run
-	// killed has the tasks that a killed run had taken, whose places the line may yet restore.
-	killed []broker.Ref
-}
+type local struct{ *run }
 
 func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 	var err error
@@ -81,10 +77,14 @@ func (l *local) collect(ctx context.Context) error {
 	if ctx.Err() != nil {
 		err = nil // it was stopped before it had started
 	}
+	return err
+}
+
+func (l *local) finish(ctx context.Context) error {
 	if l.Local.Embedded {
-		return errors.Join(err, l.saveLimits(nil))
+		return l.saveLimits(nil)
 	}
-	return errors.Join(err, l.dropQueue(context.WithoutCancel(ctx), l.queue))
+	return l.dropQueue(ctx, l.queue)
 }
 
 // writeResults has a task's line on the disk before its worker takes another.
@@ -131,11 +131,5 @@ func (l *local) saveLimits(written *int64) (err error) {
 
 // dropQueue takes what is left of a run out of a shared Redis.
 func (l *local) dropQueue(ctx context.Context, queue string) error {
-	tasks, err := broker.Waiting(ctx, l.Redis, queue, "")
-	if err != nil {
-		return err
-	}
-	active, err := broker.DropQueue(ctx, l.Redis, queue)
-	l.killed = append(l.killed, active...)
-	return errors.Join(err, line.Of(l.Limiter).Leave(ctx, append(tasks, l.killed...)...))
+	return errors.Join(broker.DropQueue(ctx, l.Redis, queue), line.Of(l.Limiter).LeaveQueue(ctx, queue))
 }

@@ -30,6 +30,8 @@ type runner interface {
 	recall(ctx context.Context, id string) (begun bool, err error)
 	// collect passes results to run.record until the context ends.
 	collect(ctx context.Context) error
+	// finish leaves things in order for the next run. No row is being enqueued by then.
+	finish(ctx context.Context) error
 }
 
 // run is one go at a batch.
@@ -58,7 +60,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	r := &run{Job: j, out: out}
 	var calls runner = &fleet{r}
 	if j.Local != nil {
-		calls = &local{run: r}
+		calls = &local{r}
 	}
 	if err := r.resume(ctx, calls); err != nil {
 		return Summary{}, err
@@ -75,10 +77,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	if err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
 	}
-	if j.Local == nil && r.window.size() == 0 && r.summary.done() == r.summary.Rows {
-		r.state.OnFleet = false
-		err = errors.Join(err, r.state.save())
-	}
+	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx)))
 	if j.Table != nil {
 		err = errors.Join(err, j.Table.write(context.WithoutCancel(ctx), j))
 	}

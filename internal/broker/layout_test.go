@@ -148,7 +148,7 @@ func TestFailCountListAndDrop(t *testing.T) {
 	if !slices.Equal(waiting, want) {
 		t.Errorf("got %v, want %v", waiting, want)
 	}
-	_, err = DropQueue(t.Context(), q.rdb, "default")
+	err = DropQueue(t.Context(), q.rdb, "default")
 	q.ok(err)
 	if keys := q.rdb.Keys(t.Context(), "*").Val(); len(keys) > 0 {
 		t.Errorf("%v are left", keys)

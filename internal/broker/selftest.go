@@ -80,7 +80,7 @@ func runSelfTest(rdb redis.UniversalClient, via func(*Conn) asynq.RedisConnOpt) 
 	if err := rdb.Ping(ctx).Err(); err != nil {
 		return err
 	}
-	defer func() { _, _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the self-test's verdict stands either way
+	defer func() { _ = DropQueue(context.Background(), rdb, scratchQueue) }() // the self-test's verdict stands either way
 	started := make(chan struct{})
 	t := selfTest{ctx, rdb, NewConn(rdb, Options{
 		Concurrency: 1, Queues: []string{scratchQueue},

@@ -138,23 +138,21 @@ func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix strin
 	}
 }
 
-// DropQueue deletes a queue that no worker serves, with the tasks that a dead
-// worker left running, which it returns.
-func DropQueue(ctx context.Context, rdb redis.UniversalClient, queue string) (active []Ref, err error) {
+// DropQueue deletes a queue that no worker serves, with the tasks that a dead worker left running.
+func DropQueue(ctx context.Context, rdb redis.UniversalClient, queue string) error {
 	ids, err := rdb.LRange(ctx, queueKey(queue, "active"), 0, -1).Result()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	keys := []string{queueKey(queue, "active"), queueKey(queue, "processed"), queueKey(queue, "failed")}
 	for _, id := range ids {
-		active = append(active, Ref{Queue: queue, ID: id})
-		keys = append(keys, taskKey(active[len(active)-1]))
+		keys = append(keys, taskKey(Ref{Queue: queue, ID: id}))
 	}
 	if err := rdb.Del(ctx, keys...).Err(); err != nil {
-		return nil, err
+		return err
 	}
 	if err := asynq.NewInspectorFromRedisClient(rdb).DeleteQueue(queue, true); !errors.Is(err, asynq.ErrQueueNotFound) {
-		return active, err
+		return err
 	}
-	return active, nil
+	return nil
 }

@@ -107,6 +107,18 @@ func (l *Line) announce(ctx context.Context, queue string, firstOfClass bool) {
 	}
 }
 
+// LeaveQueue takes all the tasks of a private queue out of the line, once that queue's worker has ended or died.
+func (l *Line) LeaveQueue(ctx context.Context, queue string) error {
+	request := script.LeaveQueueRequest{Queue: encodeQueue(queue), Cursor: "0"}
+	for {
+		reply, err := script.LeaveQueue.Run(ctx, l.Runner(), request)
+		if !reply.More {
+			return err
+		}
+		request.Cursor = reply.Cursor
+	}
+}
+
 // Leave takes tasks out of the line.
 func (l *Line) Leave(ctx context.Context, tasks ...TaskRef) error {
 	for some := range slices.Chunk(tasks, 100) {

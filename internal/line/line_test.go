@@ -3,6 +3,7 @@ package line_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -164,6 +165,33 @@ func TestTasksOfAPullThatIsNotConfirmedGetTheirPlacesBack(t *testing.T) {
 			f.leavesNothing()
 		})
 	}
+}
+
+func TestKilledWorkersQueueLeavesTheLineWithItsUnconfirmedPull(t *testing.T) {
+	withLimits(t, perSecond(1, 1), func(f *fleet) {
+		private := make([]line.Task, 450) // more than a page
+		for i := range private {
+			private[i] = line.Task{Ref: line.TaskRef{Queue: "private", ID: strconv.Itoa(i)}, Type: "call", Request: of("a")}
+		}
+		_, err := f.Join(private...)
+		f.ok(err)
+		pulled, err := f.NewPuller().Pull(line.Served{Queues: map[string]int{"private": 0}}, 32, 0)
+		f.ok(err)
+		if len(pulled.Turns) != 1 {
+			f.Fatalf("pulled %+v", pulled)
+		}
+		f.joins("other", of("a"))
+
+		f.ok(f.LeaveQueue(f.Context(), "private"))
+		f.Advance(4 * time.Second)
+		f.servesInOrder(2*time.Second, "other")
+		survey, err := f.Survey(f.Context())
+		f.ok(err)
+		if survey.Waiting != 0 {
+			f.Errorf("%d tasks of the dropped queue are in line", survey.Waiting)
+		}
+		f.leavesNothing()
+	})
 }
 
 func TestDeadProcessesCallersLeaveTheLineThoughTheyAreParked(t *testing.T) {

@@ -112,6 +112,15 @@ type RetireReply struct{ More bool }
 // LeaveRequest takes waiters out of the line.
 type LeaveRequest struct{ Waiters []Waiter }
 
+// LeaveQueueRequest takes a page of a queue's tasks out of the line. Cursor is "0", or else that of the last reply.
+type LeaveQueueRequest struct{ Queue, Cursor string }
+
+// LeaveQueueReply says whether there is another page, and where it starts.
+type LeaveQueueReply struct {
+	More   bool
+	Cursor string
+}
+
 // Place is where a waiter stands. Its verdict is 0 if it has no place.
 type Place struct {
 	Probe
@@ -157,12 +166,13 @@ type ClassCount struct {
 
 // The operations on the line.
 var (
-	Ask     = define[AskRequest, Turn]("ask", 0)
-	Join    = define[Position, JoinReply]("join", 0)
-	Outlook = define[Position, Probe]("outlook", 0)
-	Pull    = define[PullRequest, PullReply]("pull", 0)
-	Retire  = define[None, RetireReply]("retire", 0)
-	Leave   = define[LeaveRequest, None]("leave", 0)
-	Locate  = define[Waiter, Place]("locate", 0)
-	Survey  = define[None, SurveyReply]("survey", 0)
+	Ask        = define[AskRequest, Turn]("ask", 0)
+	Join       = define[Position, JoinReply]("join", 0)
+	Outlook    = define[Position, Probe]("outlook", 0)
+	Pull       = define[PullRequest, PullReply]("pull", 0)
+	Retire     = define[None, RetireReply]("retire", 0)
+	Leave      = define[LeaveRequest, None]("leave", 0)
+	LeaveQueue = define[LeaveQueueRequest, LeaveQueueReply]("leave_queue", 0)
+	Locate     = define[Waiter, Place]("locate", 0)
+	Survey     = define[None, SurveyReply]("survey", 0)
 )

@@ -35,6 +35,16 @@ function tidy.confirm(puller, handled)
   end
 end
 
+-- drop_pulls forgets the unconfirmed pulls of a queue's tasks, so that those tasks never get their places back.
+-- The pullers must serve no other queue.
+function tidy.drop_pulls(queue)
+  local records = call('HGETALL', OUT)
+  for i = 1, #records, 2 do
+    local serial, first_queue = match(records[i + 1], '^(%d+)\n([^:*]*)')
+    if first_queue == queue then tidy.confirm(records[i], serial + 0) end
+  end
+end
+
 -- overdue deals with a page of the sorted set "due", and reports whether there may be more. It undoes unconfirmed pulls,
 -- and returns tasks that were set aside to their lanes. It lists in reply.expired the tasks that are past their deadline.
 -- A task that is near its deadline is offered to hand_over, which reports whether the puller took it.
