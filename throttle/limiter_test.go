@@ -136,6 +136,24 @@ func TestLateCancelDoesNotGiveALaterReservationsTimeToAnother(t *testing.T) {
 	})
 }
 
+func TestCancelDoesNotRefundTheCostOfACallThatAnotherLimitDelayed(t *testing.T) {
+	everywhere(t, func(w *world) {
+		w.limits(tokenLimit, throttle.Limit{Name: "images", Rate: throttle.PerSecond(2), Burst: 1, Unit: "images"})
+		image := func(tokens int64) throttle.Request {
+			return throttle.Request{Cost: throttle.Cost{"images": 1, "tokens": tokens}}
+		}
+		first := w.reserves(image(1000), 0)
+		w.reserves(image(100), 500*ms)
+		w.ok(first.Cancel(w.Context()))
+
+		w.advance(500 * ms)
+		if w.try(tokens(901)).Allowed {
+			w.Fatal("1,001 tokens were spent at one moment, from a burst of 1,000")
+		}
+		w.allows(1, tokens(800))
+	})
+}
+
 func TestATenantCannotBookTheSharedLimitAhead(t *testing.T) {
 	everywhere(t, func(w *world) {
 		w.limits(throttle.Limit{Name: "all", Rate: throttle.PerSecond(5)},

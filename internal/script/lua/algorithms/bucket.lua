@@ -1,5 +1,6 @@
 -- Token bucket. Stores "tokens fraction time amount period": the level is
 -- tokens + fraction/period, and is negative while calls are reserved ahead.
+-- While a call is booked for later than this bucket required, "late_until headroom" follows; see note_late_booking.
 -- extra: the initial level, or -1 for full.
 -- luacheck: read globals muldiv now state
 
@@ -39,13 +40,35 @@ local function load_new(bucket)
   end
 end
 
+-- A late booking is for a time after the bucket has room, as when another limit binds. The bucket may be
+-- nearly full by then, so that a refund for an earlier call would overflow, and wipe out the late booking's cost.
+--   late_until  the time of the last late booking
+--   headroom    the least that the bucket lacks of its burst, just before any late booking
+local function note_late_booking(bucket, at, headroom)
+  bucket.headroom = min(max(headroom, 0), bucket.late_until > now and bucket.headroom or bucket.burst)
+  bucket.late_until = max(bucket.late_until, at)
+end
+
+-- refundable returns how much of a cancelled call's cost overflows at no late booking, and takes that from the headroom.
+local function refundable(bucket, n, at)
+  if bucket.late_until <= max(at, now) then return n end
+  -- The call left the bucket at least n short of its burst, less what the bucket gains afterwards.
+  local gained, fraction = muldiv(bucket.late_until - at, bucket.amount, bucket.period)
+  if fraction > 0 then gained = gained + 1 end
+  n = min(n, max(bucket.headroom, n - gained))
+  bucket.headroom = max(bucket.headroom - n, 0)
+  return n
+end
+
 return {
   load = function(bucket, raw)
+    bucket.late_until = 0
     if not raw then
       load_new(bucket)
       return clamp(bucket)
     end
-    local tokens, fraction, at, amount, period = match(raw, '(%S+) (%d+) (%d+) (%d+) (%d+)')
+    local tokens, fraction, at, amount, period, late_until, headroom = match(raw, '(%S+) (%d+) (%d+) (%d+) (%d+) ?(%d*) ?(%d*)')
+    if late_until ~= '' then bucket.late_until, bucket.headroom = late_until + 0, headroom + 0 end
     bucket.tokens, bucket.fraction, amount, period = tonumber(tokens), tonumber(fraction), tonumber(amount), tonumber(period)
     local elapsed = max(now - at, 0)
     if amount == bucket.amount and period == bucket.period then
@@ -71,6 +94,9 @@ return {
       local q, r = muldiv(at - now, bucket.amount, bucket.period)
       local tokens, fraction = bucket.burst - q, 0
       if r > 0 then tokens, fraction = tokens - 1, bucket.period - r end
+      if at > time_of(bucket, n) then
+        note_late_booking(bucket, at, tokens - bucket.tokens - (fraction < bucket.fraction and 1 or 0))
+      end
       if bucket.tokens > tokens or bucket.tokens == tokens and bucket.fraction > fraction then
         bucket.tokens, bucket.fraction = tokens, fraction
       end
@@ -79,6 +105,7 @@ return {
   end,
 
   undo = function(bucket, n, at)
+    n = refundable(bucket, n, at)
     if at >= now then
       -- Later reservations were spaced behind this one, and keep their times.
       local q, r = muldiv(at - now, bucket.amount, bucket.period)
@@ -114,6 +141,8 @@ return {
     local expires = time_of(bucket, bucket.burst)
     -- Forgetting this bucket would send it back to its initial level.
     if initial(bucket.limit) >= 0 then expires = expires + 86400 * SECOND end
-    return format('%d %d %d %d %d', bucket.tokens, bucket.fraction, now, bucket.amount, bucket.period), expires
+    local raw = format('%d %d %d %d %d', bucket.tokens, bucket.fraction, now, bucket.amount, bucket.period)
+    if bucket.late_until > now then raw = format('%s %d %d', raw, bucket.late_until, bucket.headroom) end
+    return raw, expires
   end,
 }
