@@ -94,6 +94,7 @@ func TestRareScenarios(t *testing.T) {
 		"two queues share a tenant's slots before any call has ended": {healthyFleet, 387},
 		"a tenant's tasks and callers wait behind one model's limit":  {healthyFleet, 972},
 		"a call is cancelled before one that another limit delayed":   {healthyFleet, 4448},
+		"two pullers have room for the higher tasks of one queue":     {healthyFleet, 4840},
 		"the last waiter is admitted while it has a claim":            {fleetWithFaults, 141},
 		"a pull fails after some of its tasks have started":           {fleetWithFaults, 560},
 	} {

@@ -89,7 +89,7 @@ end
 -- With foreign_too, so do the foreign sources of which nothing has been counted yet.
 function sources.refresh(all, foreign_too)
   for _, source in ipairs(all) do
-    local can_restart = source.own or foreign_too and source.room == source.class.room
+    local can_restart = source.own or foreign_too and source.room == classes.offered_room(source.class)
     if can_restart and not source.blocked then source.front, source.done, source.entries = nil, false, nil end
   end
 end

@@ -208,7 +208,7 @@ local function add_foreign_sources(pull)
   for _, source in ipairs(pull.sources) do is_own[source.class] = true end
   for _, class in ipairs(classes.all) do
     if class.live_until > now and not is_own[class] then
-      pull.sources[#pull.sources + 1] = {class = class, room = class.room}
+      pull.sources[#pull.sources + 1] = {class = class, room = classes.offered_room(class)}
     end
   end
   return #pull.sources > own_count
