@@ -154,6 +154,20 @@ func TestCancelDoesNotRefundTheCostOfACallThatAnotherLimitDelayed(t *testing.T) 
 	})
 }
 
+func TestCancelBeforeABrieflyDelayedCallLosesNoWholeToken(t *testing.T) {
+	everywhere(t, func(w *world) {
+		w.limits(throttle.Limit{Name: "slow", Rate: throttle.Rate{N: 3, Period: time.Hour}, Burst: 3},
+			throttle.Limit{Name: "fast", Rate: throttle.PerSecond(100), Burst: 1})
+		first := w.reserves(plain, 0)
+		w.reserves(plain, 10*ms)
+		w.ok(first.Cancel(w.Context()))
+		for range 2 {
+			w.advance(20 * ms)
+			w.allows(1, plain)
+		}
+	})
+}
+
 func TestATenantCannotBookTheSharedLimitAhead(t *testing.T) {
 	everywhere(t, func(w *world) {
 		w.limits(throttle.Limit{Name: "all", Rate: throttle.PerSecond(5)},

@@ -131,7 +131,9 @@ func TestTasksThatNobodyCanStartHoldUpNobody(t *testing.T) {
 		}
 		s.inLine(11)
 		s.ok(s.inspector.UnpauseQueue("other"))
-		_, err := s.client.Wait(s.Context(), "other", "paused") // the last of the quota is still there
+		ctx, cancel := context.WithTimeout(s.Context(), time.Minute)
+		defer cancel()
+		_, err := s.client.Wait(ctx, "other", "paused") // the last of the quota is still there
 		s.ok(err)
 	})
 }

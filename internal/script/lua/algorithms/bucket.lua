@@ -43,21 +43,30 @@ end
 -- A late booking is for a time after the bucket has room, as when another limit binds. The bucket may be
 -- nearly full by then, so that a refund for an earlier call would overflow, and wipe out the late booking's cost.
 --   late_until  the time of the last late booking
---   headroom    the least that the bucket lacks of its burst, just before any late booking
-local function note_late_booking(bucket, at, headroom)
-  bucket.headroom = min(max(headroom, 0), bucket.late_until > now and bucket.headroom or bucket.burst)
+--   headroom    how long the bucket is from full just before a late booking: the shortest such time
+local function note_late_booking(bucket, at)
+  local headroom = max(time_of(bucket, bucket.burst) - 1 - at, 0) -- time_of rounds up
+  bucket.headroom = bucket.late_until > now and min(headroom, bucket.headroom) or headroom
   bucket.late_until = max(bucket.late_until, at)
 end
 
--- refundable returns how much of a cancelled call's cost overflows at no late booking, and takes that from the headroom.
-local function refundable(bucket, n, at)
-  if bucket.late_until <= max(at, now) then return n end
-  -- The call left the bucket at least n short of its burst, less what the bucket gains afterwards.
-  local gained, fraction = muldiv(bucket.late_until - at, bucket.amount, bucket.period)
-  if fraction > 0 then gained = gained + 1 end
-  n = min(n, max(bucket.headroom, n - gained))
-  bucket.headroom = max(bucket.headroom - n, 0)
-  return n
+-- use_headroom fits a cancelled call's refund into the headroom. It returns the part that
+-- could overflow, as the time in which the bucket gains that much.
+local function use_headroom(bucket, n, at)
+  if bucket.late_until <= max(at, now) then return 0 end
+  local refund = muldiv(n, bucket.period, bucket.amount) + 1
+  -- The call left the bucket n short of its burst, so no more can overflow than the bucket gains afterwards.
+  local overflow = min(max(refund - bucket.headroom, 0), bucket.late_until - at)
+  bucket.headroom = max(bucket.headroom - (refund - overflow), 0)
+  return overflow
+end
+
+-- give_back adds n tokens, less what the bucket gains in a time.
+local function give_back(bucket, n, less_time)
+  local gained, fraction = muldiv(less_time, bucket.amount, bucket.period)
+  if gained >= n then return end
+  bucket.tokens, bucket.fraction = bucket.tokens + n - gained, bucket.fraction - fraction
+  if bucket.fraction < 0 then bucket.tokens, bucket.fraction = bucket.tokens - 1, bucket.fraction + bucket.period end
 end
 
 return {
@@ -90,13 +99,11 @@ return {
 
   take = function(bucket, n, at)
     if at > now and n > 0 then
+      if at > time_of(bucket, n) then note_late_booking(bucket, at) end
       -- What the bucket would gain beyond its burst before the call is lost, and cannot be spent.
       local q, r = muldiv(at - now, bucket.amount, bucket.period)
       local tokens, fraction = bucket.burst - q, 0
       if r > 0 then tokens, fraction = tokens - 1, bucket.period - r end
-      if at > time_of(bucket, n) then
-        note_late_booking(bucket, at, tokens - bucket.tokens - (fraction < bucket.fraction and 1 or 0))
-      end
       if bucket.tokens > tokens or bucket.tokens == tokens and bucket.fraction > fraction then
         bucket.tokens, bucket.fraction = tokens, fraction
       end
@@ -105,22 +112,12 @@ return {
   end,
 
   undo = function(bucket, n, at)
-    n = refundable(bucket, n, at)
-    if at >= now then
-      -- Later reservations were spaced behind this one, and keep their times.
-      local q, r = muldiv(at - now, bucket.amount, bucket.period)
-      n = n + min(bucket.tokens + q + floor((bucket.fraction + r) / bucket.period), 0)
-      bucket.tokens = bucket.tokens + max(n, 0)
-    else
-      -- A level below zero is reservations that were spaced behind this call, and they keep their times too.
-      n = n + min(bucket.tokens, 0)
-      -- Without the call, what the bucket has gained since might have been over its burst. So that much is not given back.
-      local gained, fraction = muldiv(now - at, bucket.amount, bucket.period)
-      if gained < n then
-        bucket.tokens, bucket.fraction = bucket.tokens + n - gained, bucket.fraction - fraction
-        if bucket.fraction < 0 then bucket.tokens, bucket.fraction = bucket.tokens - 1, bucket.fraction + bucket.period end
-      end
-    end
+    local overflow = use_headroom(bucket, n, at)
+    -- A level below zero is reservations that were spaced behind this call. They keep their times.
+    local q, r = muldiv(max(at - now, 0), bucket.amount, bucket.period)
+    local spaced_behind = max(-(bucket.tokens + q + floor((bucket.fraction + r) / bucket.period)), 0)
+    -- Without a past call, what the bucket has gained since might have been over its burst too.
+    give_back(bucket, n - spaced_behind, max(overflow, now - at))
     clamp(bucket)
   end,
 
