@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -16,11 +17,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
+	"github.com/sluice/sluice/internal/redisurl"
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/testredis"
+	"github.com/sluice/sluice/throttle"
 )
 
 func certificate(t *testing.T) (certFile, keyFile string) {
@@ -80,8 +81,8 @@ func TestSentinelFailover(t *testing.T) {
 	drains(t, f, slots)
 }
 
-func shardOf(t *testing.T, f *rig.Fleet, key string) (shard, slot int) {
-	slot = int(f.Redis.ClusterKeySlot(t.Context(), key).Val())
+func shardOf(t *testing.T, cluster testredis.Cluster, key string) (shard, slot int) {
+	slot = int(cluster[0].Client().ClusterKeySlot(t.Context(), key).Val())
 	return slot / 5462, slot
 }
 
@@ -93,13 +94,12 @@ func TestClusterWhileASlotMoves(t *testing.T) {
 			cluster := testredis.StartCluster(t)
 			f := newFleet(t, cluster.URL(), 2)
 			backlog(f)
-			shard, slot := shardOf(t, f, key)
-			moveSlot(t, slot, cluster[shard], cluster[(shard+1)%3])
+			beginMove(t, cluster, key).finish()
 			drains(t, f, slots)
 
 			shards := map[int]bool{}
 			for i := range 20 {
-				shard, _ := shardOf(t, f, script.LimitsPrefix(fmt.Sprint("api", i)))
+				shard, _ := shardOf(t, cluster, script.LimitsPrefix(fmt.Sprint("api", i)))
 				shards[shard] = true
 			}
 			if len(shards) != 3 {
@@ -109,20 +109,75 @@ func TestClusterWhileASlotMoves(t *testing.T) {
 	}
 }
 
-// moveSlot takes about three seconds, so that workers meet the slot half moved.
-func moveSlot(t *testing.T, number int, source, target *testredis.Server) {
-	ctx, slot, from, to := t.Context(), fmt.Sprint(number), source.Client(), target.Client()
-	id := func(node *redis.Client) string { return node.ClusterMyID(ctx).Val() }
-	testredis.Do(t, to, "CLUSTER", "SETSLOT", slot, "IMPORTING", id(from))
-	testredis.Do(t, from, "CLUSTER", "SETSLOT", slot, "MIGRATING", id(to))
-	step := 1 + int(from.ClusterCountKeysInSlot(ctx, number).Val()/15)
-	for keys := []string{""}; len(keys) > 0; time.Sleep(200 * time.Millisecond) {
-		keys = from.ClusterGetKeysInSlot(ctx, number, step).Val()
-		if len(keys) > 0 {
-			testredis.Do(t, from, append([]string{"MIGRATE", "127.0.0.1", target.Port, "", "0", "5000", "REPLACE", "KEYS"}, keys...)...)
+func TestNoScriptRunsOnAHalfMovedPolicy(t *testing.T) {
+	t.Parallel()
+	for _, algorithm := range []throttle.Algorithm{throttle.TokenBucket, throttle.SlidingWindow} {
+		t.Run(string(algorithm), func(t *testing.T) {
+			t.Parallel()
+			cluster := testredis.StartCluster(t)
+			rdb, _, err := redisurl.Open(cluster.URL())
+			rig.Must(t, err)
+			t.Cleanup(func() { _ = rdb.Close() })
+			limiter, err := throttle.New(rdb, throttle.Policy{Name: "api", Limits: []throttle.Limit{
+				{Name: "each", Rate: throttle.Rate{N: 1, Period: time.Hour}, Per: throttle.PerTenant, Algorithm: algorithm},
+			}})
+			rig.Must(t, err)
+			ask := func() (throttle.Probe, error) { return limiter.Allow(t.Context(), throttle.Request{Tenant: "a"}) }
+			if probe, err := ask(); !probe.Allowed {
+				t.Fatalf("the first call got %+v, %v", probe, err)
+			}
+
+			stateKey := script.LimitsPrefix("api") + "state"
+			move := beginMove(t, cluster, stateKey)
+			move.send(stateKey) // the tenant's spent bucket stays behind
+			if probe, err := ask(); !errors.Is(err, throttle.ErrUnavailable) {
+				t.Errorf("during the move a call got %+v, %v", probe, err)
+			}
+
+			move.finish()
+			testredis.Eventually(t, time.Minute, "the spent bucket refuses a call", func() bool {
+				probe, err := ask()
+				return err == nil && !probe.Allowed
+			})
+		})
+	}
+}
+
+// slotMove is a slot on its way from one master to the next.
+type slotMove struct {
+	t        *testing.T
+	slot     int
+	from, to *testredis.Server
+}
+
+func beginMove(t *testing.T, cluster testredis.Cluster, key string) slotMove {
+	shard, slot := shardOf(t, cluster, key)
+	m := slotMove{t, slot, cluster[shard], cluster[(shard+1)%3]}
+	m.setSlot(m.to, "IMPORTING", m.from)
+	m.setSlot(m.from, "MIGRATING", m.to)
+	return m
+}
+
+func (m slotMove) setSlot(on *testredis.Server, state string, other *testredis.Server) {
+	testredis.Do(m.t, on.Client(), "CLUSTER", "SETSLOT", fmt.Sprint(m.slot), state, other.Client().ClusterMyID(m.t.Context()).Val())
+}
+
+func (m slotMove) send(keys ...string) {
+	testredis.Do(m.t, m.from.Client(), append([]string{"MIGRATE", "127.0.0.1", m.to.Port, "", "0", "5000", "REPLACE", "KEYS"}, keys...)...)
+}
+
+// finish takes up to three seconds, so that workers meet the slot half moved.
+func (m slotMove) finish() {
+	ctx, from := m.t.Context(), m.from.Client()
+	step := 1 + int(from.ClusterCountKeysInSlot(ctx, m.slot).Val()/15)
+	for {
+		keys := from.ClusterGetKeysInSlot(ctx, m.slot, step).Val()
+		if len(keys) == 0 {
+			break
 		}
+		m.send(keys...)
+		time.Sleep(200 * time.Millisecond)
 	}
-	for _, node := range []*redis.Client{to, from} {
-		testredis.Do(t, node, "CLUSTER", "SETSLOT", slot, "NODE", id(to))
-	}
+	m.setSlot(m.to, "NODE", m.to)
+	m.setSlot(m.from, "NODE", m.to)
 }

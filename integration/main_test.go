@@ -66,7 +66,16 @@ func backlog(f *rig.Fleet) {
 func drains(t *testing.T, f *rig.Fleet, repeats int) {
 	t.Helper()
 	f.Drain(patience)
-	testredis.Eventually(t, patience, "only keys that expire are left", func() bool { return len(lasting(t, f)) == 0 })
+	var left []string
+	defer func() {
+		if len(left) > 0 {
+			t.Logf("these keys do not expire: %q", left)
+		}
+	}()
+	testredis.Eventually(t, patience, "only keys that expire are left", func() bool {
+		left = lasting(t, f)
+		return len(left) == 0
+	})
 	if r := f.API.Record(); r.Refused > 0 || r.Repeats() > repeats {
 		t.Errorf("%d calls were refused and %d repeated, want 0 and at most %d", r.Refused, r.Repeats(), repeats)
 	}

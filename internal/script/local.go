@@ -18,8 +18,8 @@ var compiled = sync.OnceValue(func() memstore.Script {
 // localStore runs the script that Redis runs, so the two cannot drift apart.
 type localStore struct{ *memstore.Machine }
 
-func (s localStore) run(_ context.Context, stateKey string, args []string) (values, error) {
-	return s.Run(compiled(), []string{stateKey}, args)
+func (s localStore) run(_ context.Context, keys, args []string) (values, error) {
+	return s.Run(compiled(), keys, args)
 }
 
 func (s localStore) epoch(_ context.Context, stateKey string) (Epochs, error) {

@@ -57,7 +57,7 @@ func (r *Runner) runQuick(ctx context.Context, calls []*Call) (answered bool, er
 		}
 		args = append(args, key, a.units, a.asked.Wanted)
 	}
-	answers, err := quickScript().Run(ctx, r.rdb, []string{r.stateKey}, args...).Int64Slice()
+	answers, err := quickScript().Run(ctx, r.rdb, r.keys, args...).Int64Slice()
 	if err != nil || len(answers) == 0 {
 		q.skips.Store(afterDecline)
 		return false, err

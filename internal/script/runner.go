@@ -41,6 +41,7 @@ type Runner struct {
 	store    store
 	rdb      redis.UniversalClient // nil for an in-process store
 	stateKey string
+	keys     []string // what the scripts declare
 	sched    sched.Scheduler
 
 	nonces    string
@@ -58,7 +59,7 @@ type Runner struct {
 // New returns a runner whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, o Options) *Runner {
 	r := &Runner{
-		options: o, store: redisStore{rdb}, rdb: rdb, stateKey: LimitsPrefix(o.Policy) + "state",
+		options: o, store: redisStore{rdb}, rdb: rdb, stateKey: stateKey(o.Policy), keys: declaredKeys(o.Policy),
 		sched: sched.Of(rdb), nonces: rand.Text()[:12],
 	}
 	if rdb == nil {
@@ -222,7 +223,7 @@ func (r *Runner) run(ctx context.Context, calls []*Call, sent time.Time) error {
 		return err
 	}
 	for range 3 {
-		rest, err := r.store.run(ctx, r.stateKey, r.arguments(calls))
+		rest, err := r.store.run(ctx, r.keys, r.arguments(calls))
 		if err != nil {
 			return err
 		}

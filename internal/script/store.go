@@ -9,7 +9,7 @@ import (
 
 // store runs the script, in Redis or in this process.
 type store interface {
-	run(ctx context.Context, stateKey string, args []string) (values, error)
+	run(ctx context.Context, keys, args []string) (values, error)
 	// epoch reads the state hash's epoch, which is cheaper than a script.
 	epoch(ctx context.Context, stateKey string) (Epochs, error)
 }
@@ -18,12 +18,12 @@ var redisScript = sync.OnceValue(func() *redis.Script { return redis.NewScript(s
 
 type redisStore struct{ rdb redis.UniversalClient }
 
-func (s redisStore) run(ctx context.Context, stateKey string, args []string) (values, error) {
+func (s redisStore) run(ctx context.Context, keys, args []string) (values, error) {
 	pointers := make(values, len(args))
 	for i := range args {
 		pointers[i] = &args[i] // go-redis writes a *string as it is, and a pointer needs no allocation
 	}
-	return redisScript().Run(ctx, s.rdb, []string{stateKey}, pointers...).Slice()
+	return redisScript().Run(ctx, s.rdb, keys, pointers...).Slice()
 }
 
 func (s redisStore) epoch(ctx context.Context, stateKey string) (Epochs, error) {

@@ -3,6 +3,7 @@
 -- the same stored state, for a third of the work. It declines whatever is unusual.
 --
 -- KEYS[1]  the policy's state hash
+-- KEYS[2]  unused; see declaredKeys in keys.go
 -- ARGV     the limit's two fields in it, its " amount period" as stored, and its amount,
 --          period and burst; then for each operation its bucket's key ('' for a
 --          limit with none), its cost and how many it wants

@@ -1,6 +1,7 @@
 -- One run of the script applies a batch of operations to one policy.
 --
 -- KEYS[1]  the policy's state hash; every other key shares its prefix and hash tag
+-- KEYS[2]  unused; see declaredKeys in keys.go
 -- ARGV[1]  a nonce if the batch must not apply twice, else ''
 -- ARGV[2]  the policy's settings, read by limits.lua
 -- ARGV[3]  the number of limits, then one argument for each
