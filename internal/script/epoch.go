@@ -32,7 +32,7 @@ func (r *Runner) Epochs(ctx context.Context, since time.Time) (Epochs, error) {
 	}
 	r.mu.Unlock()
 	if stale {
-		reading.epochs, reading.err = r.store.epoch(context.WithoutCancel(ctx), r.stateKey)
+		reading.epochs, reading.err = r.store.epoch(context.WithoutCancel(ctx), r.keys[0])
 		close(reading.done)
 	} else {
 		r.sched.Await(context.Background(), reading.done)

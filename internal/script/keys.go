@@ -7,12 +7,10 @@ const KeyPrefix = "sluice:v1:"
 // of their names. The braces keep them in one slot of a Redis Cluster.
 func LimitsPrefix(policy string) string { return KeyPrefix + "{" + policy + "}:" }
 
-func stateKey(policy string) string { return LimitsPrefix(policy) + "state" }
-
-// declaredKeys are the KEYS of a policy's scripts. The second key is never written. A Cluster refuses a command
+// declaredKeys are the KEYS of a policy's scripts: the state hash, and a key that is never written. A Cluster refuses a command
 // with several keys, one of them missing, while their slot is being moved. So no script runs on half a policy's keys.
 func declaredKeys(policy string) []string {
-	return []string{stateKey(policy), LimitsPrefix(policy) + "-"}
+	return []string{LimitsPrefix(policy) + "state", LimitsPrefix(policy) + "-"}
 }
 
 // KeyPrefix2 is KeyPrefix for format version 2.

@@ -37,12 +37,11 @@ type Options struct {
 // Runner runs one policy's operations. While one run of the script is out,
 // further callers queue, and go together in the next. It is safe for concurrent use.
 type Runner struct {
-	options  Options
-	store    store
-	rdb      redis.UniversalClient // nil for an in-process store
-	stateKey string
-	keys     []string // what the scripts declare
-	sched    sched.Scheduler
+	options Options
+	store   store
+	rdb     redis.UniversalClient // nil for an in-process store
+	keys    []string              // what the scripts declare, the state hash first
+	sched   sched.Scheduler
 
 	nonces    string
 	serial    atomic.Int64
@@ -59,7 +58,7 @@ type Runner struct {
 // New returns a runner whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, o Options) *Runner {
 	r := &Runner{
-		options: o, store: redisStore{rdb}, rdb: rdb, stateKey: stateKey(o.Policy), keys: declaredKeys(o.Policy),
+		options: o, store: redisStore{rdb}, rdb: rdb, keys: declaredKeys(o.Policy),
 		sched: sched.Of(rdb), nonces: rand.Text()[:12],
 	}
 	if rdb == nil {
