@@ -56,7 +56,7 @@ end
 -- It returns the time, and the bucket that binds.
 return function(place, list, cost)
   local ahead, calls = ahead_of(place, list)
-  local at, binding, gap = now, nil, use(RATE_LIMITED).gap()
+  local at, binding, gap = now, nil, use('pace').gap()
   for _, bucket in ipairs(list) do
     local unit = bucket.limit.unit
     -- A caller that is pinned to a member also waits behind earlier waiters that are not pinned.

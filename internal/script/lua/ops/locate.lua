@@ -9,7 +9,7 @@ return function(request)
   local rank = place.aside and 0 or use('lanes').rank(place)
   local before = use('lanes').before(rank)
   local cost = parse_cost(place.cost)
-  local reply = probe(DENIED, use(RATE_LIMITED).fallback(buckets_for(place.lane.keys, cost, true), cost, before, rank))
+  local reply = probe(DENIED, use('pace').fallback(buckets_for(place.lane.keys, cost, true), cost, before, rank))
   reply.waited, reply.deferrals, reply.ahead = max(now - place.arrival, 0), place.deferrals, before
   return reply
 end

@@ -8,5 +8,5 @@ return function(request)
   local overflowing = use('waiters').overflowing(place, cost)
   if overflowing then return probe(OVERFLOW, now, overflowing) end
   local list = buckets_for(request.keys, cost, false)
-  return probe(DENIED, use(RATE_LIMITED).fallback(list, cost, places.size, use('lanes').length(place.lane)))
+  return probe(DENIED, use('pace').fallback(list, cost, places.size, use('lanes').length(place.lane)))
 end

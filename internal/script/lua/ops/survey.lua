@@ -82,6 +82,6 @@ return function()
   return {
     waiting = places.size + legacy, oldest = oldest[2] and max(now - oldest[2], 0), drain = found[1] and found[1].drain,
     binding = paused and BINDS_PAUSE or state.binding, busiest = tenants, tenants = call('ZCARD', key.line('tenants')),
-    unserved = unserved, crowded = crowded, binds = found, classes = classes, gap = floor(use(RATE_LIMITED).gap() or 0),
+    unserved = unserved, crowded = crowded, binds = found, classes = classes, gap = floor(use('pace').gap() or 0),
   }
 end
