@@ -99,9 +99,9 @@ func (p *Pacer) adopt(cfg asynq.Config, types []string) (asynq.RedisConnOpt, asy
 	base := cfg.BaseContext
 	cfg.BaseContext = func() context.Context {
 		if base == nil {
-			return broker.WithSteps(context.Background(), conn)
+			return broker.WithSteps(context.Background(), conn.NewSteps())
 		}
-		return broker.WithSteps(base(), conn)
+		return broker.WithSteps(base(), conn.NewSteps())
 	}
 	cfg.Concurrency = concurrency
 	cfg.TaskCheckInterval = time.Nanosecond // conn does the waiting

@@ -87,3 +87,31 @@ func TestStepThatIsTooLargeFailsItsTask(t *testing.T) {
 		}
 	})
 }
+
+func TestTimedOutAttemptCannotOverwriteTheNextAttemptsStep(t *testing.T) {
+	onBoth(t, roomy, func(s *shop) {
+		secondStored, firstEnded := make(chan struct{}), make(chan error, 1)
+		s.serve(func(ctx context.Context, _ *asynq.Task) error {
+			if s.ran("t") == 1 {
+				_, err := worker.Step(ctx, "draft", func(context.Context) (string, error) {
+					<-secondStored
+					return "first", nil
+				})
+				firstEnded <- err
+				return err
+			}
+			second := func(context.Context) (string, error) { return "second", nil }
+			if _, err := worker.Step(ctx, "draft", second); err != nil {
+				return err
+			}
+			close(secondStored)
+			lateErr := <-firstEnded
+			if stored, err := worker.Step(ctx, "draft", second); stored != "second" || lateErr == nil {
+				return fmt.Errorf("the step is %q (%w), and the late write got %w", stored, err, lateErr)
+			}
+			return nil
+		})
+		s.send("t", asynq.Timeout(2*time.Second), asynq.MaxRetry(1))
+		s.succeeds("t", 2)
+	})
+}

@@ -23,6 +23,7 @@ type Attempt struct {
 	owner   string
 	crashes int
 	ended   func()
+	number  int64 // counts the attempts that the server has started
 
 	// Conn.mu guards the rest.
 	leased   time.Time // when asynq last knew its lease to be good
@@ -56,7 +57,8 @@ func (c *Conn) Start(a *Attempt, ended func()) {
 	a.ended = ended
 	waits := c.running[a.Ref] != nil || lastChance && c.isolated != nil
 	if !waits {
-		c.running[a.Ref] = a
+		c.started++
+		c.running[a.Ref], a.number = a, c.started
 		if lastChance {
 			c.isolated = a
 		}

@@ -44,6 +44,7 @@ type Conn struct {
 	held     map[*Attempt]bool
 	running  map[Ref]*Attempt // the held attempts that asynq has, or is about to get
 	isolated *Attempt
+	started  int64 // how many attempts have been given to asynq
 }
 
 // Options describes the server.

@@ -33,19 +33,35 @@ func StepsOf(ctx context.Context) Steps {
 	return s
 }
 
+// attemptSteps is the steps of one attempt at a task.
+type attemptSteps struct {
+	conn *Conn
+	// started is how many attempts the server had started when this one's context was made.
+	// Any attempt after those is a later one, even if it is at the same task.
+	started int64
+}
+
+// NewSteps returns the steps for the context of a task that asynq is about to run.
+func (c *Conn) NewSteps() Steps {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return attemptSteps{c, c.started}
+}
+
 // LoadStep reads a step from the hash of the context's task, with which it vanishes.
-func (c *Conn) LoadStep(ctx context.Context, name string) ([]byte, error) {
-	result, err := c.HGet(ctx, taskKey(RefOf(ctx)), stepField+name).Bytes()
+func (s attemptSteps) LoadStep(ctx context.Context, name string) ([]byte, error) {
+	result, err := s.conn.HGet(ctx, taskKey(RefOf(ctx)), stepField+name).Bytes()
 	if errors.Is(err, redis.Nil) {
 		return nil, nil
 	}
 	return result, err
 }
 
-// StoreStep waits for Redis, since the step has been paid for. It lands only while the attempt is this server's.
-func (c *Conn) StoreStep(ctx context.Context, name string, result []byte) error {
+// StoreStep waits for Redis, since the step has been paid for. It lands only while the attempt is the task's present one.
+func (s attemptSteps) StoreStep(ctx context.Context, name string, result []byte) error {
+	c := s.conn
 	a := c.Running(RefOf(ctx))
-	if a == nil {
+	if a == nil || a.number > s.started {
 		return errors.New("the task's attempt has ended")
 	}
 	cmd := c.untilAnswered(func() *redis.Cmd {
