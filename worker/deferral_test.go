@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -237,5 +238,29 @@ func TestSlowRedisDoesNotSpendATasksTimeout(t *testing.T) {
 			p, _ := s.limiter.Peek(s.Context(), throttle.Request{})
 			return p.Remaining == 2
 		})
+	})
+}
+
+func TestCallThatMeetsItsTasksTimeoutSpendsOneRetry(t *testing.T) {
+	onBoth(t, roomy, func(s *shop) {
+		var calls atomic.Int64
+		api := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			calls.Add(1)
+			<-r.Context().Done()
+		}))
+		defer api.Close()
+		client := &http.Client{Transport: &upstream.Transport{Limiter: s.limiter}}
+		s.serve(func(ctx context.Context, _ *asynq.Task) error {
+			req, _ := http.NewRequestWithContext(ctx, http.MethodGet, api.URL, nil)
+			resp, err := client.Do(req)
+			if err != nil {
+				return err
+			}
+			return resp.Body.Close()
+		})
+		s.send("t", asynq.Timeout(time.Second), asynq.MaxRetry(3))
+		if err := s.wait("t"); err == nil || calls.Load() != 4 {
+			s.Fatalf("it made %d calls, want 4, and ended with %v", calls.Load(), err)
+		}
 	})
 }

@@ -96,7 +96,7 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	t.noteFailure(ctx, t.limiter.Runner().Failure()) // the policy has then stood in for Redis
 	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
 	again, err := t.run(ctx, task, turn.Permit)
-	if !again {
+	if !again || hasEnded(ctx) {
 		return err
 	}
 	if revised := turn.Permit.DeferredAs(); revised != nil {

@@ -11,6 +11,13 @@ import (
 
 var errSlowRedis = errors.New("no answer from Redis within the task's timeout")
 
+// hasEnded reports whether a task's attempt has timed out or been cancelled. asynq has then counted
+// the attempt already, so a place in line would have the task blamed for it a second time.
+func hasEnded(ctx context.Context) bool {
+	deadline, timed := ctx.Deadline()
+	return ctx.Err() != nil || timed && !time.Now().Before(deadline)
+}
+
 // beforeTimeout runs f, and gives up on it before the task's timeout, which asynq would
 // count as a failure. An f that was given up on runs to its end, and late gets
 // its result. A timeout that is further off than go-redis's own needs no guard.
