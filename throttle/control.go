@@ -102,7 +102,17 @@ func (l *Limiter) ResumeTenant(ctx context.Context, tenant string) error {
 
 // Cooldown tells the fleet that the API has refused a call like r, and asked
 // for this wait. A task's handler returns a [*CooldownError] instead.
+//
+// In a pool, the cooldown is that of the member which r names, or else of the one that has taken
+// the context's call. With neither, it is the whole pool's.
 func (l *Limiter) Cooldown(ctx context.Context, r Request, wait time.Duration, reason string) error {
+	spec := l.core().Spec()
+	if own := MemberOf(ctx); r.Member == "" && spec.CheckMember(own) == nil {
+		r.Member = own
+	}
+	if err := spec.CheckMember(r.Member); err != nil {
+		return err
+	}
 	_, err := feedback.Tell(ctx, l.core().Limiter, limit.Request(r), feedback.Refusal{Kind: feedback.RateLimited, Wait: wait, Reason: reason})
 	return err
 }

@@ -133,3 +133,20 @@ func TestCooldownForOneKey(t *testing.T) {
 		w.allows(1, tenant("a"))
 	})
 }
+
+func TestCooldownForOneMember(t *testing.T) {
+	everywhere(t, func(w *world) {
+		w.policy(throttle.Policy{Name: "api", NoLearning: true, Pool: []throttle.Member{{Name: "east"}, {Name: "west"}, {Name: "north"}}})
+		w.ok(w.Cooldown(w.Context(), throttle.Request{Member: "east"}, time.Minute, "429"))
+		atWest := w.reserves(throttle.Request{Member: "west"}, 0)
+		w.ok(w.Cooldown(atWest.Context(w.Context()), plain, time.Minute, "429"))
+		for range 3 {
+			if member := w.reserves(plain, 0).Member(); member != "north" {
+				w.Fatalf("a call went to %s", member)
+			}
+		}
+		if w.Cooldown(w.Context(), throttle.Request{Member: "south"}, time.Minute, "") == nil {
+			w.Error("a member that the pool lacks was accepted")
+		}
+	})
+}

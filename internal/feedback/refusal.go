@@ -59,9 +59,11 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	}
 }
 
-// Tell reports a bad reply to a call like r that had no permit.
+// Tell reports a bad reply to a call like r that had no permit. In a pool, the reply
+// is of the member that r names, and with none of the whole pool.
 func Tell(ctx context.Context, l *limit.Limiter, r limit.Request, refusal Refusal) (script.RefuseReply, error) {
-	return script.Refuse.Run(ctx, l.Runner(), request(l, l.Demand(r).Keys, l.Credential(""), refusal))
+	keys := limit.AtMember(r.Member, l.Demand(r)).Keys
+	return script.Refuse.Run(ctx, l.Runner(), request(l, keys, l.Credential(r.Member), refusal))
 }
 
 func (c *Call) credential() string {

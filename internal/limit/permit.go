@@ -42,7 +42,7 @@ func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, 
 	}
 	l.SetReportSuccess(g.ReportSuccess)
 	r.Cost = maps.Clone(r.Cost)
-	p := &Permit{limiter: l, id: id, request: r, demand: atMember(g.Member, d), grant: g, reports: reports, due: time.Now().Add(g.Wait)}
+	p := &Permit{limiter: l, id: id, request: r, demand: AtMember(g.Member, d), grant: g, reports: reports, due: time.Now().Add(g.Wait)}
 	if l.leased && CostOf(r.Cost, UnitSlots) > 0 {
 		p.startLease()
 	}
@@ -113,7 +113,7 @@ func (p *Permit) Exchange(ctx context.Context, r Request) (bool, error) {
 	if !p.suits(r) {
 		return false, nil
 	}
-	demand := atMember(p.grant.Member, p.limiter.Demand(r))
+	demand := AtMember(p.grant.Member, p.limiter.Demand(r))
 	var granted script.Grant
 	// What replies are charged to draws on nothing while none has been bad.
 	if demand != p.demand && (p.grant.ReportSuccess || withoutTags(demand) != withoutTags(p.demand)) {

@@ -38,7 +38,8 @@ func (s *Spec) encodePool() (text string) {
 	return text
 }
 
-func (s *Spec) checkMember(name string) error {
+// CheckMember returns ErrNoMember for a name that is not empty, and that the pool lacks.
+func (s *Spec) CheckMember(name string) error {
 	if name == "" || slices.ContainsFunc(s.Pool, func(m Member) bool { return m.Name == name }) {
 		return nil
 	}
@@ -115,8 +116,8 @@ func (s *Spec) sizes() map[string]float64 {
 	return nil
 }
 
-// atMember is a demand for the member that has taken it.
-func atMember(member string, d script.Demand) script.Demand {
+// AtMember is a demand for the member that has taken it.
+func AtMember(member string, d script.Demand) script.Demand {
 	if member != "" {
 		d.Keys = keyMember + member + d.Keys
 	}

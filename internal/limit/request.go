@@ -94,7 +94,7 @@ func (s *Spec) Prepare(r Request) (Request, error) {
 		return r, r.Validate()
 	}
 	r, err := s.priced(r)
-	return r, cmp.Or(err, s.checkMember(r.Member), r.Validate())
+	return r, cmp.Or(err, s.CheckMember(r.Member), r.Validate())
 }
 
 // Value returns the request's value for a limit's key.
