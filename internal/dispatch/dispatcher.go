@@ -98,7 +98,7 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 		d.handlers.noteUnpaced()
 	}
 	d.conn = broker.NewConn(d.rdb, broker.Options{
-		Concurrency: d.handlers.free, Queues: d.queues, OnStart: d.start, OnStop: d.stop, OnClose: d.wait, OnCrash: d.noteCrash,
+		Concurrency: d.handlers.free, Queues: d.queues, OnStart: d.start, OnStop: d.stop, OnClose: d.close, OnCrash: d.noteCrash,
 	})
 	return d.conn, d.handlers.free
 }
@@ -134,6 +134,14 @@ func (d *Dispatcher) stop() {
 		close(stopped)
 	})
 	d.sched.AwaitWithin(context.Background(), stopped, stopWithin)
+}
+
+// close follows the last task. The process may be about to exit, so endings that an outage has held up get one more try.
+func (d *Dispatcher) close() {
+	d.wait()
+	for _, p := range d.allPullers() {
+		p.line.Flush()
+	}
 }
 
 func (d *Dispatcher) wait() { d.sched.Wait(&d.running) }

@@ -22,6 +22,7 @@ func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (script.Prob
 		p, err := standIn.Allow(ctx, r, spend)
 		if spend && p.Verdict == script.Admitted {
 			l.noteUnseen(r.Cost)
+			l.chargeLater(l.Demand(r).Keys, script.Bill{Amount: r.Cost[UnitSpend], Estimated: true, Answer: -1})
 		}
 		return p, err
 	}
@@ -42,9 +43,7 @@ func (l *Limiter) Reserve(ctx context.Context, r Request, maxWait time.Duration,
 		}
 	})
 	if err != nil {
-		if ctx.Err() == nil && l.leased {
-			l.Release(request.Keys, request.ID) // the script may have run
-		}
+		l.Withdraw(err, request.Demand, request.ID, reports)
 		return l.ReserveWithoutRedis(ctx, err, r, maxWait, reports)
 	}
 	return l.Permit(request.ID, r, request.Demand, grant, reports), grant.Probe, nil

@@ -47,10 +47,13 @@ func UnescapeReason(s string) string {
 	return Unescape(s)
 }
 
+// noCost is how a cost with no units is written.
+const noCost = "-"
+
 // EncodeCost writes "tokens=9,requests=2", or "-" for one plain request.
 func EncodeCost(cost Cost) string {
 	if len(cost) == 0 {
-		return "-"
+		return noCost
 	}
 	var text []byte
 	for _, unit := range slices.Sorted(maps.Keys(cost)) {
@@ -62,7 +65,7 @@ func EncodeCost(cost Cost) string {
 
 // DecodeCost undoes EncodeCost.
 func DecodeCost(text string) Cost {
-	if text == "-" {
+	if text == noCost {
 		return nil
 	}
 	cost := Cost{}

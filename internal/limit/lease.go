@@ -9,7 +9,27 @@ import (
 	"github.com/sluice/sluice/internal/timers"
 )
 
-func (p *Permit) hasShortLease() bool { return strings.HasPrefix(p.id, script.ShortLeasePrefix) }
+// maxUnattended is how long a record is renewed for a caller that holds no slot, and may never end its permit.
+const maxUnattended = 10 * time.Minute
+
+// lease keeps a call's slots and its record while the call runs. Permit.mu guards it.
+type lease struct {
+	renewal *time.Timer // nil if the call has neither
+	expiry  *time.Timer
+	cause   error
+	// holdsSlots is set until the call has freed its slots.
+	holdsSlots bool
+	// attended is set for a call that is sure to be ended.
+	attended bool
+	// survivesOutage is set for a call that goes on while Redis is away, and missed while it is.
+	survivesOutage, missed bool
+	cancels                []context.CancelCauseFunc
+}
+
+// hasShortLease reports whether the call holds a gateway's slots. Permit.mu is held.
+func (p *Permit) hasShortLease() bool {
+	return p.lease.holdsSlots && strings.HasPrefix(p.id, script.ShortLeasePrefix)
+}
 
 func (p *Permit) renewEvery() time.Duration {
 	if p.hasShortLease() {
@@ -18,23 +38,18 @@ func (p *Permit) renewEvery() time.Duration {
 	return timers.SlotLease / timers.RenewalsPerLease
 }
 
-// lease keeps a call's slots while it runs. Permit.mu guards it.
-type lease struct {
-	renewal *time.Timer // nil if the call holds no slots
-	expiry  *time.Timer
-	cause   error
-	// survivesOutage is set for a call that goes on while Redis is away, and missed while it is.
-	survivesOutage, missed bool
-	cancels                []context.CancelCauseFunc
-}
-
 func (p *Permit) startLease() {
+	l := p.limiter
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lease.renewal = p.limiter.sched.AfterFunc(p.renewEvery(), p.renew)
+	p.lease.holdsSlots = l.leased && CostOf(p.request.Cost, UnitSlots) > 0
+	if !p.lease.holdsSlots && !l.keepsRecords {
+		return
+	}
+	p.lease.renewal = l.sched.AfterFunc(p.renewEvery(), p.renew)
 	// Under "hold", a call stops once the fleet may have given its slot away.
-	if p.limiter.spec.Outage == OutageHold {
-		p.lease.expiry = p.limiter.sched.AfterFunc(timers.SlotLease-time.Since(p.grant.Sent), func() {
+	if p.lease.holdsSlots && l.spec.Outage == OutageHold {
+		p.lease.expiry = l.sched.AfterFunc(timers.SlotLease-time.Since(p.grant.Sent), func() {
 			p.mu.Lock()
 			defer p.mu.Unlock()
 			p.lease.stop(ErrLeaseLost)
@@ -42,32 +57,42 @@ func (p *Permit) startLease() {
 	}
 }
 
+// Attend promises that the permit will be ended, so that its record is renewed however long the call takes.
+func (p *Permit) Attend() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.lease.attended = true
+}
+
 // SurviveOutage lets the call go on through an outage of Redis, and take its slots again
 // afterwards. It is for a task, which would otherwise make its call twice, and for the gateway.
 func (p *Permit) SurviveOutage() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.lease.survivesOutage = true
-	if p.lease.expiry != nil {
-		p.lease.expiry.Stop()
-		p.lease.expiry = nil
+	p.lease.survivesOutage, p.lease.attended = true, true
+	p.lease.stopExpiry()
+}
+
+func (p *Permit) renewal() script.RenewRequest {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return script.RenewRequest{
+		Keys: p.demand.Keys, ID: p.id, Slots: p.lease.holdsSlots, Retake: p.lease.survivesOutage && (p.lease.missed || p.hasShortLease()),
 	}
 }
 
 func (p *Permit) renew() {
 	sent := time.Now()
-	p.mu.Lock()
-	request := script.RenewRequest{Keys: p.demand.Keys, ID: p.id, Retake: p.lease.survivesOutage && (p.lease.missed || p.hasShortLease())}
-	p.mu.Unlock()
-	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, request)
+	reply, err := script.Renew.Run(context.Background(), p.limiter.runner, p.renewal())
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.lease.missed = err != nil
+	forgotten := !p.lease.holdsSlots && !p.lease.attended && time.Since(p.due) > maxUnattended
 	switch {
-	case p.lease.cause != nil:
+	case p.lease.cause != nil || forgotten:
 	case err != nil:
 		p.lease.renewal.Reset(p.renewEvery() / timers.RenewalRetries)
-	case !reply.Held:
+	case !reply.Held && p.lease.holdsSlots:
 		p.lease.stop(ErrLeaseLost)
 	default:
 		p.lease.renewal.Reset(p.renewEvery())
@@ -77,16 +102,27 @@ func (p *Permit) renew() {
 	}
 }
 
-func (l *lease) guard(ctx context.Context) context.Context {
-	if l.renewal == nil {
+// Guard returns a context that is cancelled, with ErrLeaseLost as the cause, if
+// the call loses its slots.
+func (p *Permit) Guard(ctx context.Context) context.Context {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.lease.holdsSlots {
 		return ctx
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	if l.cause != nil {
-		cancel(l.cause)
+	if p.lease.cause != nil {
+		cancel(p.lease.cause)
 	}
-	l.cancels = append(l.cancels, cancel)
+	p.lease.cancels = append(p.lease.cancels, cancel)
 	return ctx
+}
+
+func (l *lease) stopExpiry() {
+	if l.expiry != nil {
+		l.expiry.Stop()
+		l.expiry = nil
+	}
 }
 
 func (l *lease) stop(cause error) {
@@ -95,50 +131,8 @@ func (l *lease) stop(cause error) {
 	}
 	l.cause = cause
 	l.renewal.Stop()
-	if l.expiry != nil {
-		l.expiry.Stop()
-	}
+	l.stopExpiry()
 	for _, cancel := range l.cancels {
 		cancel(cause)
 	}
 }
-
-// releaseEvery is how often slots that could not be freed are tried again.
-const releaseEvery = 200 * time.Millisecond
-
-// maxOwed bounds the calls whose slots a limiter remembers. Any further ones expire.
-const maxOwed = 4096
-
-// Release frees a call's slots as soon as Redis answers, rather than leave them to expire.
-func (l *Limiter) Release(keys, id string) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if len(l.owed) == 0 {
-		l.sched.AfterFunc(releaseEvery, l.releaseOwed)
-	}
-	l.owedSince = time.Now()
-	if len(l.owed) < maxOwed {
-		l.owed = append(l.owed, script.FinishRequest{Demand: script.Demand{Keys: keys, Cost: "-"}, ID: id})
-	}
-}
-
-func (l *Limiter) releaseOwed() {
-	l.mu.Lock()
-	owed := l.owed
-	l.mu.Unlock()
-	released, _ := script.Finish.RunAll(l.runner, owed)
-	if len(released) > 0 {
-		l.Freed()
-	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.owed = l.owed[len(released):]
-	if len(l.owed) == 0 || time.Since(l.owedSince) > maxOwedFor {
-		l.owed = nil
-	} else {
-		l.sched.AfterFunc(releaseEvery, l.releaseOwed)
-	}
-}
-
-// maxOwedFor is how long a limiter goes on trying, so that one which is no longer used stops.
-const maxOwedFor = 6 * timers.SlotLease

@@ -24,8 +24,10 @@ type Limiter struct {
 	worker   string
 	keyNames []string
 	leased   bool
-	// settles is set if Redis waits to hear of the end of every call that has a cost.
-	settles bool
+	// keepsRecords is set if each call has a record in Redis, which its ending must close.
+	keepsRecords bool
+	// standsInFor is set for a stand-in. It is the limiter whose Redis is away.
+	standsInFor *Limiter
 	// sizes has each member's weight in the choice for an affinity.
 	sizes map[string]float64
 
@@ -37,25 +39,22 @@ type Limiter struct {
 	reported  sync.Map
 	successes successes
 	meter     meter
+	outbox    outbox
 	onFreed   atomic.Pointer[[]func()]
 
 	mu          sync.Mutex
 	outage      outage
 	credentials map[string]credentials
-	// owed has the calls whose slots could not be freed, the last of them at owedSince.
-	owed      []script.FinishRequest
-	owedSince time.Time
 }
 
 // New returns a limiter whose state is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	l := &Limiter{
 		spec: spec, sched: sched.Of(rdb), worker: rand.Text()[:12],
-		keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute),
+		keyNames: append(spec.KeyNames(), KeyQuota, KeyModel, KeyRoute), keepsRecords: spec.keepsRecords(),
 	}
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
-		l.settles = l.settles || limit.Unit == UnitSpend || limit.FailWhenSpent && limit.Unit != UnitRequests
 	}
 	l.sizes, l.credentials = spec.sizes(), map[string]credentials{}
 	l.onFreed.Store(new([]func(){}))
@@ -78,6 +77,9 @@ func (l *Limiter) Scheduler() sched.Scheduler { return l.sched }
 
 // Leased reports whether calls hold slots, which they must give back.
 func (l *Limiter) Leased() bool { return l.leased }
+
+// KeepsRecords reports whether calls have records in Redis.
+func (l *Limiter) KeepsRecords() bool { return l.keepsRecords }
 
 // OnFreed has f called whenever this limiter has given capacity back.
 func (l *Limiter) OnFreed(f func()) {

@@ -93,6 +93,9 @@ func (s *Spec) HasBudget() bool {
 	return slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == UnitSpend })
 }
 
+// CountsMoney reports whether the policy has prices or a budget.
+func (s *Spec) CountsMoney() bool { return len(s.Prices) > 0 || s.HasBudget() }
+
 // priced adds to a request the most that it may cost, unless the request names its own spend.
 // A request with neither a model nor tokens is left alone: its HTTP call will show them.
 func (s *Spec) priced(r Request) (Request, error) {

@@ -32,6 +32,7 @@ func (l *Limiter) standInFor(err error) *Limiter {
 	}
 	if down.standIn == nil {
 		down.standIn = New(nil, l.spec.share())
+		down.standIn.standsInFor = l
 	}
 	if current := l.runner.Outages(); down.emptied != current {
 		slog.Warn("sluice: Redis does not answer, so this process admits calls by itself", "policy", l.spec.Name, "error", err)
@@ -59,7 +60,9 @@ func (l *Limiter) noteUnseen(cost Cost) {
 		unseen[UnitRequests]++
 	}
 	for unit, n := range cost {
-		unseen[unit] = min(unseen[unit]+n, MaxUnits)
+		if unit != UnitSpend { // money is charged call by call, once it is known
+			unseen[unit] = min(unseen[unit]+n, MaxUnits)
+		}
 	}
 }
 

@@ -90,7 +90,7 @@ func validUnit(unit string) bool { return unit == UnitSpend || ValidName(unit) }
 
 // Prepare checks a request against the policy, and adds the most that it may cost.
 func (s *Spec) Prepare(r Request) (Request, error) {
-	if len(s.Prices) == 0 && r.Member == "" && !s.HasBudget() {
+	if r.Member == "" && !s.CountsMoney() {
 		return r, r.Validate()
 	}
 	r, err := s.priced(r)
@@ -136,6 +136,8 @@ func (l *Limiter) counts(unit string) bool {
 	switch unit {
 	case UnitRequests, UnitSlots, UnitTokens, UnitInput, UnitOutput, l.spec.Turns:
 		return true
+	case UnitSpend:
+		return l.keepsRecords
 	}
 	_, reported := l.reported.Load(unit)
 	return reported || slices.ContainsFunc(l.spec.Limits, func(limit Limit) bool { return limit.Unit == unit })

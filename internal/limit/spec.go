@@ -155,16 +155,27 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 		args = append(args, words(l.Name, l.Kind, l.Unit, orDash(l.Per),
 			itoa(l.Amount), micros(l.Period), itoa(l.Burst), extra+values.String()))
 	}
-	valid, learn := "-", "0"
-	if s.Learn {
-		learn = "1"
-	}
+	valid := "-"
 	if to > 0 {
 		valid = itoa(from) + "," + itoa(to)
 	}
-	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), learn, micros(s.Ceiling), valid, credential,
-		orDash(s.encodePool()), orDash(strict), orDash(s.Turns))
+	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), digit(s.Learn), micros(s.Ceiling), valid, credential,
+		orDash(s.encodePool()), orDash(strict), orDash(s.Turns), digit(s.keepsRecords()))
 	return args
+}
+
+// keepsRecords reports whether the policy counts money, or must tell a limit that is spent from one that is only reserved.
+func (s *Spec) keepsRecords() bool {
+	return s.CountsMoney() || slices.ContainsFunc(s.Limits, func(l Limit) bool {
+		return l.FailWhenSpent && l.Unit != UnitRequests && l.Unit != UnitSlots
+	})
+}
+
+func digit(set bool) string {
+	if set {
+		return "1"
+	}
+	return "0"
 }
 
 func orDash(s string) string {
@@ -178,7 +189,7 @@ func micros(d time.Duration) string { return itoa(min(max(d, 0), Forever).Micros
 
 // quick returns nil for a policy that is more than one plain token bucket.
 func (s *Spec) quick() *script.Quick {
-	if len(s.Limits) != 1 || len(s.Pool) > 0 || s.Limits[0].FailWhenSpent {
+	if len(s.Limits) != 1 || len(s.Pool) > 0 || s.Limits[0].FailWhenSpent || s.CountsMoney() {
 		return nil
 	}
 	l := &s.Limits[0]

@@ -37,7 +37,11 @@ type Status struct {
 
 // Status reads the limits that a request would draw on.
 func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
-	reply, err := script.Status.Run(ctx, l.runner, script.StatusRequest{Keys: l.Demand(r).Keys})
+	request := script.StatusRequest{Keys: l.Demand(r).Keys}
+	reply, err := script.Status.Run(ctx, l.runner, request)
+	for reply.MoreExpired {
+		reply, err = script.Status.Run(ctx, l.runner, request)
+	}
 	s := Status{
 		Paused: reply.PauseReason != "", PauseReason: UnescapeReason(reply.PauseReason),
 		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, pool: l.spec.Pool,

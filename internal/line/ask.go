@@ -46,6 +46,7 @@ func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Tu
 	if !request.HasRoom {
 		return Turn{}, err
 	}
+	p.line.Withdraw(err, request.Demand, request.ID, request.Reports)
 	permit, probe, standInErr := p.line.ReserveWithoutRedis(ctx, err, t.Request, standInWait, true)
 	if permit == nil {
 		return Turn{}, errors.Join(err, standInErr)
@@ -68,6 +69,11 @@ func (p *Puller) AskAll(asks []Newcomer) ([]Turn, error) {
 	turns := make([]Turn, len(replies))
 	for i, reply := range replies {
 		turns[i] = p.answer(context.Background(), asks[i].Task, requests[i], reply)
+	}
+	for _, request := range requests[len(replies):] {
+		if request.HasRoom {
+			p.line.Withdraw(err, request.Demand, request.ID, request.Reports)
+		}
 	}
 	return turns, err
 }

@@ -69,19 +69,6 @@ func TestCallsInFlightCannotPassABudgetAndRefundsAreUsed(t *testing.T) {
 	}
 }
 
-func TestCallThatIsNeverSettledKeepsItsEstimate(t *testing.T) {
-	withPolicy(t, budgetOf(25, true), func(f *fleet) {
-		f.flood(2, f.priced("a"))
-		if turn := f.arrives("third", f.priced("a")); !turn.Placed {
-			f.Fatalf("got %+v, want a wait for the calls in flight", turn.Probe)
-		}
-		f.Advance(11 * time.Minute)
-		if turns := f.pulls().Turns; len(turns) != 1 || turns[0].Probe.Verdict != script.Spent {
-			f.Fatalf("got %+v, want it failed", turns)
-		}
-	})
-}
-
 func TestAnyLimitCanFailATask(t *testing.T) {
 	daily := []throttle.Limit{{Name: "daily", Rate: throttle.Rate{N: 2, Period: throttle.Day}, Algorithm: throttle.SlidingWindow, FailWhenSpent: true}}
 	withPool(t, []throttle.Member{{Name: "a", Limits: daily}, {Name: "b", Limits: daily}}, func(f *fleet) {

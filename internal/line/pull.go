@@ -76,12 +76,20 @@ func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
 	if err == nil && reply.Waiting >= 0 {
 		p.line.SetReportSuccess(reply.ReportSuccess)
 	}
+	if len(reply.Turns) > 0 && p.line.KeepsRecords() {
+		// Without this, Redis would take the calls of a puller that dies now for calls that were never made.
+		_, _ = script.Receive.Run(context.Background(), p.line.Runner(), script.ReceiveRequest{Puller: p.id, Serial: p.serial})
+	}
 	return reply, err
 }
 
 func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
 	r := limit.Request{Cost: limit.DecodeCost(reply.Cost)}
-	return p.line.turn(script.Turn{Grant: reply.Grant, WaitState: reply.WaitState, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
+	turn := p.line.turn(script.Turn{Grant: reply.Grant, WaitState: reply.WaitState, Waited: reply.Waited}, reply.ID, r, reply.Demand, true)
+	if turn.Permit != nil && p.line.KeepsRecords() {
+		turn.Permit.AllowLateness(p.line.Runner().RoundTrip()) // for the receipt
+	}
+	return turn
 }
 
 // Pull admits up to room tasks whose turn has come. extraRoom is how many more

@@ -143,9 +143,7 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Reports))
 	})
 	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Reports)
-	if err != nil && ctx.Err() == nil && l.Leased() {
-		l.Release(request.Keys, request.ID) // the script may have run
-	}
+	l.Withdraw(err, request.Demand, request.ID, c.Reports)
 	if turn.Placed {
 		l.callers.place(l, request.Name)
 		if c.ArrivalOut != nil {

@@ -70,7 +70,7 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 			emit(binding, one[p.Binding == limit.Pool], p.Name, limit.Pool)
 		}
 		if p.Spend != nil {
-			out <- prometheus.MustNewConstMetric(spend, prometheus.CounterValue, p.Spend.Total.Float(), p.Name)
+			out <- prometheus.MustNewConstMetric(spend, prometheus.CounterValue, p.Spend.Peak.Float(), p.Name)
 		}
 		for _, l := range p.Limits {
 			if l.Unit == "spend" {

@@ -14,7 +14,13 @@ const (
 	UnitSlots = "~"
 	// UnitSpend is money, in billionths.
 	UnitSpend = "$"
+	// UnitBaseCost is what a call is taken to cost apart from its answer. UnitAnswerCost is what an answer of UsualAnswer
+	// tokens adds. No limit counts them: they are for the estimate of a call whose process has died.
+	UnitBaseCost, UnitAnswerCost = "$base", "$answer"
 )
+
+// UsualAnswer is the output tokens that a model's answers are taken to have, until one has been seen.
+const UsualAnswer = 1000
 
 const (
 	// ShortLeasePrefix opens the ID of a call whose slots have a short lease.
@@ -45,10 +51,14 @@ const (
 // luaConstants has what the Lua files share with Go. Each name is replaced by its
 // value in the script's source, since a Lua function can use only 60 outer variables.
 var luaConstants = map[string]string{
-	"ADMITTED": luaVerdict(Admitted), "DENIED": luaVerdict(Denied), "TOO_LARGE": luaVerdict(TooLarge),
-	"OVERFLOW": luaVerdict(Overflow), "TASK_FAULT": luaVerdict(TaskFault), "SPENT": luaVerdict(Spent),
+	"ADMITTED": luaNumber(Admitted), "DENIED": luaNumber(Denied), "TOO_LARGE": luaNumber(TooLarge),
+	"OVERFLOW": luaNumber(Overflow), "TASK_FAULT": luaNumber(TaskFault), "SPENT": luaNumber(Spent),
+
+	"USED": luaNumber(Used), "CANCELLED": luaNumber(Cancelled), "REFUNDED": luaNumber(Refunded), "WITHDRAWN": luaNumber(Withdrawn),
+	"POLLED": luaNumber(Polled), "SLOTS_FREED": luaNumber(SlotsFreed), "FORGOTTEN_RUN": strconv.Quote(ForgottenRun),
 
 	"SLOTS": strconv.Quote(UnitSlots), "MONEY": strconv.Quote(UnitSpend),
+	"BASE_COST": strconv.Quote(UnitBaseCost), "ANSWER_COST": strconv.Quote(UnitAnswerCost), "USUAL_ANSWER": strconv.Itoa(UsualAnswer),
 	"SHORT_LEASE_PREFIX": strconv.Quote(ShortLeasePrefix), "GATEWAY_CLASS_SUFFIX": strconv.Quote(GatewayClassSuffix),
 
 	"RATE_LIMITED": strconv.Quote(RateLimited), "QUOTA_SPENT": strconv.Quote(QuotaSpent), "BLOCKED": strconv.Quote(Blocked),
@@ -63,9 +73,11 @@ var luaConstants = map[string]string{
 	"OFFER_LASTS": luaTime(timers.OfferLasts), "PULLER_GONE": luaTime(timers.PullerGone), "UNSERVED_AFTER": luaTime(timers.Unserved),
 	"BLAME_EVERY": luaTime(timers.BlameEvery), "DEADLINE_LEAD": luaTime(timers.DeadlineLead),
 	"JOURNAL_FROM": luaTime(timers.JournalFrom), "SHORT_SLOT_LEASE": luaTime(timers.ShortSlotLease),
+	"SLOT_LEASE": luaTime(timers.SlotLease), "LATE_ENDING": luaTime(timers.LateEnding),
+	"RUN_KNOWN_MS": strconv.Quote(strconv.FormatInt(timers.RunKnown.Milliseconds(), 10)),
 }
 
-func luaVerdict(v Verdict) string { return strconv.FormatInt(int64(v), 10) }
+func luaNumber[T ~int64](n T) string { return strconv.FormatInt(int64(n), 10) }
 
 func luaTime(d time.Duration) string { return strconv.FormatInt(d.Microseconds(), 10) }
 

@@ -65,7 +65,7 @@ func (r *Runner) refuseIfDown(c *Call) error {
 	case h.err == nil || c.traits&tryWhileDown != 0:
 		return nil
 	case r.busy || time.Now().Before(h.retryAt):
-		return h.err
+		return notSent{h.err}
 	case !r.options.HasStandIn:
 		return nil
 	}
@@ -74,8 +74,16 @@ func (r *Runner) refuseIfDown(c *Call) error {
 		r.send(context.Background(), nil)
 		r.sendQueued()
 	})
-	return r.health.err
+	return notSent{h.err}
 }
+
+// notSent is the error of an operation that was not even tried.
+type notSent struct{ error }
+
+func (n notSent) Unwrap() error { return n.error }
+
+// MayHaveRun reports whether Redis may have run an operation that ended in an error.
+func MayHaveRun(err error) bool { return err != nil && !errors.As(err, new(notSent)) }
 
 func (r *Runner) noteHealth(err error) error {
 	r.mu.Lock()

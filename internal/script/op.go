@@ -71,6 +71,13 @@ func (o Op[Q, R]) RunWithUndo(ctx context.Context, r *Runner, request Q, late fu
 	return *reply, nil
 }
 
+// RunNamed is Run that also returns the nonce of the run which carried the operation, or "" if that run had none.
+func (o Op[Q, R]) RunNamed(r *Runner, request Q) (reply R, nonce string, err error) {
+	c := o.call(&request, &reply)
+	err = r.do(context.Background(), c)
+	return reply, c.nonce, err
+}
+
 // RunAll runs the operation for each request, in order and in few round trips.
 // After an error, it returns the replies that came before it.
 func (o Op[Q, R]) RunAll(r *Runner, requests []Q) ([]R, error) {

@@ -48,7 +48,9 @@ type Grant struct {
 	Marks string
 	// Member is the member that takes the call, if there is a pool.
 	Member string
-	Sent   time.Time
+	// MeanAnswer is the output tokens of the model's recent answers, if the policy keeps records.
+	MeanAnswer int64
+	Sent       time.Time
 }
 
 // ReserveRequest books a call for the earliest time that it fits.
@@ -58,16 +60,6 @@ type ReserveRequest struct {
 	MaxWait time.Duration
 	// Reports is set for a call whose reply will be reported.
 	Reports bool
-}
-
-// CancelRequest gives back a call that was not made.
-type CancelRequest struct {
-	Demand
-	ID      string
-	At      int64
-	Reports bool
-	// Whole refunds all of the cost, however late.
-	Whole bool
 }
 
 // ExchangeRequest changes what an admitted call draws on.
@@ -85,31 +77,6 @@ type CheckRequest struct {
 
 // CheckReply is the answer.
 type CheckReply struct{ Voided bool }
-
-// FinishRequest ends a call. Its cost is what was used less what was charged.
-type FinishRequest struct {
-	Demand
-	ID string
-	At int64
-	// Priority and Weight are those of the call's turn.
-	Priority, Weight int
-	// Spent is the money that it cost, in a Month like "2026-12".
-	Spent int64
-	Month string
-}
-
-// FinishReply names a limit whose debt was cut, if any was.
-type FinishReply struct{ Cut string }
-
-// RenewRequest extends a call's leases.
-type RenewRequest struct {
-	Keys, ID string
-	// Retake takes a slot again whose lease ran out while Redis was away, if the slot is still free.
-	Retake bool
-}
-
-// RenewReply says whether the call still held all its slots.
-type RenewReply struct{ Held bool }
 
 // Quota is a limit's numbers. Burst is the most that the limit holds, whatever its kind.
 type Quota struct {
@@ -183,17 +150,15 @@ type StatusReply struct {
 	Breakers          []Breaker
 	// Lanes is how many lanes the line has.
 	Lanes int64
+	// MoreExpired is set if records may be left whose leases have run out. Each run charges a page of them.
+	MoreExpired bool
 }
 
-// The operations on limits. Settle is Finish for a call with a cost to correct.
+// The operations on limits.
 var (
 	Reserve  = define[ReserveRequest, Grant]("reserve", 0)
-	Cancel   = define[CancelRequest, None]("cancel", applyOnce|tryWhileDown)
-	Finish   = define[FinishRequest, FinishReply]("finish", tryWhileDown)
-	Settle   = Op[FinishRequest, FinishReply]{&signature{Finish.name, applyOnce | tryWhileDown, Finish.request, Finish.reply}}
 	Exchange = define[ExchangeRequest, Grant]("exchange", applyOnce)
 	Check    = define[CheckRequest, CheckReply]("check", 0)
-	Renew    = define[RenewRequest, RenewReply]("renew", tryWhileDown)
 	Change   = define[ChangeRequest, ChangeReply]("change", applyOnce|tryWhileDown|voidsReservations)
 	Pause    = define[PauseRequest, None]("pause", tryWhileDown|voidsReservations)
 	Drain    = define[DrainRequest, None]("drain", 0)

@@ -106,6 +106,12 @@ type PullReply struct {
 	Expired, Audit []Waiter
 }
 
+// ReceiveRequest says that a puller has had the reply to a pull.
+type ReceiveRequest struct {
+	Puller string
+	Serial int64
+}
+
 // RetireReply says whether there is more to delete.
 type RetireReply struct{ More bool }
 
@@ -170,6 +176,7 @@ var (
 	Join       = define[Position, JoinReply]("join", 0)
 	Outlook    = define[Position, Probe]("outlook", 0)
 	Pull       = define[PullRequest, PullReply]("pull", 0)
+	Receive    = define[ReceiveRequest, None]("receive", tryWhileDown)
 	Retire     = define[None, RetireReply]("retire", 0)
 	Leave      = define[LeaveRequest, None]("leave", 0)
 	LeaveQueue = define[LeaveQueueRequest, LeaveQueueReply]("leave_queue", 0)

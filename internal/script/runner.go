@@ -85,6 +85,8 @@ type Call struct {
 	allow *allowCall
 	// undo is called if the operation succeeded after its caller had left.
 	undo func()
+	// nonce is that of the last run which carried the operation.
+	nonce string
 
 	done chan struct{}
 	// decided is set by whichever comes first: the caller leaving, or the runner answering.
@@ -253,6 +255,7 @@ func (r *Runner) arguments(calls []*Call) []string {
 		if c.traits&applyOnce != 0 && args[0] == "" && r.rdb != nil {
 			args[0] = r.nonces + strconv.FormatInt(r.serial.Add(1), 36)
 		}
+		c.nonce = args[0]
 	}
 	return args
 }

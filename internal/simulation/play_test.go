@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/sched"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/virtual"
 	"github.com/sluice/sluice/throttle"
 )
@@ -130,9 +131,12 @@ func (p *play) noteOperations(args []string) {
 			if n, err := strconv.Atoi(id); isTask && err == nil {
 				p.noteJoin(p.waiter(n))
 			}
-		case "op cancel":
-			micros, _ := strconv.ParseInt(args[i+4], 10, 64) // the request is keys, cost, ID and time
-			p.noteCancel(p.fleet.Now() + time.Until(time.UnixMicro(micros)))
+		case "op finish":
+			// The request opens with keys, cost, ID, time and the kind of ending.
+			micros, _ := strconv.ParseInt(args[i+4], 10, 64)
+			if args[i+5] == fmt.Sprint(script.Cancelled) {
+				p.noteCancel(p.fleet.Now() + time.Until(time.UnixMicro(micros)))
+			}
 		}
 	}
 }

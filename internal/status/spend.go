@@ -33,11 +33,14 @@ func (m *Money) UnmarshalJSON(data []byte) error {
 
 // Spend is what the calls that have ended cost; see lua/parts/ledger.lua.
 type Spend struct {
-	// Amount and Tenants are for this Month, in UTC. Total is for all time.
-	Month   string        `json:"month"`
-	Amount  Money         `json:"amount"`
-	Total   Money         `json:"total"`
-	Tenants []TenantSpend `json:"tenants"`
+	// Amount and Tenants are for this Month, in UTC. Estimated is the part of Amount for calls whose usage is not known.
+	Month     string        `json:"month"`
+	Amount    Money         `json:"amount"`
+	Estimated Money         `json:"estimated"`
+	Tenants   []TenantSpend `json:"tenants"`
+	// Total is for all time. Peak is the most that it has been, and so does not fall when a bill replaces an estimate.
+	Total Money `json:"total"`
+	Peak  Money `json:"-"`
 }
 
 // TenantSpend is one of the tenants that have spent the most.
@@ -50,21 +53,29 @@ const listedSpenders = 10
 
 // readSpend returns nil for a policy that does not count money.
 func readSpend(ctx context.Context, rdb redis.UniversalClient, spec *limit.Spec) (*Spend, error) {
-	if len(spec.Prices) == 0 && !spec.HasBudget() {
+	if !spec.CountsMoney() {
 		return nil, nil
 	}
 	s, prefix := &Spend{Month: limit.MonthOf(time.Now()), Tenants: []TenantSpend{}}, script.LinePrefix(spec.Name)
 	trip := rdb.Pipeline()
 	sums, top := trip.HGetAll(ctx, prefix+"spend"), trip.ZRevRangeWithScores(ctx, prefix+"spenders:"+s.Month, 0, listedSpenders-1)
+	estimated := trip.HMGet(ctx, script.RecordsPrefix(spec.Name)+"ledger:"+s.Month, "estimated")
 	_, err := trip.Exec(ctx)
-	for field, into := range map[string]*Money{s.Month: &s.Amount, "total": &s.Total} {
-		amount, _ := strconv.ParseInt(sums.Val()[field], 10, 64) // a missing one is 0
-		*into = Money(amount)
+	if err != nil {
+		return s, err
 	}
+	s.Amount, s.Total, s.Estimated = moneyOf(sums.Val()[s.Month]), moneyOf(sums.Val()["total"]), moneyOf(fmt.Sprint(estimated.Val()[0]))
+	s.Peak = max(s.Total, moneyOf(sums.Val()["peak"]))
 	for _, tenant := range top.Val() {
 		s.Tenants = append(s.Tenants, TenantSpend{limit.Unescape(fmt.Sprint(tenant.Member)), Money(tenant.Score)})
 	}
-	return s, err
+	return s, nil
+}
+
+// moneyOf reads an amount as the script stores it. A missing one is 0.
+func moneyOf(stored string) Money {
+	amount, _ := strconv.ParseInt(stored, 10, 64)
+	return Money(amount)
 }
 
 // Use is how much of a budget's window is gone. Both are nil for any other limit.

@@ -121,7 +121,11 @@ func (p Policy) writeTenants(text *strings.Builder) {
 		fmt.Fprintf(text, "  and %d more\n", more)
 	}
 	if p.Spend != nil {
-		fmt.Fprintf(text, "\n  SPENT IN %s\t%s\n", p.Spend.Month, p.Spend.Amount)
+		fmt.Fprintf(text, "\n  SPENT IN %s\t%s", p.Spend.Month, p.Spend.Amount)
+		if p.Spend.Estimated > 0 {
+			fmt.Fprintf(text, ", of which %s is estimated", p.Spend.Estimated)
+		}
+		text.WriteString("\n")
 		for _, t := range p.Spend.Tenants {
 			fmt.Fprintf(text, "  %s\t%s\n", cmp.Or(Printable(t.Tenant), "(none)"), t.Amount)
 		}

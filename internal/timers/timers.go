@@ -38,9 +38,17 @@ const (
 	LastChance = DeadlineLead + PullEvery/2
 )
 
-// Holding a slot.
+// Ending a call.
 const (
-	// SlotLease is how long a slot stays taken after its holder last renewed it.
+	// LateEnding is how long after its record's lease has run out a call's ending still replaces the estimate.
+	LateEnding = time.Hour
+	// RunKnown is how long Redis remembers that it has had a run of the script.
+	RunKnown = time.Minute
+)
+
+// Holding a slot or a record.
+const (
+	// SlotLease is how long a slot stays taken, and a record open, after its holder last renewed it.
 	SlotLease = 10 * time.Second
 	// ShortSlotLease is SlotLease for a gateway's calls, so that a dead gateway's slots are soon free.
 	ShortSlotLease = SlotLease / 4

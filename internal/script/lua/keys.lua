@@ -1,6 +1,6 @@
 -- The names of a policy's keys. All share the hash tag of KEYS[1], the state hash.
 -- The limits are in format version 1, which every release reads and writes, so
--- that a mixed fleet stays inside one quota. The line is in version 2.
+-- that a mixed fleet stays inside one quota. The line is in version 2, and the calls' records in version 3.
 
 local prefix = string.sub(KEYS[1], 1, -6)
 local key = {state = KEYS[1], rules = prefix .. 'rules'}
@@ -16,3 +16,6 @@ function key.line(name, part)
   line_prefix = line_prefix or 'sluice:v2' .. string.sub(prefix, 10)
   return part and line_prefix .. name .. ':' .. part or line_prefix .. name
 end
+
+-- records names one of: calls, leases, means, charged:CALL, ledger:MONTH, undone:PULLER.
+function key.records(name) return 'sluice:v3' .. string.sub(prefix, 10) .. name end

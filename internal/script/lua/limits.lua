@@ -33,9 +33,11 @@
 --   pool           the members, like ",east,!spare", where "!" marks a standby
 --   strict         the limits that fail a request rather than have it wait, like ",daily,"
 --   turn_unit      the unit by which tenants take turns
-local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit =
-  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+)')
+--   records_digit  "1" if calls have records; see parts/records.lua
+local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit, records_digit =
+  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%d)')
 slack, pool, strict = tonumber(slack), pool ~= '-' and pool, strict ~= '-' and strict
+local keeps_records = records_digit == '1'
 
 -- Lua knows no time zones, so Go sends the windows' boundaries around its own time. If
 -- Redis's time is outside them, the run ends here, and Go sends them again for that time.

@@ -1,12 +1,13 @@
 -- Runs the batch's operations in order, then stores what they changed.
--- luacheck: read globals key limits save_buckets save_state savers
+-- luacheck: read globals keeps_records key limits save_buckets save_state savers
 -- luacheck: globals head
 
 -- A client resends a script whose reply was lost; head.resent tells the
 -- operations that give something back to do nothing the second time.
 if ARGV[1] ~= '' then
-  head.resent = not call('SET', key.limits('once:' .. ARGV[1]), '1', 'NX', 'PX', '60000')
+  head.resent = not call('SET', key.limits('once:' .. ARGV[1]), '1', 'NX', 'PX', RUN_KNOWN_MS)
 end
+if keeps_records then use('records').expire() end
 
 local read, result, written = 3 + #limits, {'ok'}, 1
 while read < #ARGV do

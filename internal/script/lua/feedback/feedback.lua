@@ -73,7 +73,8 @@ function feedback.add_buckets(list, keys, cost, reports)
     if quota_name ~= '' and quota_name ~= state.quota then put('quota', state.quota and '*' or quota_name) end
   end
   for unit, n in pairs(cost) do
-    if n > 0 and unit ~= SLOTS and unit ~= MONEY and not of_pool then list[#list + 1] = feedback.reported(gate, unit) end
+    local can_be_reported = unit ~= SLOTS and unit ~= MONEY and unit ~= BASE_COST and unit ~= ANSWER_COST
+    if n > 0 and can_be_reported and not of_pool then list[#list + 1] = feedback.reported(gate, unit) end
   end
   if state.masks then
     for _, breaker in ipairs(use('scopes').over(use('scopes').traits(keys))) do

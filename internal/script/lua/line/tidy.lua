@@ -1,11 +1,14 @@
 -- What a pull does for the line besides serving it. Each step is bounded.
 --
--- out  hash of puller -> the number of its last pull, then a line "waiter call place" for each waiter
---      that the pull gave it. The puller's next pull confirms that it has dealt with them.
--- luacheck: read globals forget key now on_save put state
+-- out            hash of puller -> the number of its last pull, then a line "waiter call place" for each waiter
+--                that the pull gave it. The puller's next pull confirms that it has dealt with them.
+--                Where calls have records, a last line RECEIVED says that the puller has had the pull's reply
+-- undone:PULLER  where calls have records, what "out" had for a pull that was undone in its puller's absence
+-- luacheck: read globals forget keeps_records key now on_save put state ttl
 
 local places, classes = use('places'), use('classes')
 local OUT = key.line('out')
+local RECEIVED = '\n+'
 local PAGE = 50
 local AUDIT_AFTER = 30 * SECOND -- the tasks of a class that no puller has asked for in this time may have been deleted
 
@@ -17,31 +20,72 @@ function tidy.hand_out(puller, serial, given)
   call('ZADD', places.DUE, format('%d', now + PULLER_GONE), '#' .. puller)
 end
 
--- confirm ends a puller's last pull. handled is the number of the last pull that the puller has dealt with. If that is
--- another, the reply was lost or the puller is dead. The pull is then undone: its waiters get their places back.
+local function serial_of(pull) return match(pull, '^%d+') + 0 end
+
+-- each_given calls a function with the place and the call's ID of each waiter that a pull gave.
+local function each_given(pull, visit)
+  for name, id, raw in string.gmatch(pull, '\n(%S+) (%S+) ([^\n]+)') do visit(places.decode(name, raw), id) end
+end
+
+function tidy.note_received(puller, serial)
+  local pull = call('HGET', OUT, puller)
+  if pull and serial_of(pull) == serial then call('HSET', OUT, puller, pull .. RECEIVED) end
+end
+
+-- take_pull removes a puller's last pull from "out", and returns it, or false.
+local function take_pull(puller)
+  local pull = call('ZREM', places.DUE, '#' .. puller) == 1 and call('HGET', OUT, puller)
+  if pull then call('HDEL', OUT, puller) end
+  return pull
+end
+
+local function restore_place(place)
+  if places.read(place.name) then return end
+  if place.aside then places.add(place, now) else use('waiters').add(place) end
+end
+
+local function withdraw_call(place, id)
+  use('ending').withdraw(place.lane.keys, id, true)
+end
+
+-- confirm ends a puller's last pull. handled is the number of the last pull that the puller has dealt with.
+-- If that is another, the reply was lost. The pull's waiters then get their places back, and its calls cost nothing.
 function tidy.confirm(puller, handled)
-  local record = call('ZREM', places.DUE, '#' .. puller) == 1 and call('HGET', OUT, puller)
-  if not record then return end
-  call('HDEL', OUT, puller)
-  if match(record, '^%d+') + 0 == handled then return end
-  for name, id, raw in string.gmatch(record, '\n(%S+) (%S+) ([^\n]+)') do
-    local place = places.decode(name, raw)
-    use('permit').release(place.lane.keys, id)
-    if not places.read(name) and place.aside then
-      places.add(place, now)
-    elseif not places.read(name) then
-      use('waiters').add(place)
-    end
+  local pull = take_pull(puller)
+  if pull and serial_of(pull) ~= handled then
+    each_given(pull, withdraw_call)
+    each_given(pull, restore_place)
   end
+  local undone = keeps_records and not pull and call('GET', key.records('undone:' .. puller))
+  if undone then call('DEL', key.records('undone:' .. puller)) end
+  if undone and serial_of(undone) ~= handled then each_given(undone, withdraw_call) end
+end
+
+-- suspend_call frees the slots and the money of a call that its silent puller has probably never heard of.
+-- If the call is made after all, its renewal or its ending charges it.
+local function suspend_call(place, id)
+  use('permit').free_slots(place.lane.keys, id)
+  local record = keeps_records and use('records').read(id)
+  if record and not record.charge then use('records').charge(record, {amount = 0}) end
+end
+
+-- undo_pull gives the waiters of a silent puller's last pull their places back.
+-- If the puller had the pull's reply, the calls may be in flight, and are left to their leases.
+local function undo_pull(puller)
+  local pull = take_pull(puller)
+  if not pull then return end
+  each_given(pull, restore_place)
+  if string.sub(pull, -#RECEIVED) == RECEIVED then return end
+  each_given(pull, suspend_call)
+  if keeps_records then call('SET', key.records('undone:' .. puller), pull, 'PX', ttl(now + LATE_ENDING)) end
 end
 
 -- drop_pulls forgets the unconfirmed pulls of a queue's tasks, so that those tasks never get their places back.
 -- The pullers must serve no other queue.
 function tidy.drop_pulls(queue)
-  local records = call('HGETALL', OUT)
-  for i = 1, #records, 2 do
-    local serial, first_queue = match(records[i + 1], '^(%d+)\n([^:*]*)')
-    if first_queue == queue then tidy.confirm(records[i], serial + 0) end
+  local pulls = call('HGETALL', OUT)
+  for i = 1, #pulls, 2 do
+    if match(pulls[i + 1], '^%d+\n([^:*]*)') == queue then take_pull(pulls[i]) end
   end
 end
 
@@ -54,7 +98,7 @@ function tidy.overdue(reply, hand_over)
     local puller = match(name, '^#(.*)')
     local place = not puller and places.read(name)
     if puller then
-      tidy.confirm(puller)
+      undo_pull(puller)
     elseif not place then
       call('ZREM', places.DUE, name)
     elseif place.deadline == 0 or place.deadline - now > DEADLINE_LEAD then

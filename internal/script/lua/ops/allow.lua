@@ -1,4 +1,4 @@
--- Admits, now or not at all, up to a number of equal requests.
+-- Admits, now or not at all, up to a number of equal requests. Nothing will settle them, so their money is spent at once.
 -- luacheck: read globals buckets_for charge decide final_verdict now parse_cost paused probe tightest_bucket
 
 return function(request)
@@ -20,6 +20,9 @@ return function(request)
         granted = granted + 1
       end
     until reply or granted >= wanted
+  end
+  if granted > 0 and cost[MONEY] then
+    use('ledger')(request.keys, now, {amount = 0}, {amount = granted * cost[MONEY], estimated = true})
   end
   reply = reply or probe(ADMITTED, now, tightest_bucket(list, cost))
   reply.granted = granted

@@ -92,12 +92,13 @@ local function try_to_admit(request, place, old, list, cost)
   if old then use('waiters').remove(old) end
   list = with_member(list, at)
   charge(list, cost, at, request.id)
-  return with_wait_state(permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at), place, at)
+  local grant = permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at)
+  return with_wait_state(permit.record(grant, request.id, request.keys, request.cost), place, at)
 end
 
 return function(request)
   local cost = parse_cost(request.cost)
-  permit.release(request.keys, request.id) -- a resent script must not wait for its own lease
+  permit.forget_first_run(request)
   local list = buckets_for(request.keys, cost, request.reports)
   local place, old = places.of(request, request.class), places.read(request.name)
   if old and (request.arrival == 0 or not request.has_turn) then

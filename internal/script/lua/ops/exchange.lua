@@ -1,6 +1,6 @@
 -- Changes what an admitted call draws on. A task is admitted for the keys and cost that its producer gave, and
 -- its worker may find others. The call keeps its time, if whatever more it needs fits by then.
--- luacheck: read globals buckets_for head key now parse_cost too_large
+-- luacheck: read globals buckets_for head keeps_records key now parse_cost too_large
 
 local permit = use('permit')
 
@@ -8,6 +8,8 @@ return function(request)
   local old_cost, cost = parse_cost(request.old_cost), parse_cost(request.cost)
   local old_list, list = buckets_for(request.old_keys, old_cost, true), buckets_for(request.keys, cost, true)
   if head.resent or too_large(list, cost) then return {verdict = DENIED} end
+  local record = keeps_records and use('records').read(request.id)
+  if keeps_records and (not record or record.charge) then return {verdict = DENIED} end
   local at, extra, charged = max(request.at, now), {}, {}
   for _, bucket in ipairs(old_list) do extra[bucket] = -(old_cost[bucket.limit.unit] or 0) end
   for _, bucket in ipairs(list) do
@@ -25,5 +27,5 @@ return function(request)
     if n ~= 0 then bucket.dirty = true end
   end
   permit.freed(old_list)
-  return permit.extend({verdict = ADMITTED}, charged, request.at)
+  return permit.record(permit.extend({verdict = ADMITTED}, charged, request.at), request.id, request.keys, request.cost)
 end

@@ -46,7 +46,7 @@ local function give(pull, place, answer, id)
     verdict = answer.verdict, wait = answer.wait, remaining = answer.remaining, reset_after = answer.reset_after,
     capacity = answer.capacity, limit = answer.limit, at = answer.at, epoch = answer.epoch, keyed_epoch = answer.keyed_epoch,
     trial = answer.trial, report_success = answer.report_success, marks = answer.marks, member = answer.member,
-    id = id, waited = max((answer.at or now) - place.arrival, 0),
+    mean_answer = answer.mean_answer, id = id, waited = max((answer.at or now) - place.arrival, 0),
     name = place.name, class = lane.class, keys = lane.keys, priority = lane.priority + 0, cost = place.cost,
     weight = place.weight, time_left = place.deadline > 0 and max(place.deadline - now, 1),
     arrival = place.arrival, deferrals = place.deferrals, history = place.history,
@@ -85,7 +85,8 @@ local function admit(pull, source, list, cost, at)
   local bucket = tightest_bucket(list, cost)
   local answer = source.of_callers and probe(ADMITTED, at, bucket) or
     {verdict = ADMITTED, wait = at - now, limit = bucket and label(bucket)}
-  give(pull, place, use('permit').extend(answer, list, at), id)
+  local permit = use('permit')
+  give(pull, place, permit.record(permit.extend(answer, list, at), id, place.lane.keys, place.cost), id)
 
   take_front(source)
   local traded = use('parking').charge_sibling(entry)

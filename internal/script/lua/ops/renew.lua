@@ -1,7 +1,7 @@
--- Extends a call's leases.
--- luacheck: read globals get_bucket limits value_of
+-- Extends the leases of a call's slots and of its record. A call that knows its bill already is charged it.
+-- luacheck: read globals get_bucket keeps_records limits value_of
 
-return function(request)
+local function renew_slots(request)
   local held = true
   for _, limit in ipairs(limits) do
     if limit.kind == 'slots' and (not limit.member or limit.member == value_of(request.keys, '@member')) then
@@ -9,5 +9,15 @@ return function(request)
       if not bucket.algorithm.renew(bucket, request.id, request.retake) then held = false end
     end
   end
-  return {held = held}
+  return held
+end
+
+return function(request)
+  local record = keeps_records and use('records').read(request.id)
+  if record and request.bills[1] then
+    use('records').charge(record, request.bills[1])
+  elseif record then
+    use('records').renew(record)
+  end
+  return {held = not request.slots or renew_slots(request)}
 end

@@ -7,7 +7,7 @@ local permit = use('permit')
 return function(request)
   local id = request.id
   local cost = parse_cost(request.cost)
-  permit.release(request.keys, id) -- a resent script must not wait for its own lease
+  permit.forget_first_run(request)
   local list = buckets_for(request.keys, cost, request.reports)
   local verdict, time, cause = final_verdict(list, cost)
   if verdict then return probe(verdict, time, cause) end
@@ -21,5 +21,6 @@ return function(request)
   if not firm or at - now > request.max_wait then return probe(DENIED, at, binding) end
   list = with_member(list, at)
   charge(list, cost, at, id)
-  return permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at)
+  local grant = permit.extend(probe(ADMITTED, at, binding or tightest_bucket(list, cost)), list, at)
+  return permit.record(grant, id, request.keys, request.cost)
 end

@@ -1,5 +1,5 @@
 -- The state of the limits, for one request's keys.
--- luacheck: read globals get_bucket head key limits now paused state value_of
+-- luacheck: read globals get_bucket head keeps_records key limits now paused state value_of
 
 local feedback = use('feedback')
 
@@ -38,6 +38,6 @@ return function(request)
   return {
     now = now, lanes = call('ZCARD', key.line('oldest')), pause_reason = paused,
     admitted = head.admitted, refused = tonumber(match(state.refused or '0', '%d+')),
-    levels = levels, gates = gates, breakers = breakers,
+    levels = levels, gates = gates, breakers = breakers, more_expired = keeps_records and use('records').more_expired,
   }
 end

@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals get_bucket journaling key limits now put state ttl value_of
+-- luacheck: read globals get_bucket journaling keeps_records key limits now put state ttl value_of
 
 local permit = {}
 
@@ -17,9 +17,26 @@ function permit.extend(reply, list, at)
   return reply
 end
 
--- release frees a call's slots and ends its wait for settlement, whichever member
--- took it. It reports whether the policy has slots.
-function permit.release(keys, id)
+-- record writes the record of a call that has just been granted, if the policy keeps records.
+function permit.record(grant, id, keys, cost)
+  if not keeps_records then return grant end
+  if grant.member then keys = '&@member=' .. grant.member .. keys end
+  use('records').open(id, keys, cost, grant.at)
+  grant.mean_answer = use('means').get(keys)
+  return grant
+end
+
+-- model_of returns the model that a call's keys name, under whichever key, or ''.
+function permit.model_of(keys)
+  for _, name in ipairs({'model', '@quota', '@model'}) do
+    local model = value_of(keys, name)
+    if model ~= '' then return model end
+  end
+  return ''
+end
+
+-- free_slots frees a call's slots, whichever member took it. It reports whether the policy has slots.
+function permit.free_slots(keys, id)
   local leased = false
   for i = 1, #limits do
     local limit = limits[i]
@@ -27,11 +44,16 @@ function permit.release(keys, id)
       local bucket = get_bucket(limit, value_of(keys, limit.per))
       bucket.algorithm.release(bucket, id)
       leased = true
-    elseif limit.settles then
-      use('unsettled').close(get_bucket(limit, value_of(keys, limit.per)), id)
     end
   end
   return leased
+end
+
+-- forget_first_run comes before a request is admitted. If the script has been resent, the request
+-- must neither wait for the slot that it took the first time, nor reserve its money twice.
+function permit.forget_first_run(request)
+  if keeps_records then return use('ending').withdraw(request.keys, request.id, request.reports) end
+  permit.free_slots(request.keys, request.id)
 end
 
 -- void_reservations cancels the calls that are booked and have not gone yet: those that draw on a keyed

@@ -2,9 +2,10 @@
 -- that has no room may not be spent: it is only once its calls have been settled.
 -- This keeps those calls for budgets, and for limits that fail a request.
 --
--- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their estimates
+-- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their reservations. That time
+--                   comes only for a call with no record, which a worker of format version 2 has admitted
 -- reserved:BUCKET   hash of call -> its estimate, and of "-" -> their sum
--- luacheck: read globals key now ttl
+-- luacheck: read globals get_bucket key limits now ttl value_of
 
 local GIVEN_UP = 600 * SECOND
 local PAGE = 100
@@ -26,6 +27,29 @@ function unsettled.close(bucket, id)
   call('HINCRBY', amounts, '-', format('%d', 0 - (call('HGET', amounts, id) or 0)))
   call('HDEL', amounts, id)
   bucket.reserved = nil
+end
+
+-- buckets_of lists the buckets that wait for the settlement of a call with these keys.
+local function buckets_of(keys)
+  local buckets, member = {}, value_of(keys, '@member')
+  for _, limit in ipairs(limits) do
+    if limit.settles and (not limit.member or limit.member == member) then
+      buckets[#buckets + 1] = get_bucket(limit, value_of(keys, limit.per))
+    end
+  end
+  return buckets
+end
+
+function unsettled.close_all(keys, id)
+  for _, bucket in ipairs(buckets_of(keys)) do unsettled.close(bucket, id) end
+end
+
+-- keep_all sees that a call which is still in flight is listed, and is not about to be given up.
+function unsettled.keep_all(keys, id, cost)
+  for _, bucket in ipairs(buckets_of(keys)) do
+    local n, given_up_at = cost[bucket.limit.unit] or 0, call('ZSCORE', key.line('unsettled', bucket.id), id)
+    if n > 0 and (given_up_at or 0) - now < GIVEN_UP / 2 then add(bucket, id, given_up_at and 0 or n) end
+  end
 end
 
 -- reserved is how much of what a bucket has been charged may yet come back.
@@ -67,7 +91,7 @@ function unsettled.around(plain)
   return algorithm
 end
 
--- spent finds a limit that fails a request for which it has no room. It answers as hopeless does.
+-- spent finds a limit that fails a request for which it has no room. It answers as final_verdict does.
 function unsettled.spent(list, cost)
   for i = 1, list.own do
     local bucket = list[i]

@@ -1,0 +1,108 @@
+package limit
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/script"
+)
+
+// Settle records what the call really used. Done applies it.
+func (p *Permit) Settle(used Cost) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.used == nil {
+		p.used = Cost{}
+	}
+	for unit, n := range used {
+		if validUnit(unit) {
+			p.used[unit] = min(max(n, 0), MaxUnits)
+		}
+	}
+}
+
+// Done ends a call that was made. Only a permit's first ending counts, and it is sent even if the context has ended.
+func (p *Permit) Done(context.Context) error { return p.end(script.Used) }
+
+// Cancel gives back a call that was not made.
+func (p *Permit) Cancel(context.Context) error { return p.end(script.Cancelled) }
+
+// Refund gives back all of a permit that paid for no call. Unlike Cancel, it leaves the permit's contexts alive.
+func (p *Permit) Refund(context.Context) error { return p.end(script.Refunded) }
+
+// Ended reports whether the permit has been given back, and so holds no slot.
+func (p *Permit) Ended() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.ended
+}
+
+// Cut names a limit whose debt Done has cut to one period's worth, or is empty.
+func (p *Permit) Cut() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cut
+}
+
+func (p *Permit) end(how script.Ending) error {
+	ending, first := p.takeEnding(how)
+	if !first {
+		return nil
+	}
+	reply, err := p.limiter.deliver(ending)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cut = reply.Cut
+	return err
+}
+
+// takeEnding marks the permit as ended, and returns what Redis must hear of that. first is false if it had ended before.
+func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.ended {
+		return ending, false
+	}
+	p.ended = true
+	if how == script.Refunded {
+		p.lease.cancels = nil
+	}
+	p.lease.stop(context.Canceled)
+	spec, r := &p.limiter.spec, p.request
+	ending = script.EndRequest{
+		Demand: p.demand, ID: p.id, At: p.grant.At, How: how, Reports: p.reports, Priority: r.Priority, Weight: max(spec.Weights[r.Tenant], 1),
+	}
+	if how != script.Used {
+		return ending, true
+	}
+	used := p.used
+	if cmp.Or(p.limiter.standsInFor, p.limiter).keepsRecords {
+		bill := p.bill()
+		ending.Bills, used = []script.Bill{bill}, Cost{}
+		maps.Copy(used, p.used)
+		used[UnitSpend] = bill.Amount
+	}
+	p.limiter.meter.add(spec.Limits, p.grant.Member, r, used, max(time.Since(p.due), 0))
+	ending.Cost = EncodeCost(spec.corrections(r.Cost, used))
+	return ending, true
+}
+
+// bill is what the call costs, by what is known so far. Permit.mu is held.
+func (p *Permit) bill() script.Bill {
+	return script.Bill{Amount: p.limiter.spec.Spent(p.request, p.used), Answer: -1}
+}
+
+// corrections is what a call used less what it was charged, for each unit but money that the policy counts.
+func (s *Spec) corrections(charged, used Cost) Cost {
+	difference := Cost{}
+	for unit, n := range used {
+		counted := unit == s.Turns || slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == unit })
+		if counted && unit != UnitSpend && n != CostOf(charged, unit) {
+			difference[unit] = n - CostOf(charged, unit)
+		}
+	}
+	return difference
+}

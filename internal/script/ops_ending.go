@@ -1,0 +1,87 @@
+package script
+
+// Ending says how a call ended.
+type Ending int64
+
+// The endings.
+const (
+	// Used is for a call that was made.
+	Used Ending = iota + 1
+	// Cancelled is for a call that was not made. It gets back as much of its cost as is safe.
+	Cancelled
+	// Refunded is Cancelled with all of the cost given back, however late.
+	Refunded
+	// Withdrawn is Cancelled for a call that may never have been admitted, since the answer was lost.
+	Withdrawn
+	// Polled is for a call that was only queued, once a poll has shown its usage. Its ID is its bill's QueuedAs.
+	Polled
+	// SlotsFreed frees a call's slots, and leaves the rest to a later ending.
+	SlotsFreed
+)
+
+// Bill is what a call costs in money.
+type Bill struct {
+	Amount int64
+	// Estimated is set if the call's usage is not known.
+	Estimated bool
+	// Answer is the output tokens of one of the call's answers, for the model's mean, or -1.
+	Answer int64
+	// QueuedAs is set for a call that the API has only queued. It is the ID by which a poll replaces this bill.
+	QueuedAs string
+}
+
+// Values of EndRequest.FirstRun that are not a run's nonce.
+const (
+	// NoRun is for an ending that no run has carried before.
+	NoRun = "-"
+	// ForgottenRun is for an ending whose first run was so long ago that Redis no longer knows whether it had that run.
+	ForgottenRun = "?"
+)
+
+// EndRequest ends a call. For a call that was Used, the cost is what it used less what it was charged, money aside.
+type EndRequest struct {
+	Demand
+	ID  string
+	At  int64
+	How Ending
+	// Reports is as it was when the call was admitted.
+	Reports bool
+	// Priority and Weight are those of the call's turn.
+	Priority, Weight int
+	// FirstRun is empty unless a process has kept this ending. It is then the nonce of the run that failed to deliver it.
+	FirstRun string
+	// Bills has one bill if the call was made and its policy keeps records, and else none.
+	Bills []Bill
+}
+
+// EndReply names a limit whose debt was cut, if any was.
+type EndReply struct{ Cut string }
+
+// RenewRequest extends a call's leases.
+type RenewRequest struct {
+	Keys, ID string
+	// Slots is set if the call holds slots. Retake takes a slot again whose lease ran out while Redis was away, if the slot is still free.
+	Slots, Retake bool
+	// Bills has the call's bill if that is known already, as when a handler goes on after its call.
+	Bills []Bill
+}
+
+// RenewReply says whether the call still held all its slots.
+type RenewReply struct{ Held bool }
+
+// RecallRequest asks for the record of a call.
+type RecallRequest struct{ ID string }
+
+// RecallReply has the call's model, escaped, if there is a record.
+type RecallReply struct {
+	Found bool
+	Model string
+}
+
+// The operations on a call that has been admitted. Free is End for a call that has only slots to give back, which is safe to repeat.
+var (
+	End    = define[EndRequest, EndReply]("finish", applyOnce|tryWhileDown)
+	Free   = Op[EndRequest, EndReply]{&signature{End.name, tryWhileDown, End.request, End.reply}}
+	Renew  = define[RenewRequest, RenewReply]("renew", tryWhileDown)
+	Recall = define[RecallRequest, RecallReply]("recall", tryWhileDown)
+)
