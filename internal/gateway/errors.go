@@ -81,7 +81,7 @@ func tooLongAWait(a *api, p throttle.Probe) *refusal {
 	wait := status.Duration(p.RetryAfter.Seconds())
 	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", status.Cause(p.Limit), wait)
 	if rule, _ := line.Of(a.limiter).Spec().Find(p.Limit); rule != nil && rule.Unit == throttle.Spend && p.RetryAfter > time.Minute {
-		r.code, r.message = budgetSpent, fmt.Sprintf("the budget %q is spent; it has room again in %s", p.Limit, wait)
+		r.code, r.message = budgetSpent, fmt.Sprintf("the budget %q is spent, or has less left than this call may cost; it has room again in %s", p.Limit, wait)
 	}
 	r.retryAfter = p.RetryAfter
 	return r

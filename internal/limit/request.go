@@ -108,7 +108,7 @@ func (r Request) Value(key string) string {
 // Demand encodes a request, with only the keys and units that the policy uses.
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder
-	keys.WriteString(l.memberKey(r) + l.spec.sizeKey(r))
+	keys.WriteString(l.memberKey(r) + l.spec.sizeKey(r) + l.freeKey(r))
 	for _, name := range l.keyNames {
 		value := r.Value(name)
 		// A model is a scope that can be down, whether or not a limit is kept for each.
@@ -128,6 +128,14 @@ func (l *Limiter) Demand(r Request) script.Demand {
 		}
 	}
 	return script.Demand{Keys: keys.String(), Cost: EncodeCost(cost)}
+}
+
+// freeKey gives the calls that cost no money lanes of their own, in which they never wait behind a call that a budget holds up.
+func (l *Limiter) freeKey(r Request) string {
+	if most, known := r.Cost[UnitSpend]; known && most == 0 && l.spec.HasBudget() {
+		return "&@free=1"
+	}
+	return ""
 }
 
 // counts reports whether a limit or the API's replies keep track of a unit. Any other

@@ -123,3 +123,88 @@ func TestPausedTenantKeepsItsPlacesAndHoldsUpNobody(t *testing.T) {
 		f.servesInOrder(200*ms, "a1 a2")
 	})
 }
+
+func sharedBudget(cents int64) throttle.Limit {
+	return throttle.Limit{Name: "budget", Spend: throttle.Budget{Amount: throttle.Money(cents * cent), Period: throttle.Day}}
+}
+
+func costingCents(tenant string, cents int64) limit.Request {
+	return limit.Request{Tenant: tenant, Cost: limit.Cost{limit.UnitSpend: cents * cent}}
+}
+
+// spends makes a call that reserves an amount, and is charged another.
+func (f *fleet) spends(r limit.Request, cents int64) {
+	f.Helper()
+	permit, probe, err := f.Reserve(f.Context(), r, 0, false)
+	f.ok(err)
+	if permit == nil {
+		f.Fatalf("got %+v", probe)
+	}
+	permit.Settle(limit.Cost{limit.UnitSpend: cents * cent})
+	f.ok(permit.Done(f.Context()))
+}
+
+func TestCallThatIsTooDearForWhatIsLeftWaitsAlone(t *testing.T) {
+	perTenant := sharedBudget(100)
+	perTenant.Per = "tenant"
+	for name, policy := range map[string]throttle.Policy{
+		"a shared budget":   {Limits: []throttle.Limit{sharedBudget(100)}},
+		"a tenant's budget": {Limits: []throttle.Limit{perTenant}},
+		"a member's budget": {Pool: []throttle.Member{{Name: "east", Limits: []throttle.Limit{sharedBudget(100)}}}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withPolicy(t, policy, func(f *fleet) {
+				f.spends(costingCents("a", 10), 10)
+				f.joins("dear", costingCents("a", 95))
+				f.joins("nearly", costingCents("a", 80))
+				f.joins("cheap", costingCents("a", 1))
+				f.servesInOrder(time.Second, "nearly cheap")
+				f.settles(limit.Cost{limit.UnitSpend: cent})
+				if f.arrives("newcomer", costingCents("b", 1)).Permit == nil {
+					f.Error("a newcomer waits behind the dear call")
+				}
+				f.asks("dear") // as when its delay brings it back
+				f.servesInOrder(time.Second, "")
+				f.Advance(throttle.Day)
+				f.servesInOrder(time.Second, "dear")
+				f.settles(nil)
+				f.serves(time.Second)
+				f.leavesNothing()
+			})
+		})
+	}
+}
+
+func TestRaisingABudgetLetsADearCallGoAtOnce(t *testing.T) {
+	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+		f.spends(costingCents("a", 10), 10)
+		f.joins("dear", costingCents("a", 95))
+		f.servesInOrder(time.Second, "")
+		_, err := f.Change(f.Context(), 0, "", limit.Add, limit.Quota{Amount: 10 * cent})
+		f.ok(err)
+		f.servesInOrder(100*ms, "dear")
+	})
+}
+
+func TestOnlyMuchCheaperCallsPassOneThatWaitsForRefunds(t *testing.T) {
+	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+		f.arrives("in flight", costingCents("a", 60))
+		f.joins("dear", costingCents("a", 60))
+		f.joins("cheap", costingCents("a", 1))
+		f.servesInOrder(300*ms, "cheap")
+		f.joins("middling", costingCents("b", 30))
+		f.servesInOrder(300*ms, "")
+		f.settles(limit.Cost{limit.UnitSpend: cent})
+		f.servesInOrder(100*ms, "dear middling")
+	})
+}
+
+func TestFreeCallPassesAnOverdrawnBudget(t *testing.T) {
+	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+		f.spends(costingCents("a", 10), 150)
+		f.joins("paid", costingCents("a", 1))
+		f.joins("of unknown cost", of("a"))
+		f.joins("free", costingCents("a", 0))
+		f.servesInOrder(time.Second, "free")
+	})
+}

@@ -1,7 +1,8 @@
 -- Turns a request into the buckets that it draws on, and decides when it fits.
 --
 -- A bucket is one limit's state for one value of its key. A bucket is keyed if other values have
--- buckets of their own, and shared if every call of this worker draws on it. Its algorithm gives:
+-- buckets of their own, and shared if every call of this worker draws on it. It parks if a lane that
+-- waits for it holds up no other lane, as with a keyed bucket or a budget. Its algorithm gives:
 --   load(bucket, raw)           read the stored string, which is false for a new bucket
 --   earliest(bucket, n, ahead)  when n fits after `ahead` more has been taken; a second
 --                               result of true marks a guess, for which no call can be booked
@@ -98,6 +99,7 @@ local function get_bucket(limit, value)
   if bucket then return bucket end
   local id = limit.name .. ':' .. limit.kind
   bucket = {limit = limit, value = value, algorithm = use(limit.kind), keyed = limit.per ~= '-' and limit.per ~= 'worker'}
+  bucket.parks = bucket.keyed or limit.unit == MONEY
   if limit.settles then bucket.algorithm = use('unsettled').around(bucket.algorithm) end
   bucket.amount, bucket.period, bucket.burst = quota_for(limit, value)
   local raw
@@ -133,12 +135,13 @@ local function parse_cost(text)
 end
 
 -- list_buckets lists the policy's buckets for some keys, and a pool member's too if the keys name one.
--- The first list.own of them are those of configured limits.
+-- The first list.own of them are those of configured limits. A call that is free draws on no budget.
 local function list_buckets(keys, cost, reports)
   local list, member = {}, pool and value_of(keys, '@member')
   for i = 1, #limits do
     local limit = limits[i]
-    if not limit.member or limit.member == member then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
+    local applies = (not limit.member or limit.member == member) and (limit.unit ~= MONEY or cost[MONEY] ~= 0)
+    if applies then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
   end
   list.own = #list
   if member and member ~= '' then list.member, list.keys = member, keys end

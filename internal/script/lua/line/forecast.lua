@@ -62,7 +62,9 @@ return function(place, list, cost)
     -- A caller that is pinned to a member also waits behind earlier waiters that are not pinned.
     if bucket.limit.kind == 'pool' and not bucket.options and list.others[1] then bucket.options = list.others end
     local open_ended = bucket.paused or bucket.algorithm.release and not state.took
-    local time = open_ended and now or bucket.algorithm.earliest(bucket, cost[unit] or 0, ahead[bucket.id] or 0)
+    -- The waiters ahead reserve far more of a budget than they will spend, so they do not count there.
+    local goes_first = unit ~= MONEY and ahead[bucket.id] or 0
+    local time = open_ended and now or bucket.algorithm.earliest(bucket, cost[unit] or 0, goes_first)
     if gap and unit ~= 'requests' and unit ~= SLOTS then
       -- Those ahead may use much less than their estimates, which the line's pace shows.
       time = min(time, max(now + floor((calls + 1) * gap), (bucket.algorithm.earliest(bucket, cost[unit] or 0, 0))))

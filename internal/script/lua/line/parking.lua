@@ -1,4 +1,4 @@
--- A lane that waits for a keyed bucket, such as its tenant's or its model's, is parked behind
+-- A lane that waits for a keyed bucket, such as its tenant's or its model's, or for a budget, is parked behind
 -- that bucket. It then holds up no other lane, and no pull has to step over it. When the
 -- bucket should have room, the first lane behind it is promoted: made ready again.
 --
@@ -223,11 +223,12 @@ function parking.find_rival(entry, buckets, cost)
   local due = {}
   if not any_lane_is_parked() then return nil, false, due end
   for _, bucket in ipairs(buckets) do
-    local time = bucket.keyed and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
+    local time = bucket.parks and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
     local first = time and first_behind(bucket.id)
     if first then
       local is_due = time + 0 <= now
-      if goes_before(first, entry) then return bucket, is_due or not classes.is_live(first.lane.class) end
+      local may_pass = bucket.limit.unit == MONEY and use('dear').may_pass(cost, first.lane)
+      if not may_pass and goes_before(first, entry) then return bucket, is_due or not classes.is_live(first.lane.class) end
       if is_due then due[#due + 1] = bucket.id end
     end
   end

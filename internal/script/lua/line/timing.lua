@@ -53,7 +53,7 @@ local function keyed_look(keyed, keyed_at, shared_at, list, cost)
 end
 
 -- obstacle finds the bucket that keeps a waiter from being booked now. ahead maps a bucket's ID to the cost that goes
--- first, and limits whose key is skipped_key are left out. A keyed bucket is named before a shared one, since
+-- first, and limits whose key is skipped_key are left out. A bucket that parks is named before a shared one, since
 -- waiting for it holds up nobody else. The results are:
 --   1. that bucket, or nil if the waiter can be booked
 --   2. when to look again
@@ -65,7 +65,7 @@ function timing.obstacle(list, cost, ahead, skipped_key)
   for _, bucket in ipairs(list) do
     if bucket.limit.per ~= skipped_key then
       local time, guess = earliest(bucket, cost, ahead)
-      if bucket.keyed then
+      if bucket.parks then
         if time > keyed_at then keyed, keyed_at = bucket, time end
         keyed_guess = keyed_guess or guess
       else

@@ -1,6 +1,7 @@
 -- A waiter asks whether it may go. It is a task that has come to a worker from asynq, or a caller.
 -- It is admitted if it passes no waiter that could be started. Otherwise it takes a place in line, or keeps its place.
--- luacheck: read globals buckets_for charge decide final_verdict key now parse_cost paused probe tightest_bucket with_member
+-- luacheck: read globals buckets_for charge decide final_verdict keeps_records key now parse_cost paused probe
+-- luacheck: read globals tightest_bucket with_member
 
 local places, permit = use('places'), use('permit')
 -- NEWCOMER is an entry whose turn comes after every other.
@@ -54,6 +55,7 @@ local function give_place(request, place, old, list, cost)
   local classes, waiters = use('classes'), use('waiters')
   local before_in_line, before_in_lane = places.size, 0
   place.lane = places.lane(classes.choose(place.lane.class) .. request.keys .. '!' .. request.priority)
+  if old and keeps_records and use('dear').is_moved_from(old.lane, place.lane) then place.lane = old.lane end
   place.deferrals = place.deferrals + 1
   if request.has_turn and place.arrival == 0 then
     -- The waiter has had its turn but does not know its arrival, so it goes to the front of its lane.

@@ -9,6 +9,11 @@
 
 local permit = use('permit')
 
+-- recheck_line has the next pulls look at every parked lane.
+local function recheck_line()
+  if call('EXISTS', key.line('parked')) == 1 then put('recheck_line', '0') end
+end
+
 local function set_rule(limit, value, bucket, verb, amount, period, burst)
   local field = value == '' and limit.name or limit.name .. '=' .. value
   if verb == 'setnx' and call('HGET', key.rules, field) then return false end
@@ -34,7 +39,7 @@ local function set_rule(limit, value, bucket, verb, amount, period, burst)
     permit.freed({bucket})
   else
     permit.void_reservations()
-    if call('EXISTS', key.line('parked')) == 1 then put('recheck_line', '0') end
+    recheck_line()
   end
   return true
 end
@@ -45,6 +50,7 @@ return function(request)
   local bucket = get_bucket(limit, limit.per == 'worker' and worker or value)
   if head.resent then return {changed = true} end
   use('journal').drop(bucket)
+  if limit.unit == MONEY then recheck_line() end -- the lanes that it was spent for are parked apart
   if verb ~= 'add' and verb ~= 'refill' then
     return {changed = set_rule(limit, value, bucket, verb, request.amount, request.period, request.burst)}
   end

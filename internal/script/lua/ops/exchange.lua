@@ -16,7 +16,7 @@ return function(request)
     extra[bucket] = (extra[bucket] or 0) + (cost[bucket.limit.unit] or 0)
     if extra[bucket] > 0 then
       local time, guess = bucket.algorithm.earliest(bucket, extra[bucket], 0)
-      local rival = bucket.keyed and not bucket.tripped and call('ZSCORE', key.line('parked'), bucket.id)
+      local rival = bucket.parks and not bucket.tripped and call('ZSCORE', key.line('parked'), bucket.id)
       if time > at or guess or rival then return {verdict = DENIED} end
       charged[#charged + 1] = bucket
     end

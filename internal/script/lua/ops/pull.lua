@@ -10,7 +10,7 @@
 --   left_any set once an earlier waiter has been left to another puller
 --   look     the soonest that a waiter of the puller's own could be booked; steady is set if only a shared rate delays it
 -- luacheck: read globals buckets_for charge decide final_verdict forget has_worker_limits key label limits now parse_cost
--- luacheck: read globals paused pool probe put state tightest_bucket with_member
+-- luacheck: read globals keeps_records paused pool probe put state tightest_bucket with_member
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
 local MAX_STEPS = 200
@@ -39,6 +39,10 @@ local function others_keep_up(own, puller)
   return true
 end
 
+local function keys_of(lane)
+  return keeps_records and use('dear').own_keys(lane) or lane.keys
+end
+
 -- give adds a waiter to the reply. id names its call, if it is admitted.
 local function give(pull, place, answer, id)
   local lane, index = place.lane, #pull.given + 1
@@ -47,7 +51,7 @@ local function give(pull, place, answer, id)
     capacity = answer.capacity, limit = answer.limit, at = answer.at, epoch = answer.epoch, keyed_epoch = answer.keyed_epoch,
     trial = answer.trial, report_success = answer.report_success, marks = answer.marks, member = answer.member,
     mean_answer = answer.mean_answer, id = id, waited = max((answer.at or now) - place.arrival, 0),
-    name = place.name, class = lane.class, keys = lane.keys, priority = lane.priority + 0, cost = place.cost,
+    name = place.name, class = lane.class, keys = keys_of(lane), priority = lane.priority + 0, cost = place.cost,
     weight = place.weight, time_left = place.deadline > 0 and max(place.deadline - now, 1),
     arrival = place.arrival, deferrals = place.deferrals, history = place.history,
   }
@@ -86,7 +90,7 @@ local function admit(pull, source, list, cost, at)
   local answer = source.of_callers and probe(ADMITTED, at, bucket) or
     {verdict = ADMITTED, wait = at - now, limit = bucket and label(bucket)}
   local permit = use('permit')
-  give(pull, place, permit.record(permit.extend(answer, list, at), id, place.lane.keys, place.cost), id)
+  give(pull, place, permit.record(permit.extend(answer, list, at), id, keys_of(place.lane), place.cost), id)
 
   take_front(source)
   local traded = use('parking').charge_sibling(entry)
@@ -110,11 +114,11 @@ end
 local function obstacle(pull, source, list, cost)
   -- This worker's own limits say nothing of another puller's waiters.
   local bucket, look, at, steady = use('timing').obstacle(list, cost, pull.ahead, not source.own and 'worker')
-  if bucket and bucket.keyed then return bucket, pull.ahead[bucket.id] and min(look, now + PULL_LEAD) or look, at end
+  if bucket and bucket.parks then return bucket, pull.ahead[bucket.id] and min(look, now + PULL_LEAD) or look, at end
   for _, other in ipairs(list) do
     local awaited = pull.awaited[other.id]
     if awaited and (cost[other.limit.unit] or 0) > 0 then
-      return other, min(awaited, now + (other.keyed and 2 * PULL_LEAD or PULL_EVERY))
+      return other, min(awaited, now + (other.parks and 2 * PULL_LEAD or PULL_EVERY))
     end
   end
   local claimed = use('claims').against(source.front, list, cost)
@@ -122,13 +126,23 @@ local function obstacle(pull, source, list, cost)
   return bucket, look, at, steady
 end
 
--- hold_back deals with a front that must wait for a bucket. Waiting for a keyed bucket holds
--- back only the front's lane. Waiting for a shared bucket ends the walk for the whole source.
+-- move_aside moves a front that a budget has no room for out of its lane, so that the waiters behind it go on.
+local function move_aside(pull, source)
+  use('dear').move(source.front.place)
+  use('sources').refresh(pull.sources)
+end
+
+-- hold_back deals with a front that must wait for a bucket. Waiting for a bucket that parks holds
+-- back only the front's lane. Waiting for any other bucket ends the walk for the whole source.
 local function hold_back(pull, source, bucket, look, steady)
   if look and state.binding ~= label(bucket) then put('binding', label(bucket)) end
-  if bucket.keyed and source.own then
-    use('parking').park(source.front, bucket, look)
-  elseif bucket.keyed then
+  local front = source.front
+  local may_move = source.own and bucket.limit.unit == MONEY and not use('dear').is_moved(front.lane)
+  if may_move and use('dear').holds_up_cheaper(front.place) then
+    move_aside(pull, source)
+  elseif bucket.parks and source.own then
+    use('parking').park(front, bucket, look)
+  elseif bucket.parks then
     pull.awaited[bucket.id], pull.left_any = look, true
     use('sources').pass_lane(source.front)
   else
@@ -136,6 +150,14 @@ local function hold_back(pull, source, bucket, look, steady)
     if source.own then pull.look, pull.steady = min(pull.look or look, look), steady end
   end
   source.front = nil
+end
+
+-- set_apart deals with a front for which a budget is spent until a time.
+local function set_apart(pull, source, budget, time)
+  local lane = source.front.lane
+  if not source.own then return use('sources').count(source) end
+  if not use('dear').is_moved(lane) then return move_aside(pull, source) end
+  hold_back(pull, source, use('dear').apart(lane, budget), min(time, now + NEVER))
 end
 
 -- trial_is_due reports whether an entry's call would be the trial of a tripped breaker.
@@ -169,6 +191,10 @@ local function step(pull, source)
   local verdict, time, cause = final_verdict(list, cost)
   if verdict and source.own then return turn_away(pull, source, probe(verdict, time, cause)) end
   if verdict then return use('sources').count(source) end
+  if keeps_records then
+    local budget, spent_until = use('dear').spent(list, cost)
+    if budget then return set_apart(pull, source, budget, spent_until) end
+  end
   -- A trial by a task that has failed before proves nothing, and so could be repeated for ever.
   if list.options and match(entry.place.history, ';') then use('pool').avoid_trial(list) end
 
@@ -185,7 +211,7 @@ local function step(pull, source)
   if bucket then
     if bucket.keyed and source.own and at then use('claims').stake(entry, list, cost, bucket, min(at, now + NEVER)) end
     hold_back(pull, source, bucket, look, steady)
-    if not bucket.keyed then return end
+    if not bucket.parks then return end
   elseif source.own then
     admit(pull, source, list, cost, at)
   else

@@ -72,7 +72,7 @@ end
 -- freed tells the line that these buckets may have room sooner than it thought.
 function permit.freed(list)
   for _, bucket in ipairs(list) do
-    if bucket.keyed then call('ZADD', key.line('parked'), 'XX', 0, bucket.id) end
+    if bucket.parks then call('ZADD', key.line('parked'), 'XX', 0, bucket.id) end
   end
   if list.member and call('EXISTS', key.line('parked')) == 1 then permit.freed(use('pool').waited_for(list)) end
 end

@@ -64,9 +64,14 @@ function unsettled.reserved(bucket)
   return bucket.reserved
 end
 
-local function may_fit(bucket, n)
-  local reserved = unsettled.reserved(bucket)
-  return reserved > 0 and bucket.algorithm.level(bucket) + reserved >= n
+-- may_fit reports whether what has been settled leaves room for an amount.
+function unsettled.may_fit(bucket, n)
+  return bucket.algorithm.level(bucket) + unsettled.reserved(bucket) >= n
+end
+
+-- expects_refunds reports whether a wait may end sooner than it seems to. Under a budget, those ahead will give much back too.
+local function expects_refunds(bucket, n)
+  return (bucket.limit.unit == MONEY or unsettled.reserved(bucket) > 0) and unsettled.may_fit(bucket, n)
 end
 
 -- around returns an algorithm that keeps its calls, and expects their refunds.
@@ -84,7 +89,7 @@ function unsettled.around(plain)
   end
   function algorithm.earliest(bucket, n, ahead)
     local time, guess = plain.earliest(bucket, n, ahead)
-    if time > now + SECOND and may_fit(bucket, n) then return now + SECOND, true end
+    if time > now + SECOND and expects_refunds(bucket, n) then return now + SECOND, true end
     return time, guess
   end
   wrapped[plain] = algorithm
@@ -97,7 +102,7 @@ function unsettled.spent(list, cost)
     local bucket = list[i]
     local n = cost[bucket.limit.unit] or 0
     local time = bucket.limit.strict and n > 0 and bucket.algorithm.earliest(bucket, n, 0) or now
-    if time > now and not may_fit(bucket, n) then return SPENT, min(time, now + NEVER), bucket end
+    if time > now and not expects_refunds(bucket, n) then return SPENT, min(time, now + NEVER), bucket end
   end
 end
 

@@ -87,7 +87,8 @@ end
 local function add(list, name, keys, options, cost)
   local function append(id, keyed, narrow)
     list[#list + 1] = {
-      id = id, keyed = keyed, narrow = narrow, value = name, limit = LIMIT, algorithm = ALGORITHM, options = options, cost = cost,
+      id = id, keyed = keyed, parks = keyed, narrow = narrow, value = name,
+      limit = LIMIT, algorithm = ALGORITHM, options = options, cost = cost,
     }
   end
   append('@pool:' .. name, name ~= '*', false)
