@@ -2,6 +2,7 @@
 package prompt
 
 import (
+	"cmp"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -13,6 +14,11 @@ const (
 	mediaTokens   = 1000
 	deepestPrompt = 16
 )
+
+// Files is the field in which the JSON that stands for a form has the number of the form's files.
+const Files = "@files"
+
+const maxFiles = 1000
 
 // Size is what a body asks for, in tokens.
 type Size struct {
@@ -33,9 +39,11 @@ func Measure(body []byte) Size {
 		case "messages", "input", "prompt", "system", "instructions", "tools", "contents", "content", "systemInstruction", "requests":
 			size += promptBytes(value, 0)
 		case "max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens":
-			s.Cap = max(s.Cap, int64(min(value.Num, 1e9)))
+			s.Cap = max(s.Cap, wholeUpTo(value, 1e9))
 		case "n", "best_of", "candidateCount", "candidate_count":
-			s.Answers = max(s.Answers, int64(min(value.Num, 1000)))
+			s.Answers = max(s.Answers, wholeUpTo(value, 1000))
+		case Files:
+			size += wholeUpTo(value, maxFiles) * mediaTokens * bytesPerToken
 		case "generationConfig", "generation_config":
 			if !nested {
 				nested = true
@@ -45,8 +53,43 @@ func Measure(body []byte) Size {
 		return true
 	}
 	gjson.ParseBytes(body).ForEach(read)
-	s.Input = (size + bytesPerToken - 1) / bytesPerToken
+	s.Input = Tokens(size)
 	return s
+}
+
+// Tokens estimates the tokens of a text of so many bytes.
+func Tokens(bytes int64) int64 { return (bytes + bytesPerToken - 1) / bytesPerToken }
+
+// wholeUpTo reads a number, which a form gives in quotes. What is no number above zero is 0.
+func wholeUpTo(value gjson.Result, most float64) int64 {
+	if n := value.Float(); n > 0 {
+		return int64(min(n, most))
+	}
+	return 0
+}
+
+// maxTierBytes is the longest name of a service tier.
+const maxTierBytes = 64
+
+// Tier returns the service tier that a body asks for, or "".
+func Tier(body []byte) string {
+	tier := cmp.Or(Field(body, "service_tier").Str, strings.ToLower(Field(body, "serviceTier").Str))
+	return strings.Clone(tier[:min(len(tier), maxTierBytes)])
+}
+
+// Field returns the value at a path of a body. Of two fields with one name at the top, it is the last, which the API reads.
+func Field(body []byte, path string) (found gjson.Result) {
+	root := gjson.ParseBytes(body)
+	if gjson.Escape(path) != path || !root.IsObject() {
+		return root.Get(path)
+	}
+	root.ForEach(func(key, value gjson.Result) bool {
+		if key.Str == path {
+			found = value
+		}
+		return true
+	})
+	return found
 }
 
 // MostInput is the most input tokens that a body can be. No token is shorter than a
@@ -89,6 +132,8 @@ func mediaBytes(value gjson.Result, depth int) (correction int64) {
 		switch key.Str {
 		case "image_url", "input_audio", "file", "file_id", "file_url", "file_data", "fileData", "inlineData", "inline_data":
 			correction += each - int64(len(item.Raw))
+		case Files:
+			correction += wholeUpTo(item, maxFiles) * each
 		case "source":
 			if kind := item.Get("type").Str; kind == "base64" || kind == "url" || kind == "file" {
 				correction += each - int64(len(item.Raw))
