@@ -1,0 +1,161 @@
+// Package usage reads what a call has used from its reply, as the reply passes.
+package usage
+
+import (
+	"bytes"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/prompt"
+)
+
+// A meter reads this much of a reply, or of one event of a stream, for all but its tokens. It reads more if a unit is settled from it.
+const (
+	maxPartBytes         = 1 << 20
+	maxPartBytesForUnits = 16 << 20
+)
+
+// Options says what a meter reads.
+type Options struct {
+	Fields Fields
+	// Units is read for those units that are settled from the reply.
+	Units price.Units
+	// ForBill is set if the call has a price, for which the answer and the tier are read too.
+	ForBill bool
+	// Answers is how many answers the request asked for.
+	Answers int64
+	// Stream is set for server-sent events.
+	Stream bool
+}
+
+// Meter reads one reply.
+type Meter struct {
+	options Options
+	counts  *counts
+	answer  answer
+	amounts price.Amounts
+	// part is the start of the reply or, in a stream, of the line that is arriving. maxPart is 0 if none is needed.
+	part    []byte
+	maxPart int
+}
+
+// NewMeter returns a meter.
+func NewMeter(o Options) *Meter {
+	m := &Meter{options: o, counts: newCounts(o.Fields), amounts: price.Amounts{}}
+	if o.ForBill {
+		m.maxPart = maxPartBytes
+	}
+	for _, unit := range o.Units {
+		if unit.Reply != "" {
+			m.maxPart = maxPartBytesForUnits
+		}
+	}
+	return m
+}
+
+// Feed takes the next bytes of the reply.
+func (m *Meter) Feed(chunk []byte) {
+	m.counts.feed(chunk)
+	if m.maxPart == 0 {
+		return
+	}
+	if !m.options.Stream {
+		m.keep(chunk)
+		return
+	}
+	for line := range bytes.Lines(chunk) {
+		m.keep(line)
+		if line[len(line)-1] == '\n' {
+			m.readLine()
+		}
+	}
+}
+
+func (m *Meter) keep(chunk []byte) {
+	m.part = append(m.part, chunk[:min(len(chunk), m.maxPart-len(m.part))]...)
+}
+
+func (m *Meter) readLine() {
+	data, isData := bytes.CutPrefix(m.part, []byte("data:"))
+	data = bytes.TrimSpace(data)
+	if isData && string(data) == "[DONE]" {
+		m.answer.ended = true
+	} else if isData {
+		m.readEvent(gjson.ParseBytes(data))
+	}
+	m.part = m.part[:0]
+}
+
+func (m *Meter) readEvent(event gjson.Result) {
+	m.answer.readEvent(event)
+	m.readUnits(event)
+	for _, envelope := range envelopes {
+		if len(m.options.Units) > 0 {
+			m.readUnits(event.Get(envelope))
+		}
+	}
+}
+
+func (m *Meter) readUnits(object gjson.Result) {
+	for name, unit := range m.options.Units {
+		if unit.Reply == "" {
+			continue
+		}
+		if amount, found := price.QuantityIn(object.Get(unit.Reply)); found {
+			m.amounts[name] = amount
+		}
+	}
+}
+
+// Reading is what a reply has shown.
+type Reading struct {
+	price.Usage
+	// ID is the API's name for the work. Queued is set if that goes on, so that a later poll will have its usage.
+	ID     string
+	Queued bool
+	// HasText is set if some of an answer was recognised.
+	HasText bool
+}
+
+// Finish returns what was read. reachedEnd is set if the reply was read to its end.
+func (m *Meter) Finish(reachedEnd bool) Reading {
+	var partial, sawEnd bool
+	if m.options.Stream {
+		m.readLine()
+		sawEnd = m.answerEnded()
+		partial = !sawEnd && (!reachedEnd || m.answer.countsAsItGoes)
+	} else {
+		partial, sawEnd = m.readWhole(reachedEnd)
+	}
+	a := m.answer
+	for unit, n := range m.counts.tokens() {
+		if _, settled := m.amounts[unit]; !settled {
+			m.amounts[unit] = price.Whole(n)
+		}
+	}
+	usage := price.Usage{
+		Amounts: m.amounts, Partial: partial || a.queued, Tier: a.tier,
+		Answer: prompt.Tokens(a.textBytes + a.unknownBytes), SawEnd: sawEnd && !a.queued,
+	}
+	return Reading{Usage: usage, ID: a.id, Queued: a.queued, HasText: a.textBytes > 0}
+}
+
+func (m *Meter) answerEnded() bool {
+	return m.answer.ended || m.answer.finished >= max(m.options.Answers, 1)
+}
+
+// readWhole reads a reply that is no event stream. A list is Gemini's stream, and has its usage so far in each item.
+func (m *Meter) readWhole(reachedEnd bool) (partial, sawEnd bool) {
+	reply := gjson.ParseBytes(m.part)
+	m.readUnits(reply)
+	if !reply.IsArray() {
+		m.answer.readWhole(reply)
+		return false, reply.IsObject() && gjson.ValidBytes(m.part)
+	}
+	reply.ForEach(func(_, item gjson.Result) bool {
+		m.readEvent(item)
+		return true
+	})
+	return !reachedEnd && !m.answerEnded(), m.answerEnded()
+}
