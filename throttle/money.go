@@ -1,10 +1,8 @@
 package throttle
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/big"
 	"regexp"
 	"strings"
@@ -65,51 +63,6 @@ func ParseBudget(text string) (Budget, error) {
 // String writes the budget as [ParseBudget] reads it.
 func (b Budget) String() string {
 	return b.Amount.String() + strings.TrimPrefix(Rate{1, b.Period}.String(), "1")
-}
-
-// Price is what a million tokens of one model cost.
-//
-// A call reserves the most that it may cost, and is settled from its usage. Package
-// upstream sees to both. Without it, name the model in [Request.Keys], give
-// "input_tokens" and the cap on "output_tokens" in the cost, and settle those and
-// any "cached_tokens" among the input. A call that is not settled keeps its estimate.
-type Price struct {
-	Input, Output Money
-	// CachedInput and CacheWrite are for input that is read from the provider's cache, and written to it. They default to Input.
-	CachedInput, CacheWrite *Money
-	// MaxOutput is the output that is reserved for a call which names no cap. The default is 16,384 tokens.
-	MaxOutput int64
-}
-
-const maxPrices = 10_000
-
-func (p Policy) compilePrices() (map[string]limit.Price, *PolicyError) {
-	if len(p.Prices) > maxPrices {
-		return nil, invalid("prices", fmt.Sprintf("there are %d; the most is %d", len(p.Prices), maxPrices))
-	}
-	prices := map[string]limit.Price{}
-	for model, given := range p.Prices {
-		price := limit.Price{
-			Input: int64(given.Input), Cached: int64(*cmp.Or(given.CachedInput, &given.Input)), CacheWrite: int64(*cmp.Or(given.CacheWrite, &given.Input)),
-			Output: int64(given.Output), MaxOutput: cmp.Or(given.MaxOutput, limit.DefaultMaxOutput),
-		}
-		if min(price.Input, price.Cached, price.CacheWrite, price.Output, price.MaxOutput) < 0 {
-			return nil, invalid("prices", fmt.Sprintf("%.60q: must not be negative", model))
-		}
-		prices[model] = price
-	}
-	return prices, nil
-}
-
-// lowestLikely is a price under any that providers ask for a million tokens.
-const lowestLikely = limit.Currency / 1000
-
-func (p Policy) warnOfPrices() {
-	for model, price := range p.Prices {
-		if price.Input > 0 && price.Input < lowestLikely || price.Output > 0 && price.Output < lowestLikely {
-			slog.Warn("sluice: a price looks like that of one token, but prices are for a million tokens", "policy", p.Name, "model", model)
-		}
-	}
 }
 
 var budget = algorithm{

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/price"
 )
 
 // Policy is the limits that guard one API. A call needs all of them.
@@ -27,6 +28,11 @@ type Policy struct {
 	Pool []Member
 	// Prices has each model's. With a budget, a call to a model that has none fails with [ErrNoPrice].
 	Prices map[string]Price
+	// Units says how up to 10 units, such as "images", are read from HTTP calls.
+	Units map[string]Unit
+	// ChargeReserved has a call whose usage is not known charged all that it has reserved. By default it
+	// is charged an estimate, and package upstream asks an OpenAI stream for its usage.
+	ChargeReserved bool
 
 	// CooldownPer narrows cooldowns, the learned rate and the API's reported
 	// quota to one value of a key, such as "model". By default they are those of
@@ -80,6 +86,7 @@ func (p Policy) compile() (limit.Spec, error) {
 	spec := limit.Spec{
 		Name: p.Name, Line: limit.LineVersion, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
 		Ceiling: cmp.Or(p.MaxCooldown, limit.DefaultCeiling), MaxDown: p.MaxDown, Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
+		ChargeReserved: p.ChargeReserved,
 	}
 	if p.Turns != "tasks" {
 		spec.Turns = p.Turns
@@ -93,6 +100,9 @@ func (p Policy) compile() (limit.Spec, error) {
 	}
 	if err == nil {
 		spec.Prices, err = p.compilePrices()
+	}
+	if err == nil {
+		spec.Units, err = p.compileUnits()
 	}
 	err = cmp.Or(err, checkTurns(spec))
 	if err != nil {
@@ -122,8 +132,9 @@ func compileLimits(spec *limit.Spec, member string, limits []Limit) (int, *Polic
 }
 
 func checkTurns(spec limit.Spec) *PolicyError {
-	known := []string{"", limit.UnitRequests, limit.UnitTokens, limit.UnitInput, limit.UnitOutput, Spend}
-	if slices.Contains(known, spec.Turns) || slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == spec.Turns }) {
+	known := []string{"", limit.UnitRequests, price.UnitTokens, price.UnitInput, price.UnitOutput, Spend}
+	_, isRead := spec.Units[spec.Turns]
+	if isRead || slices.Contains(known, spec.Turns) || slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == spec.Turns }) {
 		return nil
 	}
 	return invalid("turns", fmt.Sprintf("%.40q is not tasks, tokens, input_tokens, output_tokens, spend or the unit of a limit", spec.Turns))

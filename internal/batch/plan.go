@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/prompt"
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -30,20 +30,26 @@ type Plan struct {
 type ModelPlan struct {
 	// Input is an estimate, and Output the most that the rows allow. Uncapped rows allow any, and are not in it.
 	Rows, Uncapped, Input, Output int64
-	// Cost is of those tokens, with a price's MaxOutput for each uncapped row. It is nil for a model with no price.
+	// Cost is of those tokens and of the rows' other units, with a price's MaxOutput for each uncapped row. It is nil for a model with no price.
 	Cost *int64
 }
 
 func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
 	name := cmp.Or(request.Model(), limit.NoModel)
-	m, size := cmp.Or(p.Models[name], &ModelPlan{}), prompt.Measure(body)
-	price, priced := spec.PriceOf(request)
-	p.Models[name], m.Rows, m.Input, m.Output = m, m.Rows+1, m.Input+size.Input, m.Output+size.Cap*size.Answers
-	if size.Cap == 0 {
+	m := cmp.Or(p.Models[name], &ModelPlan{})
+	p.Models[name] = m
+	quote := spec.QuoteOf(request)
+	if !request.IsQuoted() {
+		quote = price.QuoteOf(body)
+	}
+	output, capped := quote.MostOutput()
+	m.Rows, m.Input, m.Output = m.Rows+1, m.Input+quote.Prompt(), m.Output+output
+	rates, priced := spec.PriceOf(request)
+	if !capped && (!priced || rates.ByTokens()) {
 		m.Uncapped++
 	}
-	if priced {
-		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + price.Of(limit.Tokens{Input: size.Input, Output: cmp.Or(size.Cap, price.MaxOutput) * size.Answers}))
+	if priced || quote.Free {
+		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + rates.Planned(quote))
 	}
 }
 
@@ -80,7 +86,7 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.name, r.line, r.fault)
 			return nil
 		}
-		if len(r.payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) {
+		if len(r.payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) || request.Cost[limit.UnitSpend] > 0 {
 			plan.add(spec, request, r.payload.Body)
 		}
 		plan.Tokens += request.Cost[upstream.Tokens]

@@ -172,9 +172,9 @@ func (r *run) record(answered *row, result httptask.Result) error {
 	}
 	var used throttle.Cost
 	if result.OK() {
-		used = r.API.Dialect.Usage.Read(textOf(result))
+		used = r.API.Dialect.Usage.Read(result.Text())
 	}
-	cost := r.costOf(answered.asked, result)
+	cost := r.API.SpendOf(r.Limiter, answered.asked, result)
 	defer r.window.wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()

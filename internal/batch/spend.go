@@ -1,19 +1,13 @@
 package batch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
-	"net/http"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/throttle/upstream"
 )
 
 // ErrMaxSpend ends a run whose next row might pass its Job.MaxSpend.
@@ -24,38 +18,6 @@ func (j *Job) request(r *row) limit.Request {
 	return limit.Request(j.API.Describe(j.Limiter, r.payload))
 }
 
-// costOf is what a row's last call cost: by its usage, or else the most that it may have.
-func (j *Job) costOf(asked limit.Request, result httptask.Result) int64 {
-	switch reply := result.Response; {
-	case reply == nil && result.Error.Code != httptask.RequestFailed:
-		return 0
-	case reply == nil, result.Error != nil, reply.StatusCode == http.StatusGatewayTimeout:
-		return asked.Cost[limit.UnitSpend]
-	case result.OK() && asked.Cost[limit.UnitSpend] > 0:
-		return line.Of(j.Limiter).Spec().Spent(asked, billed(j.API.Dialect.Usage, textOf(result)))
-	}
-	return 0
-}
-
-// textOf returns a reply's body. A stream is kept as a string.
-func textOf(result httptask.Result) []byte {
-	if body := result.Response.Body; !bytes.HasPrefix(body, []byte(`"`)) {
-		return body
-	}
-	return []byte(gjson.ParseBytes(result.Response.Body).Str)
-}
-
-// billed is a reply's usage, with the counts that have prices of their own.
-func billed(u upstream.Usage, body []byte) throttle.Cost {
-	used := u.Read(body)
-	for unit, fields := range map[string][]string{limit.UnitCached: u.Cached, limit.UnitCacheWrite: u.CacheWrite, limit.UnitCacheRead: u.CacheRead} {
-		if used != nil && len(fields) > 0 {
-			used[unit] = upstream.Usage{Object: u.Object, Input: fields}.Read(body)[upstream.InputTokens]
-		}
-	}
-	return used
-}
-
 // spentSoFar sums what the output's rows cost, and sees that every row has a price.
 func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 	err = r.Input.join(ctx, r.out.path, func(next *row, result *httptask.Result) error {
@@ -63,11 +25,11 @@ func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 			return nil
 		}
 		asked := r.request(next)
-		if _, priced := asked.Cost[limit.UnitSpend]; !priced && len(next.payload.Body) > 0 {
+		if line.Of(r.Limiter).Spec().LacksPrice(asked) && len(next.payload.Body) > 0 {
 			model := cmp.Or(asked.Model(), limit.NoModel)
 			return inputErrorf("--max-spend needs a price for the model %.80q, of line %d: add it to the API's prices in a --config", model, next.line)
 		} else if result != nil {
-			spent += r.costOf(asked, *result)
+			spent += r.API.SpendOf(r.Limiter, asked, *result)
 		}
 		return nil
 	})

@@ -5,6 +5,7 @@ package feedback
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -24,14 +25,21 @@ type Call struct {
 	// Credential is the mark of the key that the call was made with, if that is known.
 	Credential string
 
-	mu          sync.Mutex
-	claimed     bool
-	accepted    bool
-	deferredAs  *limit.Request
-	deferredFor time.Duration
-	// stepped is set once its task has stored a step, and resumed if an earlier attempt did.
+	// idleSlot has a signal while no call of the task has borrowed its slot. It is nil if the policy has no slots.
+	idleSlot chan struct{}
+	wantSlot atomic.Int64
+
+	mu sync.Mutex
+	// claimed is set once an HTTP call has asked for the permit, and used if it got it.
+	claimed, used bool
+	accepted      bool
+	deferredAs    *limit.Request
+	deferredFor   time.Duration
+	// stepped is set once its task has a stored step, and resumed while the last such step is an earlier attempt's.
 	stepped, resumed bool
-	outcome          outcome
+	// replayed is set once the handler has had a step of an earlier attempt's, and ranStep once it has begun one itself.
+	replayed, ranStep bool
+	outcome           outcome
 }
 
 // NewCall returns nil for a nil permit.
@@ -39,7 +47,12 @@ func NewCall(p *limit.Permit) *Call {
 	if p == nil {
 		return nil
 	}
-	return &Call{Permit: p}
+	c := &Call{Permit: p}
+	if p.Limiter().Leased() {
+		c.idleSlot = make(chan struct{}, 1)
+		c.ReturnSlot()
+	}
+	return c
 }
 
 type callKey struct{}
@@ -58,12 +71,12 @@ func From(ctx context.Context) *Call {
 	return c
 }
 
-// Claim lets one HTTP call use a permit that was taken for it. It fails for any further call.
+// Claim lets one HTTP call use a permit that was taken for it, and borrows the slot for that call. It fails for any further call.
 func (c *Call) Claim() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	free := !c.claimed && !c.Ended()
-	c.claimed = true
+	free := !c.claimed && !c.Ended() && !c.HasFreedSlots() && c.BorrowSlot()
+	c.claimed, c.used = true, c.used || free
 	return free
 }
 
@@ -75,7 +88,7 @@ func (c *Call) DeferAs(r limit.Request) {
 	c.deferredAs = &r
 }
 
-// DeferredAs returns what Postpone was given, or nil.
+// DeferredAs returns what DeferAs was given, or nil.
 func (c *Call) DeferredAs() *limit.Request {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -89,7 +102,7 @@ func (c *Call) DeferFor(wait time.Duration) {
 	c.deferredFor = max(c.deferredFor, wait, time.Second)
 }
 
-// DeferredFor returns what Stall was given, or 0.
+// DeferredFor returns what DeferFor was given, or 0.
 func (c *Call) DeferredFor() time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -100,7 +113,24 @@ func (c *Call) DeferredFor() time.Duration {
 func (c *Call) NoteStep(replayed bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.stepped, c.resumed = true, replayed
+	c.stepped, c.resumed, c.replayed = true, replayed, c.replayed || replayed
+}
+
+// NoteStepRuns records that the handler runs a step, which may make a call.
+func (c *Call) NoteStepRuns() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.ranStep = true
+}
+
+// SeemsUnused reports whether a handler that has told its permit nothing has made no call with it. That is so if the handler
+// has only replayed steps. Where the limiter is told of calls, it is also so after any replay, and for a request that awaited Transport.
+func (c *Call) SeemsUnused() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	onlyReplayed := c.replayed && !c.ranStep
+	wouldHaveTold := c.Limiter().HasReporter() && (c.replayed || c.Request().IsQuoted())
+	return !c.used && (onlyReplayed || wouldHaveTold)
 }
 
 // Stepped reports whether NoteStep was called, and whether the last step was an earlier attempt's.

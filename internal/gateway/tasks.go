@@ -84,7 +84,7 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	if r.hasToken(string(body)) {
 		return p, refuse(http.StatusBadRequest, "the task holds the client's token, which must go no further than the gateway")
 	}
-	if limit.CostOf(p.Cost, limit.UnitRequests) == 0 {
+	if limit.CostOf(p.Cost.RoundedUp(), limit.UnitRequests) == 0 {
 		return p, refuse(http.StatusBadRequest, "cost: a task is at least one request")
 	}
 	s, err := r.placement(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
@@ -116,14 +116,21 @@ func (g *Gateway) submit(r *request) error {
 	return nil
 }
 
+// resultOf leaves out what the task cost, which is the operator's business.
+func resultOf(info *asynq.TaskInfo) httptask.Result {
+	result := httptask.ResultOf(info)
+	result.Spend = ""
+	return result
+}
+
 func viewOf(info *asynq.TaskInfo) taskView {
 	switch info.State {
 	case asynq.TaskStateActive:
 		return taskView{ID: info.ID, State: "running"}
 	case asynq.TaskStateCompleted:
-		return taskView{info.ID, "done", httptask.ResultOf(info)}
+		return taskView{info.ID, "done", resultOf(info)}
 	case asynq.TaskStateArchived:
-		return taskView{info.ID, "failed", httptask.ResultOf(info)}
+		return taskView{info.ID, "failed", resultOf(info)}
 	default:
 		return taskView{ID: info.ID, State: "waiting"}
 	}

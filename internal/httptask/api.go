@@ -1,10 +1,11 @@
 package httptask
 
 import (
-	"maps"
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -30,14 +31,9 @@ type API struct {
 // TaskTimeout is asynq's default timeout, or more if one call may take longer.
 func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout+time.Minute) }
 
-// Describe is what a payload asks of the limiter. Its own cost replaces the estimate.
+// Describe is what a payload asks of the limiter. Its own cost replaces the estimate, for limits and prices alike.
 func (a *API) Describe(limiter *throttle.Limiter, p Payload) throttle.Request {
 	r := a.Dialect.Describe(limiter, strings.TrimSuffix(a.BasePath, "/")+"/"+strings.TrimPrefix(p.URL, "/"), p.Body)
 	r.Tenant, r.Priority, r.Affinity, r.Member = p.Tenant, p.Priority, p.Affinity, p.Member
-	if r.Cost == nil {
-		r.Cost = p.Cost
-	} else {
-		maps.Copy(r.Cost, p.Cost)
-	}
-	return r
+	return throttle.Request(line.Of(limiter).Spec().WithStated(limit.Request(r), p.Cost))
 }

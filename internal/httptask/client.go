@@ -18,6 +18,7 @@ const maxRedirects = 5
 // takes requests for a URL from Address, and sends them to the member that the limiter chooses.
 func (a *API) NewTransport(limiter *throttle.Limiter, connections int) *upstream.Transport {
 	a.Endpoints.inform(line.Of(limiter).Limiter)
+	line.Of(limiter).NoteReporter()
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
 	return &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -22,7 +23,6 @@ import (
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/throttle/upstream"
 )
 
 // Handler makes the calls of one API. It is a worker.Describer.
@@ -57,13 +57,27 @@ func (f failure) Error() string { return f.text }
 
 func (f failure) Is(target error) bool { return f.final && target == asynq.SkipRetry }
 
+// attemptCalls is what has become of an attempt's call, and of those for its redirects.
+type attemptCalls struct {
+	last  line.Outcome
+	spend int64
+}
+
+func (c *attemptCalls) observe(o line.Outcome) { c.last, c.spend = o, c.spend+o.Spend }
+
 // ProcessTask implements asynq.Handler.
 func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 	p, err := Parse(task.Payload())
 	if err != nil {
 		return failure{err.Error(), true}
 	}
-	resp, body, err := h.call(ctx, p)
+	var calls attemptCalls
+	resp, body, err := h.call(line.WithCallOptions(ctx, line.CallOptions{AsAdmitted: true, Observe: calls.observe}), p)
+	inBatch := task.Headers()[BatchHeader] != ""
+	var spend json.Number
+	if inBatch && len(line.Of(h.limiter).Spec().Prices) > 0 {
+		spend = addSpend(ctx, calls.spend, err != nil || !calls.last.Accepted)
+	}
 	if cooldown, ok := errors.AsType[*throttle.CooldownError](err); ok {
 		return cooldown
 	} else if refused, ok := errors.AsType[*url.Error](err); ok && denial.IsFinal(err) {
@@ -74,24 +88,25 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		err = h.noReply(err)
 		result = Failed(RequestFailed, err.Error())
 	} else {
-		body, err = h.judge(resp, body)
-		if task.Headers()[BatchHeader] != "" {
+		body, err = h.screen(resp, body, calls.last)
+		if inBatch {
 			result = h.batchResult(resp, body, err)
 		}
 	}
+	result.Spend = spend
 	if storeErr := store(ctx, task, result, body, err == nil); err == nil {
 		return storeErr
 	}
 	return err
 }
 
-// batchResult is what a batch keeps of a reply. fault is what judge found wrong with the reply, if anything.
+// batchResult is what a batch keeps of a reply. fault is what is wrong with the reply, if anything.
 func (h *Handler) batchResult(resp *http.Response, body []byte, fault error) (result Result) {
 	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
 	result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 	if fault != nil && result.OK() {
 		result.Error = &Failure{Code: "error_in_reply", Message: fault.Error()}
-		if strings.HasPrefix(resp.Header.Get("Content-Type"), "text/event-stream") {
+		if isEventStream(resp.Header.Get("Content-Type")) {
 			result.Error.Code = "stream_error"
 		}
 	}
@@ -167,10 +182,13 @@ func (h *Handler) noReply(err error) error {
 	return failure{text, errors.Is(err, asynq.SkipRetry)}
 }
 
-// judge returns a reply's body without its secrets, and the failure that it means, if any.
-func (h *Handler) judge(resp *http.Response, body []byte) ([]byte, error) {
-	reply := h.api.Dialect.Read(resp.StatusCode, resp.Header, body)
-	if reply.Class == upstream.Accepted {
+func isEventStream(contentType string) bool {
+	return strings.HasPrefix(contentType, "text/event-stream")
+}
+
+// screen returns a reply's body without its secrets, and words its failure, if it is one.
+func (h *Handler) screen(resp *http.Response, body []byte, reply line.Outcome) ([]byte, error) {
+	if reply.Accepted {
 		return h.api.Endpoints.Secrets().RedactAnswer(body), nil
 	}
 	body = h.api.Endpoints.Secrets().Redact(body)
@@ -183,7 +201,7 @@ func (h *Handler) judge(resp *http.Response, body []byte) ([]byte, error) {
 		part = body[max(len(body)-quoted, 0):] // a stream's error is at its end
 	}
 	text := strings.ToValidUTF8(strings.Join(strings.Fields(string(part)), " "), "")
-	return body, failure{strings.TrimSuffix(reply.Reason+": "+text, ": "), reply.Class == upstream.Failed}
+	return body, failure{strings.TrimSuffix(reply.Reason+": "+text, ": "), reply.Final}
 }
 
 func requestID(h http.Header) string {

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/secret"
-	"github.com/sluice/sluice/throttle"
 )
 
 // TypePrefix opens the task type, and the API's name follows.
@@ -32,7 +32,7 @@ type Payload struct {
 	Priority int               `json:"priority,omitempty"`
 	Affinity string            `json:"affinity,omitempty"`
 	Member   string            `json:"member,omitempty"`
-	Cost     throttle.Cost     `json:"cost,omitempty"`
+	Cost     price.Amounts     `json:"cost,omitempty"`
 	Headers  map[string]string `json:"headers,omitempty"`
 	Body     json.RawMessage   `json:"body,omitempty"`
 }
@@ -63,7 +63,7 @@ func Explain(err error) error {
 		if wrong.Field == "" {
 			return errors.New("not a JSON object")
 		}
-		wanted := map[string]string{"int": "whole number", "int64": "whole number", "map": "JSON object"}[wrong.Type.Kind().String()]
+		wanted := map[string]string{"int": "whole number", "float64": "number", "map": "JSON object"}[wrong.Type.Kind().String()]
 		return fmt.Errorf("%s must be a %s, not this %s", strings.TrimPrefix(wrong.Field, "Payload."), cmp.Or(wanted, "string"), wrong.Value)
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
@@ -119,7 +119,7 @@ func (p Payload) Check() error {
 	if _, given := p.Cost[limit.UnitSpend]; given {
 		return errors.New("cost: what a call costs in money comes from the prices in the worker's config")
 	}
-	return limit.Request{Cost: p.Cost, Priority: p.Priority}.Validate()
+	return limit.Request{Cost: p.Cost.RoundedUp(), Priority: p.Priority}.Validate()
 }
 
 // ParsePath reads a task's url, which is a path under the base URL.

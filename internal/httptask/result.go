@@ -18,6 +18,8 @@ type Result struct {
 	Response *Response `json:"response"`
 	// Error is set for a failure with no usable reply.
 	Error *Failure `json:"error"`
+	// Spend is what the row's calls were charged, those of failed attempts too. It is empty if the worker has no prices.
+	Spend json.Number `json:"spend,omitempty"`
 }
 
 // Response is an API's reply. A body that is not JSON is a string: the text

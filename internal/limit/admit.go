@@ -22,7 +22,7 @@ func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (script.Prob
 		p, err := standIn.Allow(ctx, r, spend)
 		if spend && p.Verdict == script.Admitted {
 			l.noteUnseen(r.Cost)
-			l.chargeLater(l.Demand(r).Keys, script.Bill{Amount: r.Cost[UnitSpend], Estimated: true, Answer: -1})
+			l.chargeLater(l.Demand(r).Keys, script.Bill{Amount: r.Cost[UnitSpend], Estimated: true, Answer: script.NoAnswer})
 		}
 		return p, err
 	}

@@ -1,37 +1,39 @@
 package limit
 
 import (
-	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/script"
 )
 
-// Settle records what the call really used. Done applies it.
-func (p *Permit) Settle(used Cost) {
+// Done ends a call that was made. Only a permit's first ending counts, and it is sent even if the context has ended.
+func (p *Permit) Done(context.Context) error {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.used == nil {
-		p.used = Cost{}
+	settle := p.beforeDone
+	p.mu.Unlock()
+	if settle != nil {
+		settle()
 	}
-	for unit, n := range used {
-		if validUnit(unit) {
-			p.used[unit] = min(max(n, 0), MaxUnits)
-		}
-	}
+	return p.end(script.Used)
 }
 
-// Done ends a call that was made. Only a permit's first ending counts, and it is sent even if the context has ended.
-func (p *Permit) Done(context.Context) error { return p.end(script.Used) }
+// BeforeDone has Done call a function first, which settles a call whose reply was left open.
+func (p *Permit) BeforeDone(settle func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.beforeDone = settle
+}
 
 // Cancel gives back a call that was not made.
 func (p *Permit) Cancel(context.Context) error { return p.end(script.Cancelled) }
 
 // Refund gives back all of a permit that paid for no call. Unlike Cancel, it leaves the permit's contexts alive.
 func (p *Permit) Refund(context.Context) error { return p.end(script.Refunded) }
+
+// AfterEnd has f called when the permit ends. It must come before anything else may use the permit.
+func (p *Permit) AfterEnd(f func()) { p.afterEnd = f }
 
 // Ended reports whether the permit has been given back, and so holds no slot.
 func (p *Permit) Ended() bool {
@@ -51,6 +53,9 @@ func (p *Permit) end(how script.Ending) error {
 	ending, first := p.takeEnding(how)
 	if !first {
 		return nil
+	}
+	if p.afterEnd != nil {
+		p.afterEnd()
 	}
 	reply, err := p.limiter.deliver(ending)
 	p.mu.Lock()
@@ -78,21 +83,14 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 	if how != script.Used {
 		return ending, true
 	}
-	used := p.used
-	if cmp.Or(p.limiter.standsInFor, p.limiter).keepsRecords {
+	used := p.settlement.used
+	if p.limiter.bills() {
 		bill := p.bill()
-		ending.Bills, used = []script.Bill{bill}, Cost{}
-		maps.Copy(used, p.used)
-		used[UnitSpend] = bill.Amount
+		ending.Bills, used = []script.Bill{bill}, merged(used, Cost{UnitSpend: bill.Amount})
 	}
 	p.limiter.meter.add(spec.Limits, p.grant.Member, r, used, max(time.Since(p.due), 0))
 	ending.Cost = EncodeCost(spec.corrections(r.Cost, used))
 	return ending, true
-}
-
-// bill is what the call costs, by what is known so far. Permit.mu is held.
-func (p *Permit) bill() script.Bill {
-	return script.Bill{Amount: p.limiter.spec.Spent(p.request, p.used), Answer: -1}
 }
 
 // corrections is what a call used less what it was charged, for each unit but money that the policy counts.

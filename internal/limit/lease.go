@@ -17,10 +17,11 @@ type lease struct {
 	renewal *time.Timer // nil if the call has neither
 	expiry  *time.Timer
 	cause   error
-	// holdsSlots is set until the call has freed its slots.
-	holdsSlots bool
+	// holdsSlots is set while the call has slots of its own, and freed once FreeSlots has been called.
+	holdsSlots, freed bool
 	// attended is set for a call that is sure to be ended.
-	attended bool
+	attended     bool
+	chargedEarly bool
 	// survivesOutage is set for a call that goes on while Redis is away, and missed while it is.
 	survivesOutage, missed bool
 	cancels                []context.CancelCauseFunc
@@ -73,11 +74,22 @@ func (p *Permit) SurviveOutage() {
 	p.lease.stopExpiry()
 }
 
+// ChargeEarly has a call whose bill is known charged now, and not with its next renewal.
+func (p *Permit) ChargeEarly() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.lease.chargedEarly && p.lease.cause == nil && len(p.earlyBills()) > 0 {
+		p.lease.chargedEarly = true
+		p.lease.renewal.Reset(0)
+	}
+}
+
 func (p *Permit) renewal() script.RenewRequest {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return script.RenewRequest{
 		Keys: p.demand.Keys, ID: p.id, Slots: p.lease.holdsSlots, Retake: p.lease.survivesOutage && (p.lease.missed || p.hasShortLease()),
+		Bills: p.earlyBills(),
 	}
 }
 

@@ -31,7 +31,8 @@ type Limiter struct {
 	// sizes has each member's weight in the choice for an affinity.
 	sizes map[string]float64
 
-	serial atomic.Int64
+	serial      atomic.Int64
+	hasReporter atomic.Bool
 	// credentialMarks has the mark of each member's credential, or with no pool that of "".
 	credentialMarks atomic.Pointer[map[string]string]
 	disowned        atomic.Pointer[string]
@@ -45,6 +46,7 @@ type Limiter struct {
 	mu          sync.Mutex
 	outage      outage
 	credentials map[string]credentials
+	notices     map[string]bool
 }
 
 // New returns a limiter whose state is in Redis or, with a nil client, in this process.
@@ -56,7 +58,7 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	for _, limit := range spec.Limits {
 		l.leased = l.leased || limit.Kind == KindSlots
 	}
-	l.sizes, l.credentials = spec.sizes(), map[string]credentials{}
+	l.sizes, l.credentials, l.notices = spec.sizes(), map[string]credentials{}, map[string]bool{}
 	l.onFreed.Store(new([]func(){}))
 	l.credentialMarks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{

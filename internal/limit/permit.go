@@ -26,11 +26,12 @@ type Permit struct {
 	due     time.Time
 	leeway  time.Duration
 
-	mu    sync.Mutex
-	ended bool
-	used  Cost
-	cut   string
-	lease lease
+	mu                   sync.Mutex
+	ended                bool
+	settlement           settlement
+	cut                  string
+	lease                lease
+	beforeDone, afterEnd func()
 }
 
 // Permit returns the permit of a call that the script has admitted, or else nil.
@@ -50,7 +51,11 @@ func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, 
 func (p *Permit) Limiter() *Limiter { return p.limiter }
 
 // Request returns the request that was admitted.
-func (p *Permit) Request() Request { return p.request }
+func (p *Permit) Request() Request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.request
+}
 
 // Demand returns that request as the script has it.
 func (p *Permit) Demand() script.Demand { return p.demand }

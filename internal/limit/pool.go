@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -93,7 +94,7 @@ func (l *Limiter) preferred(affinity string) string {
 // sizes weighs the members that are not standbys, by the first unit for which every member has a rate.
 // With no such unit, the members weigh the same.
 func (s *Spec) sizes() map[string]float64 {
-	for _, unit := range []string{UnitRequests, UnitTokens, UnitInput, ""} {
+	for _, unit := range []string{UnitRequests, price.UnitTokens, price.UnitInput, ""} {
 		sizes, complete := map[string]float64{}, true
 		for _, m := range s.Pool {
 			if m.Standby {

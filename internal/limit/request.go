@@ -8,12 +8,13 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/script"
 )
 
 // Bounds on a request.
 const (
-	MaxUnits    = 1_000_000_000_000
+	MaxUnits    = price.MaxWhole
 	MaxPriority = 1_000_000
 	maxCosts    = 16
 	maxName     = 64
@@ -127,6 +128,9 @@ func (l *Limiter) Demand(r Request) script.Demand {
 			break
 		}
 	}
+	if parts := l.spec.estimateParts(r); parts != nil {
+		cost = merged(cost, parts)
+	}
 	return script.Demand{Keys: keys.String(), Cost: EncodeCost(cost)}
 }
 
@@ -142,7 +146,7 @@ func (l *Limiter) freeKey(r Request) string {
 // unit stays out of Redis, where it would cost every script a little for long.
 func (l *Limiter) counts(unit string) bool {
 	switch unit {
-	case UnitRequests, UnitSlots, UnitTokens, UnitInput, UnitOutput, l.spec.Turns:
+	case UnitRequests, UnitSlots, price.UnitTokens, price.UnitInput, price.UnitOutput, l.spec.Turns:
 		return true
 	case UnitSpend:
 		return l.keepsRecords

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -76,9 +77,12 @@ type Spec struct {
 	Outage    string        `json:"outage"`
 	FleetSize int64         `json:"fleet_size,omitempty"`
 	// Line is the format version of the line that its workers serve, where 0 stands for 1.
-	Line   int              `json:"line,omitempty"`
-	Pool   []Member         `json:"pool,omitempty"`
-	Prices map[string]Price `json:"prices,omitempty"`
+	Line   int                    `json:"line,omitempty"`
+	Pool   []Member               `json:"pool,omitempty"`
+	Prices map[string]price.Price `json:"prices,omitempty"`
+	Units  price.Units            `json:"units,omitempty"`
+	// ChargeReserved is set if a call of unknown usage is charged what it has reserved, and not an estimate.
+	ChargeReserved bool `json:"charge_reserved,omitempty"`
 	// Turns is the unit by which tenants share the line, or "" for a turn a call.
 	Turns string `json:"turns,omitempty"`
 }
@@ -96,6 +100,11 @@ func (s *Spec) KeyNames() []string {
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
+}
+
+// ReadsBodies reports whether anything in a request's body can change what the call asks of the policy.
+func (s *Spec) ReadsBodies() bool {
+	return s.CountsMoney() || len(s.Units) > 0 || len(s.KeyNames()) > 1
 }
 
 // slack is how far ahead a limit on one key may book a call. Booking further

@@ -14,6 +14,21 @@ type CallOptions struct {
 	Request limit.Request
 	// Remote is set for a request that the gateway passes on.
 	Remote Remote
+	// AsAdmitted is set if a task's first call is just what the task was admitted for, and so need not be read again.
+	AsAdmitted bool
+	// Observe, if not nil, is told of each call as it ends.
+	Observe func(Outcome)
+}
+
+// Outcome is what has become of one HTTP call.
+type Outcome struct {
+	// Sent is set if a byte of the request may have been written.
+	Sent bool
+	// Accepted is set for a success, and Final for a failure that no retry will mend. Reason words any failure.
+	Accepted, Final bool
+	Reason          string
+	// Spend is what the call is charged, in billionths.
+	Spend int64
 }
 
 // Remote is a request that the gateway passes on. It has a GetBody if it has a body.

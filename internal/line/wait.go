@@ -1,7 +1,6 @@
 package line
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -82,50 +81,6 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		}
 		request.Arrival = max(request.Arrival, turn.Arrival)
 	}
-}
-
-// maxSteppedWait is how long a call waits in the handler of a task that has steps.
-const maxSteppedWait = 5 * time.Second
-
-// A wait leaves 1/callShare of a task's remaining time, up to a minute, for the call itself or for deferring the task.
-const callShare = 4
-
-// WaitInTask is Wait, unless the context is that of a task's handler. The call then
-// keeps the task's tenant, priority and arrival, unless it names others. If it
-// cannot start in the time that the task has left, the task is marked to be deferred.
-func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
-	task := feedback.From(ctx)
-	if task == nil || !task.Deferrable {
-		return l.Wait(ctx, c)
-	}
-	own := task.Request()
-	c.Request.Tenant, c.Request.Priority = cmp.Or(c.Request.Value(limit.PerTenant), own.Tenant), cmp.Or(c.Request.Priority, own.Priority)
-	samePolicy := task.Limiter().Spec().Name == l.Spec().Name
-	if samePolicy {
-		c.Arrival = task.Arrival
-	}
-	deadline, timed := ctx.Deadline()
-	defersTask := timed && c.MaxWait >= time.Until(deadline)-time.Millisecond
-	if left := time.Until(deadline); defersTask {
-		c.MaxWait = left - min(left/callShare, time.Minute)
-	}
-	// A task with steps can run again at no cost, so it waits only briefly in its handler and is then deferred.
-	// That deferral was its wait: when it is resumed, its call stands first, whichever policy the call is under.
-	if stepped, resumed := task.Stepped(); stepped && (defersTask || c.MaxWait >= limit.Forever) {
-		c.MaxWait = min(c.MaxWait, maxSteppedWait)
-		c.Arrival = task.Arrival
-		c.HasTurn = c.HasTurn || resumed
-		defersTask = true
-	}
-	call, probe, err := l.Wait(ctx, c)
-	// An error of Redis's defers the task too.
-	if defersTask && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
-		if probe.Limit == limit.Paused || probe.Limit == limit.TenantPaused {
-			probe.Wait = 0 // nobody knows when a pause ends
-		}
-		task.DeferFor(probe.Wait)
-	}
-	return call, probe, err
 }
 
 // noVerdict is the verdict of a turn that tells its caller to ask again.

@@ -24,11 +24,14 @@ type Bill struct {
 	Amount int64
 	// Estimated is set if the call's usage is not known.
 	Estimated bool
-	// Answer is the output tokens of one of the call's answers, for the model's mean, or -1.
+	// Answer is the output tokens of one of the call's answers, for the model's mean, or NoAnswer.
 	Answer int64
 	// QueuedAs is set for a call that the API has only queued. It is the ID by which a poll replaces this bill.
 	QueuedAs string
 }
+
+// NoAnswer is a bill's Answer where the call's output is not known.
+const NoAnswer = -1
 
 // Values of EndRequest.FirstRun that are not a run's nonce.
 const (

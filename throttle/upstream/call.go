@@ -1,41 +1,55 @@
 package upstream
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io"
 	"net"
 	"net/http"
 	"sync"
 
 	"github.com/sluice/sluice/internal/feedback"
-	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/usage"
 )
 
-// call is one HTTP call and the permit that pays for it. Failures to tell Redis
-// about it are dropped: the reply is worth more, and the next call meets the outage.
+// call is one HTTP call and the permit that pays for it. A failure to tell Redis what
+// its reply means is dropped: the reply is worth more, and the next call meets the outage.
 type call struct {
-	ctx     context.Context
-	dialect Dialect
-	// task is the permit of the task that makes the call, and inTask is set if that is of the same policy.
-	task   *feedback.Call
-	inTask bool
-	payer  *feedback.Call
+	// Its caller sets these.
+	ctx   context.Context
+	payer *feedback.Call
 	// release frees the context, if that is the call's own.
 	release context.CancelFunc
+	// holdsUp reports whether another call of the same task waits for a slot. It is nil outside a task.
+	holdsUp func() bool
+	// hasTasksPermit is set if the payer is a task's, which ends with its handler and not with this call.
+	hasTasksPermit bool
+
+	caller  caller
+	dialect *Dialect
+	// observe, if not nil, is told of the call's end.
+	observe func(line.Outcome)
+	// reads is set for a GET or a HEAD. The usage in its reply is other work's, such as a stored batch's.
+	reads bool
 
 	mu sync.Mutex
-	// meter is nil if the reply's usage is not this call's.
-	meter *meter
+	// sent is set if a byte of the request may have been written. status is 0 with no reply.
+	sent   bool
+	status int
+	// reply is what the reply means, as far as that is known.
+	reply Reply
+	meter *usage.Meter
 	// unjudged is a 2xx whose body may yet say otherwise, and seen is as much of that as matters.
-	unjudged *http.Response
-	seen     excerpt
-	ended    bool
-	// unbilled is set if the API surely has not carried the call out.
-	unbilled bool
-	// hidden is the error that the body has turned out to hold.
-	hidden error
+	unjudged     *http.Response
+	seen         excerpt
+	judgedByBody bool
+	// reachedEnd is set once the reply's body has been read to its end.
+	reachedEnd bool
+	ended      bool
+	// bodyErr is what the caller has put in the place of the body's end.
+	bodyErr error
 }
 
 // kindOf says what a reply asks of the fleet, or is empty if it asks nothing.
@@ -58,17 +72,15 @@ func (c *call) report(reply Reply) {
 	_ = c.payer.Report(c.ctx, reply.Quota, allowances)
 }
 
-// judge passes a reply's meaning to the fleet, and to the task.
+// judge passes a reply's meaning to the fleet, and to the caller.
 func (c *call) judge(reply Reply) {
+	c.reply = reply
 	if kind := kindOf(reply); kind != "" {
 		_ = c.payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason, Quota: reply.Quota})
 	} else if reply.Class != Transient {
 		c.payer.Accept()
 	}
-	// Another policy's call that is told to slow down goes again by itself.
-	if c.task != nil && c.task != c.payer && (c.inTask || reply.Class != SlowDown) {
-		c.task.Adopt(c.payer)
-	}
+	c.caller.heard(c, reply)
 }
 
 // judgeCut takes a call that got no whole reply as the API's failure, unless its caller ended it.
@@ -84,78 +96,100 @@ func (c *call) judgeCut(err error) {
 	c.judge(Reply{Class: Transient, Down: true, Reason: reason})
 }
 
-// end judges a 2xx by its body, and settles the call's usage. err is what cut the body short, if anything did.
-func (c *call) end(err error) error {
+// feed takes the next bytes of the reply's body.
+func (c *call) feed(chunk []byte, reachedEnd bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ended {
-		return c.hidden
+		return
+	}
+	c.meter.Feed(chunk)
+	if c.unjudged != nil {
+		c.seen.add(chunk)
+	}
+	c.reachedEnd = c.reachedEnd || reachedEnd
+}
+
+// end judges a 2xx by its body, and settles the call. cut is what cut the body short, if anything did.
+func (c *call) end(cut error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return c.bodyErr
 	}
 	c.ended = true
-	if c.unjudged != nil && err != nil {
-		c.judgeCut(err)
+	if c.unjudged != nil && cut != nil {
+		c.judgeCut(cut)
 	} else if c.unjudged != nil {
-		reply := c.dialect.Read(c.unjudged.StatusCode, c.unjudged.Header, c.seen.bytes())
-		// A task must not take such a body for an answer. A stream's reader sees its error event.
-		c.judge(reply)
-		if c.inTask && reply.Class >= SlowDown && !c.seen.stream {
-			c.hidden = &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
+		c.judge(c.dialect.Read(c.status, c.unjudged.Header, c.seen.bytes()))
+		c.judgedByBody = true
+	}
+	charge := c.settle(cut == nil && c.reply.Class > Accepted)
+	c.bodyErr = c.caller.ended(c)
+	if c.observe != nil {
+		c.observe(line.Outcome{
+			Sent: c.sent, Accepted: c.reply.Class == Accepted, Final: c.reply.Class == Failed, Reason: c.reply.Reason, Spend: charge.Amount,
+		})
+	}
+	return c.bodyErr
+}
+
+// statusCloudflareTimeout is a 504 by another number.
+const statusCloudflareTimeout = 524
+
+// settle tells the permit what the call has used, and returns its charge. saidNo is set if the API's own words were an error.
+func (c *call) settle(saidNo bool) price.Charge {
+	var reading usage.Reading
+	if c.meter != nil {
+		reading = c.meter.Finish(c.reachedEnd)
+	}
+	limiter, request := c.payer.Limiter(), c.payer.Request()
+	if c.reads || limiter.Spec().IsBodiless(request) {
+		reading = c.withoutOtherWork(reading)
+	}
+	used := c.forLimits(reading.Amounts, request.Cost)
+	switch {
+	case c.status == http.StatusGatewayTimeout || c.status == statusCloudflareTimeout:
+		reading = usage.Reading{} // the work may have gone on behind the gateway, whose own page says nothing of it
+	case !c.sent || c.status >= http.StatusMultipleChoices:
+		reading.Unbilled = true
+	case saidNo && c.status != 0:
+		// An error in a 2xx ends the answer. With nothing before it, it is a refusal like any other.
+		reading.SawEnd, reading.Unbilled = true, len(reading.Amounts) == 0 && !reading.HasText
+	}
+	if !reading.Queued {
+		reading.ID = ""
+	}
+	return c.payer.SettleCall(used, reading.Usage, reading.ID)
+}
+
+// withoutOtherWork takes the tokens out of what a poll has read. They go to the call that queued that work, if there was one.
+func (c *call) withoutOtherWork(reading usage.Reading) usage.Reading {
+	own := price.Amounts{}
+	for unit, amount := range reading.Amounts {
+		if !price.IsTokens(unit) {
+			own[unit] = amount
 		}
 	}
-	if c.meter != nil {
-		used := c.meter.total()
-		for unit, n := range used {
-			if c.dialect.Usage.NoRefund {
-				used[unit] = max(n, c.payer.Request().Cost[unit])
-			}
+	if hasTokens := len(own) < len(reading.Amounts); hasTokens && reading.ID != "" && !reading.Partial {
+		c.payer.Limiter().SettlePolled(reading.ID, reading.Usage)
+	}
+	return usage.Reading{Usage: price.Usage{Amounts: own, SawEnd: true}}
+}
+
+// forLimits is what the limits are told that the call has used.
+func (c *call) forLimits(read price.Amounts, charged limit.Cost) limit.Cost {
+	used := read.RoundedUp()
+	for unit, n := range charged {
+		_, wasRead := used[unit]
+		isCounted := unit != limit.UnitRequests && unit != limit.UnitSlots && unit != limit.UnitSpend
+		if isCounted && !c.sent {
+			used[unit] = 0
+		} else if wasRead && c.dialect.Usage.NoRefund && price.IsTokens(unit) {
+			used[unit] = max(used[unit], n)
 		}
-		c.payer.Settle(used)
 	}
-	c.settleSpend(err != nil)
-	if c.payer != c.task {
-		_ = c.payer.Done(c.ctx)
-	}
-	return c.hidden
-}
-
-// watch ends the call with its body, or with its context if the body is dropped.
-func (c *call) watch(body io.ReadCloser) io.ReadCloser {
-	return &watched{body, c, context.AfterFunc(c.ctx, func() { _ = c.end(c.ctx.Err()) })}
-}
-
-type watched struct {
-	io.ReadCloser
-	call *call
-	stop func() bool
-}
-
-func (w *watched) Read(p []byte) (int, error) {
-	n, err := w.ReadCloser.Read(p)
-	c := w.call
-	c.mu.Lock()
-	if c.meter != nil {
-		c.meter.feed(p[:n])
-	}
-	if c.unjudged != nil {
-		c.seen.add(p[:n])
-	}
-	c.mu.Unlock()
-	if errors.Is(err, io.EOF) {
-		return n, cmp.Or(c.end(nil), err)
-	}
-	if err != nil {
-		_ = c.end(err)
-	}
-	return n, err
-}
-
-func (w *watched) Close() error {
-	if w.call.release != nil {
-		defer w.call.release()
-	}
-	defer func() { _ = w.call.end(nil) }()
-	w.stop()
-	return w.ReadCloser.Close()
+	return used
 }
 
 // hasChoice reports whether another member of a pool could take the call.

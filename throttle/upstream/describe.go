@@ -11,6 +11,8 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/prompt"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -36,48 +38,66 @@ func (d Dialect) modelOf(path string, body []byte) string {
 	if d.ModelInPath && inPath != "" {
 		return inPath
 	}
-	// Of two fields with one name, the API reads the last.
-	var inBody string
-	gjson.ParseBytes(body).ForEach(func(key, value gjson.Result) bool {
-		if key.Str == "model" {
-			inBody = strings.Clone(value.String())
-		}
-		return true
-	})
+	inBody := strings.Clone(prompt.Field(body, "model").String())
+	if d.ModelInPath {
+		inBody = strings.TrimPrefix(inBody, "models/") // a body may name the model by its path
+	}
 	return cmp.Or(inBody, inPath)
 }
 
 // Describe works out what a call with this path and JSON body asks of a limiter:
 // its estimated cost, the value of each key that the policy uses, such as "model",
 // from the top of the body, and under keys that begin with "@", what a bad reply
-// may be charged to. It suits a worker.Describer.
+// may be charged to and how the call is priced. It suits a worker.Describer.
 func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) throttle.Request {
 	spec := line.Of(limiter).Spec()
-	r := throttle.Request{Keys: map[string]string{limit.KeyRoute: routeOf(path)}}
+	return throttle.Request(d.withCost(spec, limit.Request{Keys: d.keysOf(spec, path, body)}, path, body))
+}
+
+func (d Dialect) keysOf(spec *limit.Spec, path string, body []byte) map[string]string {
+	keys := map[string]string{limit.KeyRoute: routeOf(path)}
 	modelKey := limit.KeyModel
 	for _, key := range spec.KeyNames() {
 		if key == "model" {
 			modelKey = key
 		} else if key != limit.PerTenant {
-			r.Keys[key] = gjson.GetBytes(body, gjson.Escape(key)).String()
+			keys[key] = gjson.GetBytes(body, gjson.Escape(key)).String()
 		}
 	}
 	model := d.modelOf(path, body)
-	r.Keys[modelKey] = model
+	keys[modelKey] = model
 	if d.PerModel && spec.Scope == "" {
-		delete(r.Keys, limit.KeyModel)
-		r.Keys[limit.KeyQuota] = model
+		delete(keys, limit.KeyModel)
+		keys[limit.KeyQuota] = model
 	}
-	if d.Estimate != nil {
-		r.Cost = d.Estimate(body)
-		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
+	return keys
+}
+
+// withCost gives a request the cost that its call shows, in place of any other.
+func (d Dialect) withCost(spec *limit.Spec, r limit.Request, path string, body []byte) limit.Request {
+	r.Cost = nil
+	var amounts price.Amounts
+	onlyCounts := endsInAny(path, d.countingRoutes)
+	if !onlyCounts {
+		if d.Estimate != nil {
+			r.Cost = d.Estimate(body)
+			maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
+		}
+		amounts = spec.Units.InRequest(body)
+		r = r.WithCounts(amounts)
 	}
-	if len(body) > 0 {
-		r = withSpend(spec, r, body)
-	} else if len(spec.Prices) > 0 || spec.HasBudget() {
-		r = withCost(r, throttle.Spend, 0)
+	if !spec.CountsMoney() {
+		return r
 	}
-	return r
+	quote := price.QuoteOf(body)
+	quote.Free, quote.Stated = onlyCounts || endsInAny(path, d.freeRoutes), amounts
+	quote.Tier = cmp.Or(r.Keys[limit.KeyTier], quote.Tier)
+	return spec.Quoted(r, quote)
+}
+
+func endsInAny(path string, endings []string) bool {
+	path, _, _ = strings.Cut(path, "?")
+	return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(path, ending) })
 }
 
 // counts reports whether a limit or the API's headers keep track of a unit.

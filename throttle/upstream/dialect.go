@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -67,6 +68,11 @@ type Dialect struct {
 	Estimate func(body []byte) throttle.Cost
 	// Usage says where replies give the actual cost.
 	Usage Usage
+
+	// freeRoutes are the ends of the paths that cost no money. countingRoutes cost no tokens either.
+	freeRoutes, countingRoutes []string
+	// hidesUsage reports whether a stream from a URL has its usage only on request. It is nil for never.
+	hidesUsage func(*url.URL) bool
 }
 
 // Rule classifies the replies that meet all of its conditions.

@@ -1,6 +1,8 @@
 package upstream
 
 import (
+	"net/url"
+	"strings"
 	"sync"
 	"time"
 
@@ -82,16 +84,27 @@ func OpenAI() Dialect {
 		Usage: Usage{
 			Object: "usage", Total: "total_tokens",
 			Input: []string{"prompt_tokens", "input_tokens"}, Output: []string{"completion_tokens", "output_tokens"},
-			Cached: []string{"prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"},
+			Cached:     []string{"prompt_tokens_details.cached_tokens", "input_tokens_details.cached_tokens"},
+			CacheWrite: []string{"prompt_tokens_details.cache_write_tokens", "input_tokens_details.cache_write_tokens"},
 		},
+		freeRoutes: []string{"/moderations"}, countingRoutes: []string{"/responses/input_tokens"}, hidesUsage: isCompletion,
 	}
 }
+
+func isCompletion(u *url.URL) bool { return strings.HasSuffix(u.Path, "/completions") }
+
+// firstAzureStreamUsage is the first api-version that takes stream_options. Earlier ones refuse a request that has it.
+const firstAzureStreamUsage = "2024-09-01"
 
 // AzureOpenAI charges the prompt and its max_tokens together, gives none back, and counts in windows.
 func AzureOpenAI() Dialect {
 	d := OpenAI()
 	d.Estimate = estimator(func(input, output int64) throttle.Cost { return tokenCost(input+output, input, output) })
 	d.ModelInPath, d.Usage.NoRefund = true, true
+	d.hidesUsage = func(u *url.URL) bool {
+		version := u.Query().Get("api-version")
+		return isCompletion(u) && (version == "" || version >= firstAzureStreamUsage)
+	}
 	for i := range d.Quotas {
 		d.Quotas[i].Refills = false
 	}
@@ -132,10 +145,19 @@ func Anthropic() Dialect {
 		// One output token stands for the rest, so that a call waits while none is left.
 		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 1) }),
 		Usage: Usage{
-			Object: "usage", Input: []string{"input_tokens", "cache_creation_input_tokens"}, Output: []string{"output_tokens"},
-			CacheRead: []string{"cache_read_input_tokens"}, CacheWrite: []string{"cache_creation_input_tokens"},
+			Object: "usage", Input: withIterations("input_tokens", "cache_creation_input_tokens"), Output: withIterations("output_tokens"),
+			CacheRead: withIterations("cache_read_input_tokens"), CacheWrite: withIterations("cache_creation_input_tokens"),
 		},
+		countingRoutes: []string{"/messages/count_tokens"},
 	}
+}
+
+// withIterations adds to some of Anthropic's counts those of the iterations that it bills, but leaves out of them.
+func withIterations(fields ...string) (paths []string) {
+	for _, field := range fields {
+		paths = append(paths, field, `iterations.#(type=="compaction")#.`+field, `iterations.#(type=="advisor_message")#.`+field)
+	}
+	return paths
 }
 
 // pacific is where Gemini's day begins. Without a zone database, winter time
@@ -158,11 +180,14 @@ func Gemini() Dialect {
 			{Statuses: []int{400}, Field: "error.details.#.reason", Contains: "API_KEY_INVALID", Class: Blocked, Reason: keyRefused},
 		},
 		Estimate: estimator(func(input, _ int64) throttle.Cost { return tokenCost(input, input, 0) }),
+		// The names in snake case are those of the Interactions API. A new cache has only a total, which is all input.
 		Usage: Usage{
-			Object: "usageMetadata", Total: "promptTokenCount",
-			Input: []string{"promptTokenCount"}, Output: []string{"candidatesTokenCount", "thoughtsTokenCount"},
-			Cached: []string{"cachedContentTokenCount"},
+			Object: "usageMetadata", otherObject: "usage", Total: "[promptTokenCount,total_input_tokens,totalTokenCount].0",
+			Input:  []string{"[promptTokenCount,totalTokenCount].0", "toolUsePromptTokenCount", "total_input_tokens", "total_tool_use_tokens"},
+			Output: []string{"candidatesTokenCount", "thoughtsTokenCount", "total_output_tokens", "total_thought_tokens"},
+			Cached: []string{"cachedContentTokenCount", "total_cached_tokens"},
 		},
+		countingRoutes: []string{":countTokens"},
 	}
 }
 

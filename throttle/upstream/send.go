@@ -2,17 +2,49 @@ package upstream
 
 import (
 	"bytes"
+	"errors"
 	"io"
+	"net"
 	"net/http"
+	"net/http/httptrace"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/internal/usage"
 )
 
+// outcome is how one call has begun to end: with a reply or with an error, and what that means. The call is settled with its body.
+type outcome struct {
+	resp  *http.Response
+	err   error
+	reply Reply
+}
+
+// wire follows a request to its connection.
+type wire struct{ traced, written atomic.Bool }
+
+func (w *wire) trace() *httptrace.ClientTrace {
+	return &httptrace.ClientTrace{
+		GetConn:          func(string) { w.traced.Store(true) },
+		WroteHeaderField: func(string, []string) { w.written.Store(true) },
+	}
+}
+
+// mayHaveSent reports whether a byte of a request that failed may have been written.
+// A transport of another kind than net/http's may not trace, and then only its error can tell.
+func (w *wire) mayHaveSent(base http.RoundTripper, err error) bool {
+	if _, standard := base.(*http.Transport); standard || w.traced.Load() {
+		return w.written.Load()
+	}
+	failure, _ := errors.AsType[*net.OpError](err)
+	return failure == nil || failure.Op != "dial"
+}
+
 // outgoing returns the request as it is to be sent.
-func (t *Transport) outgoing(c *call, req *http.Request) *http.Request {
-	member, ctx := c.payer.Grant().Member, c.ctx
+func (t *Transport) outgoing(c *call, req *http.Request, w *wire) *http.Request {
+	member, ctx := c.payer.Grant().Member, httptrace.WithClientTrace(c.ctx, w.trace())
 	if member != "" {
 		ctx = feedback.WithMember(ctx, member)
 	}
@@ -32,54 +64,75 @@ func (t *Transport) outgoing(c *call, req *http.Request) *http.Request {
 	return out
 }
 
-func (t *Transport) send(c *call, req *http.Request) (*http.Response, Reply, error) {
+// send makes one call.
+func (t *Transport) send(c *call, req *http.Request) outcome {
 	base := t.Base
 	if base == nil {
 		base = http.DefaultTransport
 	}
-	req = t.outgoing(c, req)
-	resp, err := base.RoundTrip(req)
+	var w wire
+	req = t.outgoing(c, req, &w)
+	req, askedForUsage, err := t.askForUsage(req)
 	if err != nil {
-		var reply Reply
-		c.unbilled = !isBilled(0, err)
-		if c.unbilled && c.hasChoice() && c.ctx.Err() == nil {
-			// A call that never connected is not at fault, and another member may take it.
-			reply = Reply{Class: SlowDown, Down: true, Reason: "the connection failed"}
-			c.judge(reply)
-		} else {
-			c.judgeCut(err)
-		}
-		_ = c.end(nil)
-		if c.release != nil {
-			c.release()
-		}
-		return nil, reply, err
+		return c.fail(err)
 	}
-	c.unbilled = !isBilled(resp.StatusCode, nil)
-	// The usage in the reply to a GET is other work's, such as a stored batch's.
-	if req.Method != http.MethodGet && req.Method != http.MethodHead && req.Method != "" {
-		c.meter = t.Dialect.Usage.meter()
+	resp, err := base.RoundTrip(req)
+	c.sent = err == nil || w.mayHaveSent(base, err)
+	if err != nil {
+		return c.fail(err)
 	}
+	o := c.receive(req, resp)
+	if askedForUsage && isStream(resp.Header) {
+		resp.Body, resp.ContentLength = joined{usage.Withhold(resp.Body), resp.Body}, -1
+		resp.Header.Del("Content-Length")
+	}
+	return o
+}
+
+// fail ends a call that got no reply.
+func (c *call) fail(err error) outcome {
+	o := outcome{err: err}
+	if !c.sent && c.hasChoice() && c.ctx.Err() == nil {
+		// A call that never reached its member is not at fault, and another member may take it.
+		o.reply = Reply{Class: SlowDown, Down: true, Reason: "the connection failed"}
+		c.judge(o.reply)
+	} else {
+		c.judgeCut(err)
+	}
+	_ = c.end(err)
+	if c.release != nil {
+		c.release()
+	}
+	return o
+}
+
+// receive reads what a reply means. An error or a small answer is read at once, and any other body as the caller reads it.
+func (c *call) receive(req *http.Request, resp *http.Response) outcome {
+	stream, failed := isStream(resp.Header), resp.StatusCode/100 != 2
+	c.status, c.reads = resp.StatusCode, req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == ""
+	c.meter = c.payer.Limiter().Spec().NewMeter(c.payer.Request(), c.dialect.Usage.fields(), stream)
+	upgraded := resp.StatusCode == http.StatusSwitchingProtocols
+	small := !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
 	var start []byte
-	stream := isStream(resp.Header)
-	whole := resp.StatusCode/100 != 2 || !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
-	if whole && resp.StatusCode != http.StatusSwitchingProtocols {
+	var err error
+	if (failed || small) && !upgraded {
 		// If this fails, the caller meets the error when it reads on.
 		start, err = io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		resp.Body = joined{io.MultiReader(bytes.NewReader(start), resp.Body), resp.Body}
 	}
-	reply := t.Dialect.Read(resp.StatusCode, resp.Header, start)
+	reply := c.dialect.Read(resp.StatusCode, resp.Header, start)
 	reply.Reason = secret.Explain(reply.Reason, req)
 	c.report(reply)
-	if whole && (err == nil || resp.StatusCode/100 != 2) {
+	if failed || small && err == nil {
 		c.judge(reply)
 	} else {
-		c.unjudged, c.seen.stream = resp, stream
+		c.reply, c.unjudged, c.seen.stream = reply, resp, stream
 	}
-	if resp.StatusCode == http.StatusSwitchingProtocols {
+	c.feed(start, small && err == nil)
+	if upgraded {
 		_ = c.end(nil) // the body is now a connection, which must stay writable
 	} else {
-		resp.Body = c.watch(resp.Body)
+		rest := c.watch(resp.Body)
+		resp.Body = joined{io.MultiReader(bytes.NewReader(start), rest), rest}
 	}
-	return resp, reply, nil
+	return outcome{resp: resp, reply: reply}
 }

@@ -5,17 +5,14 @@ import (
 	"errors"
 	"maps"
 	"net/http"
-	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 )
-
-// maxTries bounds how often a refused call is sent again outside a task.
-const maxTries = 8
 
 // Transport is an http.RoundTripper that paces calls with a limiter, and tells
 // the limiter what the API answers. Give it to a vendor's SDK, and turn the
@@ -27,12 +24,16 @@ const maxTries = 8
 // to wait for those, or the API refuses it, it returns an error; the handler
 // returns that, and the task is deferred. Later calls stand in line with the task's
 // tenant and priority, and defer it likewise if they cannot start within its timeout.
+// One call at a time uses the task's slot, and any beside it take slots of their own.
 // After a 5xx or a failed connection, the handler's error counts as an attempt
 // only if the API is not down.
 //
 // Outside a task a call stands in line, and when told to slow down it waits and
 // goes again, up to 8 times. So does one that a member of a pool turns away for its
 // key or its quota, or that cannot connect to it. Any other bad reply is returned as it came.
+//
+// Under a policy with prices, an OpenAI stream is asked for its usage. The event
+// that holds it is kept from a caller who did not ask; see [throttle.Policy.ChargeReserved].
 type Transport struct {
 	Limiter *throttle.Limiter
 	Dialect Dialect
@@ -55,107 +56,94 @@ func WithRequest(ctx context.Context, r throttle.Request) context.Context {
 
 var errUndirected = errors.New("sluice: the policy has a pool, so its Transport needs Direct")
 
-// describe works out what a call asks of the limiter, and returns a request that can still be sent.
-func (t *Transport) describe(req *http.Request) (*http.Request, limit.Request, error) {
-	options := line.CallOptionsOf(req.Context())
-	if options.Remote != nil {
-		return req, options.Request, nil
-	}
-	req, body, err := readable(req)
-	if err != nil {
-		return nil, options.Request, err
-	}
-	if body == nil && hasBody(req) {
-		body = []byte("{}") // it names no model, and so is not free
-	}
-	seen, given := t.Dialect.Describe(t.Limiter, req.URL.Path, body), options.Request
-	if given.Tenant == "" && t.Tenant != nil {
-		given.Tenant = t.Tenant(req)
-	}
-	maps.Copy(seen.Keys, given.Keys)
-	for unit, n := range given.Cost {
-		seen = withCost(seen, unit, n)
-	}
-	given.Keys, given.Cost = seen.Keys, seen.Cost
-	return req, given, nil
-}
-
-// goesAgain reports whether a call outside a task is worth another try, and after how long. It adds to the call's history.
-func (t *Transport) goesAgain(c *call, reply Reply, tries int, answered bool, history *feedback.History) (deferFor time.Duration, again bool) {
-	if reply.Class == SlowDown && answered {
-		var err error
-		*history, deferFor, err = c.payer.Next(nil)
-		if err != nil || deferFor > patience(c.ctx) {
-			return 0, false
-		}
-	}
-	if line.CallOptionsOf(c.ctx).Remote != nil && reply.Class != Blocked && answered {
-		return deferFor, true // its own time bounds it
-	}
-	newKey := t.Direct != nil && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
-	return deferFor, tries < maxTries && (reply.Class == SlowDown || c.hasChoice() || newKey)
-}
-
 // RoundTrip implements http.RoundTripper.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
-	if t.Direct == nil && len(line.Of(t.Limiter).Spec().Pool) > 0 {
+	limiter, options := line.Of(t.Limiter), line.CallOptionsOf(req.Context())
+	if t.Direct == nil && len(limiter.Spec().Pool) > 0 {
 		closeBody(req)
 		return nil, errUndirected
 	}
-	req, wanted, err := t.describe(req)
+	limiter.NoteReporter()
+	if t.Direct == nil {
+		// A new key must be known before the wait, which it may end.
+		limiter.UseCredential("", secret.Of(req.Header, req.URL))
+	}
+	r := &request{Request: req}
+	defer r.removeCopy()
+	who, err := t.callerOf(r, options)
 	if err != nil {
 		return nil, err
 	}
-	if t.Direct == nil {
-		// A new key must be known before the wait, which it may end.
-		line.Of(t.Limiter).UseCredential("", secret.Of(req.Header, req.URL))
-	}
-	var history feedback.History
-	var since int64
-	for try := 1; ; try++ {
-		c, err := t.admit(req.Context(), wanted, since)
+	for {
+		c, err := who.admit(r.Context())
 		if err != nil {
-			closeBody(req)
+			closeBody(r.Request)
 			return nil, err
 		}
-		if !c.inTask {
-			c.payer.History, since = history, c.payer.Arrival
+		c.payer.Attend()
+		c.caller, c.dialect, c.observe = who, &t.Dialect, options.Observe
+		o := t.send(c, r.Request)
+		if o.reply.Class < SlowDown {
+			return o.resp, o.err
 		}
-		resp, reply, err := t.send(c, req)
-		if reply.Class < SlowDown || c.inTask && err != nil {
-			return resp, err
+		next := who.refused(c, o)
+		if next.err == nil && (!next.again || !r.canRewind()) {
+			return o.resp, o.err
 		}
-		if c.inTask {
-			_ = resp.Body.Close()
-			return nil, &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
+		if o.err == nil {
+			_ = o.resp.Body.Close()
 		}
-		deferFor, again := t.goesAgain(c, reply, try, err == nil, &history)
-		if !again || hasBody(req) && req.GetBody == nil {
-			return resp, err
+		if next.err != nil {
+			return nil, next.err
 		}
-		if err == nil {
-			_ = resp.Body.Close()
-		}
-		if err := line.Of(t.Limiter).Scheduler().Sleep(req.Context(), deferFor); err != nil {
+		if err := limiter.Scheduler().Sleep(r.Context(), next.after); err != nil {
 			return nil, err
 		}
-		req = req.WithContext(req.Context())
-		if hasBody(req) {
-			req.Body, err = req.GetBody()
-			if err != nil {
-				return nil, err
-			}
+		if err := r.rewind(); err != nil {
+			return nil, err
 		}
 	}
 }
 
-// patience is how long a call with this context may still wait.
-func patience(ctx context.Context) time.Duration {
-	if remote := line.CallOptionsOf(ctx).Remote; remote != nil {
-		return remote.Patience()
+// callerOf works out who makes a request, and what it asks of the limiter.
+func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, error) {
+	limiter, tries := line.Of(t.Limiter), tries{rotates: t.Direct != nil}
+	if options.Remote != nil {
+		return &gatewayCaller{options.Remote, tries}, nil
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		return time.Until(deadline)
+	task := feedback.From(r.Context())
+	inTask := task != nil && task.Limiter().Spec().Name == limiter.Spec().Name
+	if inTask && options.AsAdmitted && task.Claim() {
+		return &taskCaller{limiter, task, true, task.Request()}, nil
 	}
-	return limit.Forever
+	wanted, err := t.describe(r, options.Request)
+	if err != nil {
+		return nil, err
+	}
+	if !inTask {
+		return &plainCaller{limiter, wanted, task, tries}, nil
+	}
+	first := task.Claim()
+	wanted = forTask(task.Request(), wanted)
+	if first {
+		wanted = withTasksCost(limiter.Spec(), wanted, task.Request().Cost)
+	}
+	return &taskCaller{limiter, task, first, wanted}, nil
+}
+
+// describe works out what a request asks of the limiter. What its context has given comes first.
+func (t *Transport) describe(r *request, given limit.Request) (limit.Request, error) {
+	spec := line.Of(t.Limiter).Spec()
+	body, err := r.describingJSON(spec.ReadsBodies())
+	if err != nil {
+		return given, err
+	}
+	if given.Tenant == "" && t.Tenant != nil {
+		given.Tenant = t.Tenant(r.Request)
+	}
+	keys := t.Dialect.keysOf(spec, r.URL.Path, body)
+	maps.Copy(keys, given.Keys)
+	stated := price.AmountsOf(given.Cost)
+	given.Keys = keys
+	return spec.WithStated(t.Dialect.withCost(spec, given, r.URL.Path, body), stated), nil
 }

@@ -1,0 +1,76 @@
+package httptask
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/usage"
+	"github.com/sluice/sluice/throttle"
+)
+
+// spendStep is the step in which a batch's task keeps what its failed attempts have cost.
+const spendStep = "@spend"
+
+// addSpend returns what all of a task's attempts have cost, given this one's. If this one has failed, the sum is kept for the next.
+func addSpend(ctx context.Context, spend int64, failed bool) json.Number {
+	steps := broker.StepsOf(ctx)
+	if steps == nil {
+		return json.Number(limit.FormatMoney(spend))
+	}
+	// The call is over, and is worth more than its sum, so an outage of Redis only leaves that sum short.
+	stored, _ := steps.LoadStep(ctx, spendStep)
+	earlier, _ := throttle.ParseMoney(string(stored))
+	sum := limit.FormatMoney(int64(earlier) + spend)
+	if failed && spend > 0 {
+		_ = steps.StoreStep(ctx, spendStep, []byte(sum))
+	}
+	return json.Number(sum)
+}
+
+// SpendOf is what a row's calls cost. A worker with prices has put that in the result. Any
+// other result, such as one of format version 2, is charged here for the reply that it holds.
+func (a *API) SpendOf(limiter *throttle.Limiter, asked limit.Request, result Result) int64 {
+	if spend, err := throttle.ParseMoney(string(result.Spend)); err == nil {
+		return int64(spend)
+	}
+	spec := line.Of(limiter).Spec()
+	if !spec.CountsMoney() {
+		return 0
+	}
+	return spec.Charge(asked, a.usageOf(spec, asked, result), script.UsualAnswer).Amount
+}
+
+func (a *API) usageOf(spec *limit.Spec, asked limit.Request, result Result) price.Usage {
+	switch reply := result.Response; {
+	case reply == nil:
+		return price.Usage{Unbilled: result.Error.Code != RequestFailed}
+	case reply.StatusCode >= http.StatusMultipleChoices:
+		return price.Usage{Unbilled: reply.StatusCode != http.StatusGatewayTimeout}
+	case spec.IsBodiless(asked):
+		return price.Usage{}
+	}
+	u := a.Dialect.Usage
+	fields := usage.Fields{
+		Objects: []string{u.Object}, Total: u.Total, Input: u.Input, Output: u.Output, Cached: u.Cached, CacheWrite: u.CacheWrite, CacheRead: u.CacheRead,
+	}
+	meter := spec.NewMeter(asked, fields, isEventStream(result.Response.ContentType))
+	meter.Feed(result.Text())
+	return meter.Finish(true).Usage
+}
+
+// Text returns the body of a result's reply. A stream is kept as a string.
+func (r Result) Text() []byte {
+	if body := r.Response.Body; !bytes.HasPrefix(body, []byte(`"`)) {
+		return body
+	}
+	return []byte(gjson.ParseBytes(r.Response.Body).Str)
+}

@@ -1,0 +1,124 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"time"
+
+	"github.com/sluice/sluice/internal/denial"
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/throttle"
+)
+
+// maxFirstWait is how long a task's first call waits in its worker. Past that,
+// the task waits in line instead: it has made no call that would be repeated.
+const maxFirstWait = time.Second
+
+// taskCaller is a request within a task of its policy. It makes one call, and after a refusal the task goes back to the line.
+type taskCaller struct {
+	line *line.Line
+	task *feedback.Call
+	// first is set if the request has claimed the task's permit.
+	first  bool
+	wanted limit.Request
+}
+
+// admit pays for the call: with the task's permit if that will do, and else by waiting.
+func (t *taskCaller) admit(ctx context.Context) (*call, error) {
+	wanted, err := t.line.Spec().Prepare(t.wanted)
+	if t.first {
+		if err == nil && t.exchange(ctx, wanted) {
+			return &call{ctx: ctx, payer: t.task, holdsUp: t.task.SlotIsWanted, hasTasksPermit: true}, nil
+		}
+		_ = t.task.Refund(ctx) // the limiter keeps an ending that it cannot deliver
+		t.task.ReturnSlot()
+	}
+	if err != nil {
+		return nil, err
+	}
+	waiter := line.Caller{Request: wanted, MaxWait: patience(ctx), Reports: true, HasTurn: t.first && t.task.Deferrable}
+	if waiter.HasTurn {
+		waiter.MaxWait = min(waiter.MaxWait/2, maxFirstWait)
+	}
+	own, probe, err := t.line.WaitInTask(ctx, waiter)
+	if own != nil {
+		own.History, own.Retried = t.task.History, t.task.Retried
+		return &call{ctx: own.Guard(ctx), payer: own, holdsUp: t.task.SlotIsWanted}, nil
+	}
+	if waiter.HasTurn && !probe.Verdict.Final() && ctx.Err() == nil {
+		t.task.DeferAs(wanted)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return nil, denial.Of(t.line.Spec(), wanted, probe)
+}
+
+func (t *taskCaller) exchange(ctx context.Context, wanted limit.Request) bool {
+	fits, _ := t.task.Exchange(ctx, wanted) // after an error the call waits, and meets the outage there
+	return fits
+}
+
+func (t *taskCaller) heard(c *call, _ Reply) {
+	if !c.hasTasksPermit {
+		t.task.Adopt(c.payer)
+	}
+}
+
+func (t *taskCaller) ended(c *call) error {
+	if c.hasTasksPermit {
+		t.task.ReturnSlot()
+	} else {
+		_ = c.payer.Done(c.ctx) // the limiter keeps an ending that it cannot deliver
+	}
+	// A task must not take a refusal in a 2xx for an answer. A stream's reader sees its error event.
+	if c.judgedByBody && c.reply.Class >= SlowDown && !c.seen.stream {
+		return cooldownFor(c.reply)
+	}
+	return nil
+}
+
+func (*taskCaller) refused(_ *call, o outcome) decision {
+	return decision{err: cmp.Or(o.err, cooldownFor(o.reply))}
+}
+
+func cooldownFor(reply Reply) error {
+	return &throttle.CooldownError{Wait: reply.Wait, Reason: reply.Reason}
+}
+
+// forTask is a call's request, with its task's tenant, priority and keys.
+func forTask(admitted, seen limit.Request) limit.Request {
+	r := limit.Request{Tenant: admitted.Tenant, Priority: admitted.Priority, Keys: map[string]string{}, Cost: seen.Cost}
+	r.Affinity, r.Member = cmp.Or(seen.Affinity, admitted.Affinity), cmp.Or(seen.Member, admitted.Member)
+	maps.Copy(r.Keys, admitted.Keys)
+	for key, value := range seen.Keys {
+		if value != "" {
+			r.Keys[key] = value
+		}
+	}
+	return r
+}
+
+// withTasksCost gives a task's first call the cost that the task was admitted for.
+// The task's tokens are an estimate, so the call reserves the money for those or for its own, whichever is more.
+func withTasksCost(spec *limit.Spec, r limit.Request, admitted limit.Cost) limit.Request {
+	stated := price.Amounts{}
+	for unit, n := range admitted {
+		if own, seen := r.Cost[unit]; unit != limit.UnitSpend && !price.IsTokens(unit) && (!seen || own != n) {
+			stated[unit] = price.Whole(n)
+		}
+	}
+	r = spec.WithStated(r, stated)
+	cost := limit.Cost{}
+	maps.Copy(cost, r.Cost)
+	maps.Copy(cost, admitted)
+	if most := r.Cost[limit.UnitSpend]; most > cost[limit.UnitSpend] {
+		cost[limit.UnitSpend] = most
+	}
+	r.Cost = cost
+	return r
+}
