@@ -26,6 +26,9 @@ const (
 // limiter returns an error instead. Return that error: the task is deferred, and
 // its handler is free meanwhile.
 //
+// An attempt that only replays steps is charged no money. If it also makes a call
+// outside any step, and not through package upstream, tell [throttle.Settle] of that call.
+//
 // Outside a worker, Step just runs the function.
 func Step[T any](ctx context.Context, name string, run func(context.Context) (T, error)) (result T, err error) {
 	steps := broker.StepsOf(ctx)
@@ -50,6 +53,9 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 			return result, stepError(name, err)
 		}
 	} else {
+		if call != nil {
+			call.NoteStepRuns()
+		}
 		result, err = runAndStore(ctx, steps, name, run)
 		if err != nil {
 			return result, err

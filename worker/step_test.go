@@ -115,3 +115,23 @@ func TestTimedOutAttemptCannotOverwriteTheNextAttemptsStep(t *testing.T) {
 		s.succeeds("t", 2)
 	})
 }
+
+func TestAttemptThatOnlyReplaysStepsCostsNothing(t *testing.T) {
+	limiter, err := throttle.NewLocal(throttle.Policy{
+		Name: "api", Limits: []throttle.Limit{{Name: "budget", Spend: throttle.Budget{Amount: 10e9, Period: throttle.Month}}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	handler := asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+		_, err := worker.Step(ctx, "call", func(context.Context) (string, error) { return "answer", nil })
+		return errors.Join(err, errors.New("the answer cannot be stored"))
+	})
+	ctx := workertest.WithSteps(t.Context())
+	for range 4 {
+		workertest.Run(ctx, limiter, handler, worker.Task{Type: "call", Request: throttle.Request{Cost: throttle.Cost{throttle.Spend: 1e9}}})
+	}
+	if level, err := limiter.Level(ctx, "budget", ""); level.Remaining != 9e9 {
+		t.Errorf("got %+v and %v, want one call charged", level, err)
+	}
+}

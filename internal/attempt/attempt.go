@@ -31,6 +31,9 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 	call.SurviveOutage()
 	callCtx := call.Context(ctx)
 	err = h.ProcessTask(callCtx, task)
+	if call.SeemsUnused() {
+		call.Waive()
+	}
 	if err == nil {
 		call.Accept()
 		return false, nil
@@ -56,7 +59,7 @@ func (r Runner) hear(ctx context.Context, call *feedback.Call, err error) {
 		refusal, policy = feedback.Refusal{Kind: feedback.Down, Reason: down.Error()}, down.Policy
 	}
 	if refusal.Kind == feedback.RateLimited && call.Refused() == nil && (policy == "" || policy == call.Limiter().Spec().Name) {
-		call.Settle(limit.Cost{limit.UnitSpend: 0}) // a call that was turned away is not billed
+		call.Waive() // a call that was turned away is not billed
 	}
 	switch {
 	case refusal.Kind == "" || call.Refused() != nil:
