@@ -74,11 +74,13 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 				policy.Turns = throttle.Spend
 			}
 		},
-		"prices":     func(n node) { policy.Prices = readPrices(n) },
-		"pool":       func(n node) { n.items(func(n node) { members = append(members, readMember(n, purpose)) }) },
-		"learn":      func(n node) { policy.NoLearning = !n.boolean() },
-		"outage":     func(n node) { policy.Outage = throttle.OutageMode(n.text()) },
-		"fleet_size": func(n node) { policy.FleetSize = int(n.integer(1, 10_000)) },
+		"prices":        func(n node) { policy.Prices = readPrices(n) },
+		"units":         func(n node) { policy.Units = readUnits(n) },
+		"unknown_usage": func(n node) { policy.ChargeReserved = readUnknownUsage(n) },
+		"pool":          func(n node) { n.items(func(n node) { members = append(members, readMember(n, purpose)) }) },
+		"learn":         func(n node) { policy.NoLearning = !n.boolean() },
+		"outage":        func(n node) { policy.Outage = throttle.OutageMode(n.text()) },
+		"fleet_size":    func(n node) { policy.FleetSize = int(n.integer(1, 10_000)) },
 		"weights": func(n node) {
 			policy.Weights = map[string]int{}
 			n.each(func(tenant string, weight node) { policy.Weights[tenant] = int(weight.integer(1, 1000)) })

@@ -149,6 +149,12 @@ func TestFaultsInPoolsAndPrices(t *testing.T) {
 		{"when_spent: fail", "when_spent: stop", ":9: apis.openai.limits[0].when_spent: must be wait or fail"},
 		{"input: 2.50,", "input: '2,50',", ":7: apis.openai.prices.my-model.input: "},
 		{"input: 2.50,", "", ":7: apis.openai.prices.my-model: input is missing"},
+		{"input: 2.50,", "each: {images: free},", ":7: apis.openai.prices.my-model.each.images: "},
+		{"input: 2.50,", "each: {tokens: 1},", "tokens are priced by the million"},
+		{"input: 2.50,", "input: 1, tiers: {flex: -1},", ":7: apis.openai.prices.my-model.tiers.flex: must be a number"},
+		{"turns: tokens", "units: {images: {request: n, length_of: n}}", ":5: apis.openai.units.images: has both"},
+		{"turns: tokens", "units: {images: {}}", ":5: apis.openai.units.images: needs a request"},
+		{"turns: tokens", "unknown_usage: guess", ":5: apis.openai.unknown_usage: must be estimate or reserved"},
 		{"turns: tokens", "turns: token", ":5: apis.openai.turns: "},
 	} {
 		if _, err := loadPooled(t, "key", strings.Replace(pooled, c[0], c[1], 1)); err == nil || !strings.Contains(err.Error(), c[2]) {

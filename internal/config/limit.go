@@ -71,30 +71,3 @@ func quotaFields(q *throttle.Quota) map[string]func(node) {
 		},
 	}
 }
-
-func readPrices(n node) map[string]throttle.Price {
-	prices := map[string]throttle.Price{}
-	n.each(func(model string, n node) {
-		var p throttle.Price
-		n.fields(map[string]func(node){
-			"input":        func(n node) { p.Input = n.money() },
-			"output":       func(n node) { p.Output = n.money() },
-			"cached_input": func(n node) { p.CachedInput = new(n.money()) },
-			"cache_write":  func(n node) { p.CacheWrite = new(n.money()) },
-			"max_output":   func(n node) { p.MaxOutput = n.integer(1, 1_000_000_000) },
-		})
-		if !n.has("input") {
-			n.fail("input is missing: give the price of a million input tokens")
-		}
-		prices[model] = p
-	})
-	return prices
-}
-
-func (n node) money() throttle.Money {
-	amount, err := throttle.ParseMoney(n.text())
-	if err != nil {
-		n.fail("%v", err)
-	}
-	return amount
-}
