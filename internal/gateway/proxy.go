@@ -15,7 +15,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/form"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -55,7 +57,7 @@ func (g *Gateway) proxy(r *request) error {
 	if err := p.readOptions(); err != nil {
 		return err
 	}
-	described := []byte(opaqueBody)
+	var described []byte
 	if r.isUpload() {
 		var cancel context.CancelCauseFunc
 		p.ctx, cancel = context.WithCancelCause(p.ctx)
@@ -65,7 +67,7 @@ func (g *Gateway) proxy(r *request) error {
 			return err
 		}
 		defer stop()
-		p.getBody = body.open
+		described = p.useUpload(body)
 	} else {
 		body, err := g.readBody(r)
 		if err != nil {
@@ -94,8 +96,23 @@ func (g *Gateway) proxy(r *request) error {
 	return nil
 }
 
-// opaqueBody stands for a body that is not JSON. Such a body names no model, and is not free.
-const opaqueBody = "{}"
+// readsForm reports whether the request's body is a form whose fields may change what it asks of the limiter.
+func (p *proxyRequest) readsForm() bool {
+	return line.Of(p.api.limiter).Spec().ReadsBodies() && form.Is(p.Header.Get("Content-Type"))
+}
+
+// useUpload gives the request a body that is on the disk. It returns the JSON that describes the call.
+// A form's fields may follow its files, so such a form has arrived whole by then.
+func (p *proxyRequest) useUpload(body *upload) (described []byte) {
+	p.getBody = body.open
+	if !p.readsForm() {
+		return []byte(form.Opaque)
+	}
+	start := time.Now()
+	described = form.Fields(p.Header.Get("Content-Type"), &follower{upload: body})
+	p.until = p.until.Add(time.Since(start)) // the time that the client took is no wait in line
+	return described
+}
 
 // useBody gives the request a body that is in memory. It returns the JSON that describes the call, or nil for no body.
 func (p *proxyRequest) useBody(body []byte) (described []byte) {
@@ -108,7 +125,10 @@ func (p *proxyRequest) useBody(body []byte) (described []byte) {
 	if bytes.HasPrefix(text, []byte("{")) {
 		return text
 	}
-	return []byte(opaqueBody)
+	if p.readsForm() {
+		return form.Fields(p.Header.Get("Content-Type"), bytes.NewReader(body))
+	}
+	return []byte(form.Opaque)
 }
 
 // rewrite takes out of a request all that is for the gateway, or could send it elsewhere. The API's own headers come later.
