@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"strconv"
 	"strings"
@@ -36,6 +35,11 @@ func refuse(status int, format string, args ...any) *refusal {
 
 func (r *refusal) Error() string { return r.message }
 
+// neverSent is the failure of a request of which the API has had nothing.
+type neverSent struct{ error }
+
+func (n neverSent) Unwrap() error { return n.error }
+
 // budgetSpent is OpenAI's code for a 429 that is not worth a retry.
 const budgetSpent = "insufficient_quota"
 
@@ -63,10 +67,10 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 	}
 	// The cause names hosts, which are the operator's business.
 	g.log.Warn("the gateway could not serve a request", zap.String("policy", a.Policy.Name), zap.String("error", text))
-	switch failure, _ := errors.AsType[*net.OpError](err); {
+	switch {
 	case errors.Is(err, throttle.ErrUnavailable):
 		return refuse(http.StatusServiceUnavailable, "the gateway cannot reach Redis")
-	case failure != nil && failure.Op == "dial":
+	case errors.As(err, new(neverSent)):
 		return refuse(http.StatusBadGateway, "the gateway cannot connect to the API, so the call was not made")
 	case errors.Is(err, context.DeadlineExceeded):
 		return refuse(http.StatusGatewayTimeout, "the API did not answer within %s; the call may have been carried out", status.Duration(a.Timeout.Seconds()))

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/denial"
@@ -38,6 +39,8 @@ type proxyRequest struct {
 	turn    *feedback.Call
 	since   int64
 	failure error
+	// unsent is set if the request's last call failed before a byte of it was written.
+	unsent atomic.Bool
 }
 
 func proxyRequestOf(r *http.Request) *proxyRequest {
@@ -100,13 +103,18 @@ func (p *proxyRequest) wait(open context.Context) (*feedback.Call, error) {
 
 // pass makes the call, and passes its reply on.
 func (p *proxyRequest) pass() error {
-	p.api.proxy.ServeHTTP(p.w, p.WithContext(line.WithCallOptions(p.ctx, line.CallOptions{Remote: p})))
+	p.api.proxy.ServeHTTP(p.w, p.WithContext(line.WithCallOptions(p.ctx, line.CallOptions{Remote: p, Observe: p.observe})))
 	if p.turn != nil {
 		_ = p.turn.Refund(p.ctx) // what is not given back is only lost quota
 		return refuse(http.StatusBadRequest, "the request cannot be passed on: %v", p.failure)
 	}
+	if p.failure != nil && p.unsent.Load() && p.ctx.Err() == nil {
+		return neverSent{p.failure}
+	}
 	return p.failure
 }
+
+func (p *proxyRequest) observe(o line.Outcome) { p.unsent.Store(!o.Sent) }
 
 // Admit implements line.Remote.
 func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {
