@@ -45,6 +45,9 @@ func checkCommand(s *settings) *cobra.Command {
 				for _, l := range line.Of(limiter).Spec().Limits {
 					fmt.Fprintf(&text, "  %s\t%s%s\n", l.Name, status.Quota(l, l.Quota), strings.TrimSuffix(", per "+l.Per, ", per "))
 				}
+				for _, warning := range api.Warnings(line.Of(limiter).Spec()) {
+					notef("Warning: %s: %s.", api.Policy.Name, warning)
+				}
 			}
 			return status.Align(os.Stdout, text.String()+s.configPath()+" is valid\n")
 		},

@@ -74,6 +74,7 @@ func (p *proxyRequest) readOptions() error {
 func (p *proxyRequest) describe(body []byte) (err error) {
 	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, body)
 	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
+	p.api.WarnOfUncounted(p.api.limiter, seen.Cost)
 	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
 	return err
 }

@@ -35,5 +35,7 @@ func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout
 func (a *API) Describe(limiter *throttle.Limiter, p Payload) throttle.Request {
 	r := a.Dialect.Describe(limiter, strings.TrimSuffix(a.BasePath, "/")+"/"+strings.TrimPrefix(p.URL, "/"), p.Body)
 	r.Tenant, r.Priority, r.Affinity, r.Member = p.Tenant, p.Priority, p.Affinity, p.Member
-	return throttle.Request(line.Of(limiter).Spec().WithStated(limit.Request(r), p.Cost))
+	r = throttle.Request(line.Of(limiter).Spec().WithStated(limit.Request(r), p.Cost))
+	a.WarnOfUncounted(limiter, r.Cost)
+	return r
 }
