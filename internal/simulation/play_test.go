@@ -37,6 +37,8 @@ type play struct {
 	joins int
 	// errs has what went wrong for the callers and the operator, which only a fault excuses.
 	errs []error
+	// afterCall, if set, follows each call, in the call's context.
+	afterCall func(context.Context, *waiter)
 }
 
 // call is one that the API has had.
@@ -173,6 +175,9 @@ func (p *play) perform(ctx context.Context, process *virtual.Process, w *waiter)
 	err := sched.Of(process).Sleep(ctx, w.takes)
 	if !p.fleet.Ended() {
 		c.ended = min(c.ended, p.fleet.Now())
+	}
+	if p.afterCall != nil {
+		p.afterCall(ctx, w)
 	}
 	return err
 }
