@@ -21,60 +21,74 @@ type Key struct {
 	Sorted  map[string]float64 `json:"sorted,omitempty"`
 }
 
-// Save reads a policy's levels and cooldowns. Those are its keys that expire,
-// less the leases and the marks of scripts already run. Of the keys saved last
-// time, it keeps other policies', and gives the same value for one that is unchanged.
+// Save reads a policy's levels and cooldowns, and the records of its calls in flight, all as of one moment.
+// Of the keys saved last time, it keeps other policies', and gives the same value for one that is unchanged.
 func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []Key) ([]Key, error) {
-	prefix := script.LimitsPrefix(policy)
-	names, err := rdb.Keys(ctx, prefix+"*").Result()
-	if err != nil {
-		return nil, err
-	}
-	slices.Sort(names)
 	var keys []Key
 	expiries := map[string]time.Time{}
 	for _, key := range last {
-		if strings.HasPrefix(key.Name, prefix) {
+		if strings.Contains(key.Name, "{"+policy+"}") {
 			expiries[key.Name] = key.Expires
 		} else if time.Now().Before(key.Expires) {
 			keys = append(keys, key)
 		}
 	}
-	names = slices.DeleteFunc(names, func(name string) bool {
-		return strings.HasPrefix(name, prefix+"once:") || strings.Contains(name, ":"+limit.KindSlots)
-	})
-	pipe := rdb.Pipeline()
-	ttls, texts := make([]*redis.DurationCmd, len(names)), make([]*redis.StringCmd, len(names))
-	for i, name := range names {
-		ttls[i], texts[i] = pipe.PTTL(ctx, name), pipe.Get(ctx, name)
+	names, err := namesToSave(ctx, rdb, policy)
+	if err != nil {
+		return nil, err
 	}
-	_, _ = pipe.Exec(ctx) // GET fails for the few keys of other types
+	readings := make([]reading, len(names))
+	pipe := rdb.TxPipeline()
 	for i, name := range names {
-		ttl := ttls[i].Val()
-		if ttl <= 0 {
-			continue
-		}
-		key := Key{Name: name, Expires: time.Now().Add(ttl)}
+		readings[i] = startReading(ctx, pipe, name)
+	}
+	_, _ = pipe.Exec(ctx) // a key answers only the command for its own type
+	for i, name := range names {
+		key, expires := readings[i].key(name)
 		if known := expiries[name]; key.Expires.Sub(known).Abs() <= tick {
 			key.Expires = known
 		}
-		kind := "string"
-		key.Text = texts[i].Val()
-		if key.Text == "" {
-			kind = rdb.Type(ctx, name).Val()
+		if expires {
+			keys = append(keys, key)
 		}
-		switch kind {
-		case "hash":
-			key.Hash = rdb.HGetAll(ctx, name).Val()
-		case "zset":
-			key.Sorted = map[string]float64{}
-			for _, z := range rdb.ZRangeWithScores(ctx, name, 0, -1).Val() {
-				key.Sorted[z.Member.(string)] = z.Score
-			}
-		}
-		keys = append(keys, key)
 	}
 	return keys, ctx.Err()
+}
+
+// namesToSave leaves out the line, the ledger, the slots and the marks of scripts already run.
+func namesToSave(ctx context.Context, rdb redis.UniversalClient, policy string) ([]string, error) {
+	limits, line, records := script.LimitsPrefix(policy), script.LinePrefix(policy), script.RecordsPrefix(policy)
+	names, err := rdb.Keys(ctx, "sluice:*").Result()
+	wanted := []string{limits, line + "unsettled:", line + "reserved:", records + "means"}
+	names = slices.DeleteFunc(names, func(name string) bool {
+		isWanted := slices.ContainsFunc(wanted, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
+		return !isWanted || strings.HasPrefix(name, limits+"once:") || strings.Contains(name, ":"+limit.KindSlots)
+	})
+	// These two may appear before they are read, as the budgets are charged.
+	names = append(names, records+"calls", records+"leases")
+	slices.Sort(names)
+	return names, err
+}
+
+// reading is one key, read as each type that it may have.
+type reading struct {
+	ttl    *redis.DurationCmd
+	text   *redis.StringCmd
+	hash   *redis.MapStringStringCmd
+	sorted *redis.ZSliceCmd
+}
+
+func startReading(ctx context.Context, pipe redis.Pipeliner, name string) reading {
+	return reading{pipe.PTTL(ctx, name), pipe.Get(ctx, name), pipe.HGetAll(ctx, name), pipe.ZRangeWithScores(ctx, name, 0, -1)}
+}
+
+// key returns what was read. expires is false for a key that is gone, or is kept for good.
+func (r reading) key(name string) (key Key, expires bool) {
+	key = Key{Name: name, Expires: time.Now().Add(r.ttl.Val()), Text: r.text.Val(), Hash: r.hash.Val(), Sorted: map[string]float64{}}
+	for _, z := range r.sorted.Val() {
+		key.Sorted[z.Member.(string)] = z.Score
+	}
+	return key, r.ttl.Val() > 0
 }
 
 // Restore writes back the saved keys that have not expired.
