@@ -4,6 +4,7 @@ package integration
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"net/http"
@@ -12,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -59,4 +61,23 @@ func TestNodeSDKGoesThroughAGatewayWithNoConfig(t *testing.T) {
 		t.Errorf("after %q: %v\n%s", paste, err, out)
 	}
 	worker.Stop()
+}
+
+func TestPythonSDKsStreamsAreChargedWhatTheAPIBills(t *testing.T) {
+	t.Parallel()
+	python := cmp.Or(os.Getenv("SLUICE_TEST_PYTHON"), "python3")
+	if exec.Command(python, "-c", "import anthropic, openai").Run() != nil {
+		testredis.Missing(t, "a Python with conda-forge's openai and anthropic")
+	}
+	for _, provider := range []string{"openai", "anthropic"} {
+		f, chat := rig.NewChatFleet(t, testredis.Start(t).URL(), "dialect: "+provider+", limits: [{name: budget, spend: 1/month}]")
+		out, err := exec.Command(python, "testdata/python/streams.py", provider, f.AddGateway().URL, rig.Token).CombinedOutput()
+		if err != nil || string(out) != strings.Repeat("answer of 20 words\n", 10) {
+			t.Fatalf("%s: %v\n%s", provider, err, out)
+		}
+		books := f.SettledBooks(patience)
+		if books.Total != chat.Total() || books.Spent != chat.Total() || len(books.Estimated) > 0 {
+			t.Errorf("%s: the API billed %d, and Sluice has %+v", provider, chat.Total(), books)
+		}
+	}
 }
