@@ -31,6 +31,11 @@ func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 		"a cancelled reservation leaves the limits pushed forward": {
 			healthyFleet, "if not (journaling and use('journal').cancel(bucket, request.id)) then", "if request.at <= now then", "idle",
 		},
+		"a pull that is undone keeps its money": {moneyUnderFaults, "each_given(pull, withdraw_call)", "", "money"},
+		"an ending that is sent again is charged again": {
+			moneyUnderFaults, "(stands_alone and not is_repeat(request))", "stands_alone", "money",
+		},
+		"a record outlives its lease":       {moneyUnderFaults, "if keeps_records then use('records').expire() end", "", "money"},
 		"callers pass the line":             {healthyFleet, "(request.has_turn or not old and", "(request.is_caller or request.has_turn or not old and", "order"},
 		"a dead worker's tasks stay active": {fleetWithFaults, "if own or owner and lease <= ARGV[4] + LEASE then", "if own then", "count"},
 		"a bucket is not charged":           {fleetWithFaults, "bucket.tokens = bucket.tokens - n\n  end,\n\n  undo", "end,\n\n  undo", "quota"},
