@@ -19,7 +19,7 @@ func TestTheDocsGiveEachTimersValue(t *testing.T) {
 		"Unserved": Unserved, "BlameEvery": BlameEvery, "DeadlineLead": DeadlineLead, "LastChance": LastChance,
 		"SlotLease": SlotLease, "ShortSlotLease": ShortSlotLease, "RetakeWithin": RetakeWithin,
 		"TaskLease": TaskLease, "HeartbeatEvery": HeartbeatEvery, "MaxHeartbeatGap": MaxHeartbeatGap,
-		"StrandedAfter": StrandedAfter, "DeadAfter": DeadAfter,
+		"StrandedAfter": StrandedAfter, "DeadAfter": DeadAfter, "LateEnding": LateEnding, "RunKnown": RunKnown,
 	} {
 		row := fmt.Sprintf("| `%s` | %v |", name, value)
 		if !strings.Contains(string(page), row) {
