@@ -46,6 +46,10 @@ func TestCallThatReservesNothingIsNotAlwaysFree(t *testing.T) {
 	if unknown := (price.Quote{Answers: 1}); bySeconds.Most(unknown) != 0 || bySeconds.IsFreeFor(unknown) {
 		t.Error("a call whose seconds only its reply gives is taken to be free")
 	}
+	noTokens := price.AmountsOf(map[string]int64{price.UnitInput: 0, price.UnitOutput: 0, "seconds": 0})
+	if rates.IsFreeFor(price.Quote{Answers: 1, Stated: noTokens}) {
+		t.Error("so is one that claims to use no tokens")
+	}
 	if !bySeconds.IsFreeFor(price.Quote{}) || !(price.Price{}).IsFreeFor(price.Quote{Answers: 1, ByHand: true}) {
 		t.Error("a call with no body, or to a free model, is not")
 	}

@@ -86,8 +86,12 @@ func (p Price) IsFreeFor(q Quote) bool {
 	if q.Free || p.IsFree() {
 		return true
 	}
+	hasBody := q.Answers > 0
+	if hasBody && p.ByTokens() {
+		return false
+	}
 	for unit := range p.Each {
-		if _, stated := q.Stated[unit]; !stated && q.Answers > 0 {
+		if _, stated := q.Stated[unit]; !stated && hasBody {
 			return false
 		}
 	}
