@@ -124,9 +124,7 @@ func TestPausedTenantKeepsItsPlacesAndHoldsUpNobody(t *testing.T) {
 	})
 }
 
-func sharedBudget(cents int64) throttle.Limit {
-	return throttle.Limit{Name: "budget", Spend: throttle.Budget{Amount: throttle.Money(cents * cent), Period: throttle.Day}}
-}
+var oneADay = throttle.Limit{Name: "budget", Spend: throttle.Budget{Amount: 100 * cent, Period: throttle.Day}}
 
 func costingCents(tenant string, cents int64) limit.Request {
 	return limit.Request{Tenant: tenant, Cost: limit.Cost{limit.UnitSpend: cents * cent}}
@@ -145,12 +143,12 @@ func (f *fleet) spends(r limit.Request, cents int64) {
 }
 
 func TestCallThatIsTooDearForWhatIsLeftWaitsAlone(t *testing.T) {
-	perTenant := sharedBudget(100)
+	perTenant := oneADay
 	perTenant.Per = "tenant"
 	for name, policy := range map[string]throttle.Policy{
-		"a shared budget":   {Limits: []throttle.Limit{sharedBudget(100)}},
+		"a shared budget":   {Limits: []throttle.Limit{oneADay}},
 		"a tenant's budget": {Limits: []throttle.Limit{perTenant}},
-		"a member's budget": {Pool: []throttle.Member{{Name: "east", Limits: []throttle.Limit{sharedBudget(100)}}}},
+		"a member's budget": {Pool: []throttle.Member{{Name: "east", Limits: []throttle.Limit{oneADay}}}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			withPolicy(t, policy, func(f *fleet) {
@@ -176,7 +174,7 @@ func TestCallThatIsTooDearForWhatIsLeftWaitsAlone(t *testing.T) {
 }
 
 func TestRaisingABudgetLetsADearCallGoAtOnce(t *testing.T) {
-	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+	withLimits(t, []throttle.Limit{oneADay}, func(f *fleet) {
 		f.spends(costingCents("a", 10), 10)
 		f.joins("dear", costingCents("a", 95))
 		f.servesInOrder(time.Second, "")
@@ -186,21 +184,48 @@ func TestRaisingABudgetLetsADearCallGoAtOnce(t *testing.T) {
 	})
 }
 
-func TestOnlyMuchCheaperCallsPassOneThatWaitsForRefunds(t *testing.T) {
-	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+func TestOnlyCallsThatCannotDelayItPassOneThatAwaitsRefunds(t *testing.T) {
+	withLimits(t, []throttle.Limit{oneADay}, func(f *fleet) {
 		f.arrives("in flight", costingCents("a", 60))
-		f.joins("dear", costingCents("a", 60))
+		f.flood(12, costingCents("a", 60))
 		f.joins("cheap", costingCents("a", 1))
-		f.servesInOrder(300*ms, "cheap")
+		f.servesInOrder(1200*ms, "cheap")
 		f.joins("middling", costingCents("b", 30))
 		f.servesInOrder(300*ms, "")
 		f.settles(limit.Cost{limit.UnitSpend: cent})
-		f.servesInOrder(100*ms, "dear middling")
+		f.servesInOrder(100*ms, "a1 middling")
+	})
+}
+
+func TestSteadyCheapCallsDoNotStarveADearOne(t *testing.T) {
+	withLimits(t, []throttle.Limit{oneADay}, func(f *fleet) {
+		f.flood(10, costingCents("a", 4))
+		f.joins("dear", costingCents("b", 80))
+		for i := range 10 {
+			f.ran[i].Permit.Settle(limit.Cost{limit.UnitSpend: 0})
+			f.ok(f.ran[i].Permit.Done(f.Context()))
+			f.joins(fmt.Sprint("next", i), costingCents("a", 4))
+			f.serves(100 * ms)
+		}
+		f.admissionOf("dear")
+	})
+}
+
+func TestCallThatAwaitsRefundsIsNotKeptBehindOneThatIsOverBudget(t *testing.T) {
+	withLimits(t, []throttle.Limit{oneADay}, func(f *fleet) {
+		f.spends(costingCents("a", 20), 20)
+		f.arrives("in flight", costingCents("a", 30))
+		f.joins("over", costingCents("a", 90))
+		f.joins("fits", costingCents("a", 60))
+		f.joins("cheap", costingCents("a", 1))
+		f.servesInOrder(300*ms, "cheap")
+		f.settles(limit.Cost{limit.UnitSpend: 0})
+		f.servesInOrder(300*ms, "fits")
 	})
 }
 
 func TestFreeCallPassesAnOverdrawnBudget(t *testing.T) {
-	withLimits(t, []throttle.Limit{sharedBudget(100)}, func(f *fleet) {
+	withLimits(t, []throttle.Limit{oneADay}, func(f *fleet) {
 		f.spends(costingCents("a", 10), 150)
 		f.joins("paid", costingCents("a", 1))
 		f.joins("of unknown cost", of("a"))

@@ -14,9 +14,10 @@ const (
 	UnitSlots = "~"
 	// UnitSpend is money, in billionths.
 	UnitSpend = "$"
-	// UnitBaseCost is what a call is taken to cost apart from its answer. UnitAnswerCost is what an answer of UsualAnswer
-	// tokens adds. No limit counts them: they are for the estimate of a call whose process has died.
-	UnitBaseCost, UnitAnswerCost = "$base", "$answer"
+	// UnitBaseCost is what a call is taken to cost apart from its answer, if its process dies. No limit counts it.
+	UnitBaseCost = "$base"
+	// UnitAnswerCost is what an answer of UsualAnswer tokens adds to that.
+	UnitAnswerCost = "$answer"
 )
 
 // UsualAnswer is the output tokens that a model's answers are taken to have, until one has been seen.

@@ -227,7 +227,7 @@ function parking.find_rival(entry, buckets, cost)
     local first = time and first_behind(bucket.id)
     if first then
       local is_due = time + 0 <= now
-      local may_pass = bucket.limit.unit == MONEY and use('dear').may_pass(cost, first.lane)
+      local may_pass = bucket.limit.unit == MONEY and use('budgets').may_pass(bucket, cost, first.lane)
       if not may_pass and goes_before(first, entry) then return bucket, is_due or not classes.is_live(first.lane.class) end
       if is_due then due[#due + 1] = bucket.id end
     end

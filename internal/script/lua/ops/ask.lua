@@ -55,7 +55,7 @@ local function give_place(request, place, old, list, cost)
   local classes, waiters = use('classes'), use('waiters')
   local before_in_line, before_in_lane = places.size, 0
   place.lane = places.lane(classes.choose(place.lane.class) .. request.keys .. '!' .. request.priority)
-  if old and keeps_records and use('dear').is_moved_from(old.lane, place.lane) then place.lane = old.lane end
+  if old and keeps_records and use('budgets').is_moved_from(old.lane, place.lane) then place.lane = old.lane end
   place.deferrals = place.deferrals + 1
   if request.has_turn and place.arrival == 0 then
     -- The waiter has had its turn but does not know its arrival, so it goes to the front of its lane.

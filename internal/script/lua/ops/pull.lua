@@ -40,7 +40,7 @@ local function others_keep_up(own, puller)
 end
 
 local function keys_of(lane)
-  return keeps_records and use('dear').own_keys(lane) or lane.keys
+  return keeps_records and use('budgets').own_keys(lane) or lane.keys
 end
 
 -- give adds a waiter to the reply. id names its call, if it is admitted.
@@ -126,20 +126,14 @@ local function obstacle(pull, source, list, cost)
   return bucket, look, at, steady
 end
 
--- move_aside moves a front that a budget has no room for out of its lane, so that the waiters behind it go on.
-local function move_aside(pull, source)
-  use('dear').move(source.front.place)
-  use('sources').refresh(pull.sources)
-end
-
 -- hold_back deals with a front that must wait for a bucket. Waiting for a bucket that parks holds
 -- back only the front's lane. Waiting for any other bucket ends the walk for the whole source.
 local function hold_back(pull, source, bucket, look, steady)
   if look and state.binding ~= label(bucket) then put('binding', label(bucket)) end
   local front = source.front
-  local may_move = source.own and bucket.limit.unit == MONEY and not use('dear').is_moved(front.lane)
-  if may_move and use('dear').holds_up_cheaper(front.place) then
-    move_aside(pull, source)
+  if source.own and bucket.limit.unit == MONEY and use('budgets').holds_up_cheaper(bucket, front.place) then
+    use('budgets').move_to_await_refunds(front.place)
+    use('sources').refresh(pull.sources)
   elseif bucket.parks and source.own then
     use('parking').park(front, bucket, look)
   elseif bucket.parks then
@@ -152,12 +146,17 @@ local function hold_back(pull, source, bucket, look, steady)
   source.front = nil
 end
 
--- set_apart deals with a front for which a budget is spent until a time.
-local function set_apart(pull, source, budget, time)
-  local lane = source.front.lane
-  if not source.own then return use('sources').count(source) end
-  if not use('dear').is_moved(lane) then return move_aside(pull, source) end
-  hold_back(pull, source, use('dear').apart(lane, budget), min(time, now + NEVER))
+-- hold_over_budget deals with a front for which a budget is spent until a time.
+local function hold_over_budget(pull, source, budget, time)
+  local budgets, front = use('budgets'), source.front
+  if not source.own then
+    use('sources').count(source)
+  elseif budgets.is_over_budget(front.lane) then
+    hold_back(pull, source, budgets.private_bucket(front.lane, budget), min(time, now + NEVER))
+  else
+    budgets.move_over_budget(front.place)
+    use('sources').refresh(pull.sources)
+  end
 end
 
 -- trial_is_due reports whether an entry's call would be the trial of a tripped breaker.
@@ -192,8 +191,8 @@ local function step(pull, source)
   if verdict and source.own then return turn_away(pull, source, probe(verdict, time, cause)) end
   if verdict then return use('sources').count(source) end
   if keeps_records then
-    local budget, spent_until = use('dear').spent(list, cost)
-    if budget then return set_apart(pull, source, budget, spent_until) end
+    local budget, spent_until = use('budgets').spent(list, cost)
+    if budget then return hold_over_budget(pull, source, budget, spent_until) end
   end
   -- A trial by a task that has failed before proves nothing, and so could be repeated for ever.
   if list.options and match(entry.place.history, ';') then use('pool').avoid_trial(list) end
