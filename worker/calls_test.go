@@ -10,12 +10,15 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hibiken/asynq"
 
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
+	"github.com/sluice/sluice/worker"
+	"github.com/sluice/sluice/worker/workertest"
 )
 
 // crowd counts the calls that are in flight.
@@ -155,5 +158,42 @@ func TestHandlersThatNeedEachOthersSlotsBothFinish(t *testing.T) {
 			return errors.Join(err, readAnswer(post(ctx, other)))
 		})
 		s.allSucceed(2)
+	})
+}
+
+func TestHandlerThatHasGivenUpItsSlotMayStillCallBeforeItReads(t *testing.T) {
+	onBoth(t, throttle.Limit{Name: "slots", Concurrency: 1, Per: "model"}, func(s *shop) {
+		var c crowd
+		post := c.api(s)
+		s.serve(func(ctx context.Context, _ *asynq.Task) error {
+			own := readAnswer(post(ctx, "a"))
+			open, err := post(ctx, "b")
+			return errors.Join(own, readAnswer(post(ctx, "b")), readAnswer(open, err))
+		})
+		s.allSucceed(1)
+	})
+}
+
+func TestTaskWithStepsIsNotDeferredForItsOwnCalls(t *testing.T) {
+	limiter, err := throttle.NewLocal(throttle.Policy{Name: "api", Limits: []throttle.Limit{twoSlots}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	synctest.Test(t, func(t *testing.T) {
+		handler := asynq.HandlerFunc(func(ctx context.Context, _ *asynq.Task) error {
+			_, err := worker.Step(ctx, "plan", func(context.Context) (int, error) { return 10, nil })
+			return errors.Join(err, sideBySide(10, func() error {
+				permit, err := limiter.Wait(ctx, throttle.Request{})
+				if err != nil {
+					return err
+				}
+				time.Sleep(10 * time.Second)
+				return permit.Done(ctx)
+			}))
+		})
+		if outcome := workertest.Run(workertest.WithSteps(t.Context()), limiter, handler, worker.Task{}); outcome.Deferred || outcome.Err != nil {
+			t.Errorf("got %+v", outcome)
+		}
+		time.Sleep(time.Minute) // the limiter's last pull
 	})
 }

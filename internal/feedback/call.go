@@ -26,11 +26,11 @@ type Call struct {
 	Credential string
 
 	// idleSlot has a signal while no call of the task has borrowed its slot. It is nil if the policy has no slots.
-	idleSlot chan struct{}
-	wantSlot atomic.Int64
+	idleSlot     chan struct{}
+	waitingCalls atomic.Int64
 
 	mu sync.Mutex
-	// claimed is set once an HTTP call has asked for the permit, and used if it got it.
+	// claimed is set once an HTTP call has asked for the permit, and used if that call was the first to ask.
 	claimed, used bool
 	accepted      bool
 	deferredAs    *limit.Request

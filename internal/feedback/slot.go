@@ -14,13 +14,17 @@ func (c *Call) BorrowSlot() bool { return c.idleSlot == nil || sched.Poll(c.idle
 
 // AwaitSlot is BorrowSlot that waits, until the context ends.
 func (c *Call) AwaitSlot(ctx context.Context) bool {
-	c.wantSlot.Add(1)
-	defer c.wantSlot.Add(-1)
 	return c.Limiter().Scheduler().Await(ctx, c.idleSlot)
 }
 
 // ReturnSlot follows the call that has borrowed the slot, or has claimed the task's permit.
 func (c *Call) ReturnSlot() { sched.Signal(c.idleSlot) }
 
-// SlotIsWanted reports whether a call of the task waits for its slot.
-func (c *Call) SlotIsWanted() bool { return c.wantSlot.Load() > 0 }
+// NoteWaiting records that a further call of the task waits, until done is called.
+func (c *Call) NoteWaiting() (done func()) {
+	c.waitingCalls.Add(1)
+	return func() { c.waitingCalls.Add(-1) }
+}
+
+// HasWaitingCall reports whether a call of the task waits, perhaps for a slot that another of its calls holds.
+func (c *Call) HasWaitingCall() bool { return c.waitingCalls.Load() > 0 }

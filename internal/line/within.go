@@ -22,15 +22,12 @@ const callShare = 4
 func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
 	task := feedback.From(ctx)
 	samePolicy := task != nil && task.Limiter().Spec().Name == l.Spec().Name
-	wait := l.Wait
-	// Transport's calls under a caller's permit are to that permit what a handler's are to its task.
-	if samePolicy && (task.Deferrable || c.Reports) {
-		wait = func(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
-			return l.waitBeside(ctx, task, c)
-		}
-	}
 	if task == nil || !task.Deferrable {
-		return wait(ctx, c)
+		// Transport's calls under a caller's permit are to that permit what a handler's are to its task.
+		if samePolicy && c.Reports {
+			return l.waitBeside(ctx, task, c, c.MaxWait)
+		}
+		return l.Wait(ctx, c)
 	}
 	own := task.Request()
 	c.Request.Tenant, c.Request.Priority = cmp.Or(c.Request.Value(limit.PerTenant), own.Tenant), cmp.Or(c.Request.Priority, own.Priority)
@@ -42,6 +39,7 @@ func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script
 	if left := time.Until(deadline); defersTask {
 		c.MaxWait = left - min(left/callShare, time.Minute)
 	}
+	patience := c.MaxWait
 	// A task with steps can run again at no cost, so it waits only briefly in its handler and is then deferred.
 	// That deferral was its wait: when it is resumed, its call stands first, whichever policy the call is under.
 	if stepped, resumed := task.Stepped(); stepped && (defersTask || c.MaxWait >= limit.Forever) {
@@ -50,7 +48,14 @@ func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script
 		c.HasTurn = c.HasTurn || resumed
 		defersTask = true
 	}
-	call, probe, err := wait(ctx, c)
+	var call *feedback.Call
+	var probe script.Probe
+	var err error
+	if samePolicy {
+		call, probe, err = l.waitBeside(ctx, task, c, patience)
+	} else {
+		call, probe, err = l.Wait(ctx, c)
+	}
 	// An error of Redis's defers the task too.
 	if defersTask && call == nil && ctx.Err() == nil && !probe.Verdict.Final() {
 		if probe.Limit == limit.Paused || probe.Limit == limit.TenantPaused {
@@ -61,26 +66,29 @@ func (l *Line) WaitInTask(ctx context.Context, c Caller) (*feedback.Call, script
 	return call, probe, err
 }
 
-// waitBeside is Wait for a further call of a task of this policy. The call has
-// the task's slot or one of its own, whichever is free first.
-func (l *Line) waitBeside(ctx context.Context, task *feedback.Call, c Caller) (*feedback.Call, script.Probe, error) {
+// waitBeside is Wait for a further call of a task of this policy. The call has the task's slot or one of its own, whichever
+// is free first. It waits for the task's other calls as long as its patience allows, since deferring the task would repeat them.
+func (l *Line) waitBeside(ctx context.Context, task *feedback.Call, c Caller, patience time.Duration) (*feedback.Call, script.Probe, error) {
 	task.ChargeEarly() // the reservation of the task's first call must not hold up this one
 	if !l.Leased() {
 		return l.Wait(ctx, c)
 	}
-	start := time.Now()
+	defer task.NoteWaiting()()
+	start, patient := time.Now(), c
+	patient.MaxWait = patience
 	if !task.BorrowSlot() {
-		call, probe, borrowed, err := l.waitForEitherSlot(ctx, task, c)
+		call, probe, borrowed, err := l.waitForEitherSlot(ctx, task, patient)
 		if !borrowed {
 			return call, probe, err
 		}
-		c.MaxWait -= time.Since(start)
+		patient.MaxWait -= time.Since(start)
+		c.MaxWait = min(c.MaxWait, patient.MaxWait)
 	}
 	if !task.SlotsCover(c.Request) {
 		// The call needs other slots, such as another model's. Two tasks that each kept the slots which the other needs would wait for ever.
 		task.FreeSlots()
 		task.ReturnSlot()
-		return l.Wait(ctx, c)
+		return l.Wait(ctx, patient)
 	}
 	c.Request = c.Request.WithoutSlots()
 	call, probe, err := l.Wait(ctx, c)

@@ -15,7 +15,7 @@ import (
 )
 
 // maxFirstWait is how long a task's first call waits in its worker. Past that,
-// the task waits in line instead: it has made no call that would be repeated.
+// the task waits in line instead: it has finished no call that would be repeated.
 const maxFirstWait = time.Second
 
 // taskCaller is a request within a task of its policy. It makes one call, and after a refusal the task goes back to the line.
@@ -32,7 +32,7 @@ func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 	wanted, err := t.line.Spec().Prepare(t.wanted)
 	if t.first {
 		if err == nil && t.exchange(ctx, wanted) {
-			return &call{ctx: ctx, payer: t.task, holdsUp: t.task.SlotIsWanted, hasTasksPermit: true}, nil
+			return &call{ctx: ctx, payer: t.task, holdsUp: t.task.HasWaitingCall, hasTasksPermit: true}, nil
 		}
 		_ = t.task.Refund(ctx) // the limiter keeps an ending that it cannot deliver
 		t.task.ReturnSlot()
@@ -47,7 +47,7 @@ func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 	own, probe, err := t.line.WaitInTask(ctx, waiter)
 	if own != nil {
 		own.History, own.Retried = t.task.History, t.task.Retried
-		return &call{ctx: own.Guard(ctx), payer: own, holdsUp: t.task.SlotIsWanted}, nil
+		return &call{ctx: own.Guard(ctx), payer: own, holdsUp: t.task.HasWaitingCall}, nil
 	}
 	if waiter.HasTurn && !probe.Verdict.Final() && ctx.Err() == nil {
 		t.task.DeferAs(wanted)
@@ -103,8 +103,8 @@ func forTask(admitted, seen limit.Request) limit.Request {
 	return r
 }
 
-// withTasksCost gives a task's first call the cost that the task was admitted for.
-// The task's tokens are an estimate, so the call reserves the money for those or for its own, whichever is more.
+// withTasksCost gives a task's first call the cost that the task was admitted for. The task's units, such as images,
+// are priced in place of the call's. Its tokens are only an estimate, so the call reserves the greater of the two amounts.
 func withTasksCost(spec *limit.Spec, r limit.Request, admitted limit.Cost) limit.Request {
 	stated := price.Amounts{}
 	for unit, n := range admitted {

@@ -114,21 +114,21 @@ func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, erro
 	task := feedback.From(r.Context())
 	inTask := task != nil && task.Limiter().Spec().Name == limiter.Spec().Name
 	if inTask && options.AsAdmitted && task.Claim() {
-		return &taskCaller{limiter, task, true, task.Request()}, nil
+		return &taskCaller{line: limiter, task: task, first: true, wanted: task.Request()}, nil
 	}
 	wanted, err := t.describe(r, options.Request)
 	if err != nil {
 		return nil, err
 	}
 	if !inTask {
-		return &plainCaller{limiter, wanted, task, tries}, nil
+		return &plainCaller{line: limiter, wanted: wanted, task: task, tries: tries}, nil
 	}
 	first := task.Claim()
 	wanted = forTask(task.Request(), wanted)
 	if first {
 		wanted = withTasksCost(limiter.Spec(), wanted, task.Request().Cost)
 	}
-	return &taskCaller{limiter, task, first, wanted}, nil
+	return &taskCaller{line: limiter, task: task, first: first, wanted: wanted}, nil
 }
 
 // describe works out what a request asks of the limiter. What its context has given comes first.
