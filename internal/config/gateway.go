@@ -23,6 +23,8 @@ type Client struct {
 	APIs        []string
 	Tenant      string
 	MaxPriority int
+	// Trusted is set if the cost that its tasks state is believed.
+	Trusted bool
 }
 
 const maxClients = 10_000
@@ -66,6 +68,7 @@ func (c *Config) readClient(name string, n node) Client {
 		"token":        func(n node) { client.Token = strings.TrimSpace(headerValue(n)) },
 		"tenant":       func(n node) { client.Tenant = n.text() },
 		"max_priority": func(n node) { client.MaxPriority = int(n.integer(-limit.MaxPriority, limit.MaxPriority)) },
+		"trusted":      func(n node) { client.Trusted = n.boolean() },
 		"apis": func(n node) {
 			client.APIs = []string{}
 			n.items(func(n node) {

@@ -42,3 +42,13 @@ func TestCallersWhoWaitAheadDoNotSpendABudget(t *testing.T) {
 	callers.Wait()
 	s.awaitSpent(30 * 1_000_000)
 }
+
+func TestOnlyATrustedClientSetsWhatItsTaskCosts(t *testing.T) {
+	s := start(t, "units: {images: {request: n}}, prices: {painter: {each: {images: 0.04}}}, limits: [{name: budget, spend: 1/month}]", "", ok)
+	const task = `{"url":"/x","body":{"model":"painter","n":10},"cost":{"images":1}}`
+	s.expect(s.send("POST", "/tasks/api", task), 202, "")
+	s.awaitSpent(400_000_000)
+	s.reload("token: "+token, "trusted: true, token: "+token)
+	s.expect(s.send("POST", "/tasks/api", task), 202, "")
+	s.awaitSpent(440_000_000)
+}

@@ -87,6 +87,9 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 	if limit.CostOf(p.Cost.RoundedUp(), limit.UnitRequests) == 0 {
 		return p, refuse(http.StatusBadRequest, "cost: a task is at least one request")
 	}
+	if !r.client.Trusted {
+		p.Cost = nil // it would set what the task is charged
+	}
 	s, err := r.placement(throttle.Request{Tenant: p.Tenant, Priority: p.Priority, Affinity: p.Affinity, Member: p.Member})
 	p.Tenant, p.Priority, p.Affinity, p.Member = s.Tenant, s.Priority, s.Affinity, s.Member
 	return p, err
