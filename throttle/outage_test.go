@@ -106,3 +106,40 @@ func TestResentScriptNeitherRefundsTwiceNorLeaksASlot(t *testing.T) {
 		w.hasLeft(1, plain)
 	})
 }
+
+func TestCallsThatAStandInAdmittedAreChargedToTheirOwnBudgets(t *testing.T) {
+	for _, mode := range []throttle.OutageMode{throttle.OutageLocal, throttle.OutageAllow} {
+		onUnreliable(t, func(w *world, u *unreliable) {
+			budget := throttle.Limit{Name: "budget", Per: "user", Spend: throttle.Budget{Amount: 1000, Period: throttle.Month}}
+			w.policy(throttle.Policy{Name: "api", Limits: []throttle.Limit{budget}, Outage: mode, FleetSize: 1})
+			u.down.Store(true)
+			permit := w.reserves(throttle.Request{Keys: map[string]string{"user": "a"}, Cost: throttle.Cost{throttle.Spend: 900}}, 0)
+			permit.Settle(throttle.Cost{throttle.Spend: 7})
+			w.ok(permit.Done(w.Context()))
+			u.down.Store(false)
+			testredis.Eventually(w, time.Minute, "the budget has the call's cost", func() bool {
+				level, err := w.Level(w.Context(), "budget", "a")
+				return err == nil && level.Remaining == 993
+			})
+		})
+	}
+}
+
+func TestSettlementThatMeetsAnOutageIsAppliedOnceAfterIt(t *testing.T) {
+	onUnreliable(t, func(w *world, u *unreliable) {
+		w.limits(throttle.Limit{Name: "daily", Unit: "tokens", Rate: throttle.Rate{N: 1000, Period: throttle.Day}, Algorithm: throttle.FixedWindow})
+		w.allows(1, tokens(500))
+		permit := w.reserves(tokens(300), 0)
+		permit.Settle(throttle.Cost{"tokens": 100})
+		u.down.Store(true)
+		if permit.Done(w.Context()) == nil {
+			w.Fatal("Done did not meet the outage")
+		}
+		u.resends.Store(true)
+		u.down.Store(false)
+		testredis.Eventually(w, time.Minute, "the refund has come", func() bool {
+			level, err := w.Level(w.Context(), "daily", "")
+			return err == nil && level.Remaining == 400
+		})
+	})
+}

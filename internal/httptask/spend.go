@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"net/http"
 
 	"github.com/tidwall/gjson"
 
@@ -50,21 +49,19 @@ func (a *API) SpendOf(limiter *throttle.Limiter, asked limit.Request, result Res
 }
 
 func (a *API) usageOf(spec *limit.Spec, asked limit.Request, result Result) price.Usage {
-	switch reply := result.Response; {
-	case reply == nil:
+	if result.Response == nil {
 		return price.Usage{Unbilled: result.Error.Code != RequestFailed}
-	case reply.StatusCode >= http.StatusMultipleChoices:
-		return price.Usage{Unbilled: reply.StatusCode != http.StatusGatewayTimeout}
-	case spec.IsBodiless(asked):
-		return price.Usage{}
 	}
 	u := a.Dialect.Usage
+	if spec.IsBodiless(asked) {
+		u.Object = "" // the tokens in its reply are other work's
+	}
 	fields := usage.Fields{
 		Objects: []string{u.Object}, Total: u.Total, Input: u.Input, Output: u.Output, Cached: u.Cached, CacheWrite: u.CacheWrite, CacheRead: u.CacheRead,
 	}
 	meter := spec.NewMeter(asked, fields, isEventStream(result.Response.ContentType))
 	meter.Feed(result.Text())
-	return meter.Finish(true).Usage
+	return meter.Finish(true).WithStatus(result.Response.StatusCode, result.Error != nil).Usage
 }
 
 // Text returns the body of a result's reply. A stream is kept as a string.

@@ -1,9 +1,6 @@
 package limit
 
 import (
-	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"log/slog"
 
 	"github.com/sluice/sluice/internal/price"
@@ -56,6 +53,9 @@ func (p *Permit) SettleCall(used Cost, usage price.Usage, queuedAs string) price
 	if !p.limiter.bills() {
 		return price.Charge{}
 	}
+	if queuedAs != "" && !p.ended {
+		p.limiter.queued.Store(queuedAs, p)
+	}
 	return p.charge()
 }
 
@@ -87,7 +87,7 @@ func (p *Permit) charge() price.Charge {
 func (p *Permit) bill() script.Bill {
 	bill := p.limiter.billOf(p.request, p.settlement.usage, p.charge())
 	if bill.Estimated && p.settlement.queuedAs != "" {
-		bill.QueuedAs = recordOfQueued(p.settlement.queuedAs)
+		bill.QueuedAs, bill.Quote = recordOfQueued(p.settlement.queuedAs), p.request.Keys[keyQuote]
 	}
 	return bill
 }
@@ -133,23 +133,4 @@ func (l *Limiter) FirstTime(notice string) bool {
 	}
 	l.notices[notice] = true
 	return true
-}
-
-// recordOfQueued names the record of a call that the API has queued under an ID.
-func recordOfQueued(id string) string {
-	sum := sha256.Sum256([]byte(id))
-	return "@" + hex.EncodeToString(sum[:16])
-}
-
-// SettlePolled replaces the estimate of a queued call with the usage that a poll has shown. It does nothing
-// for any other ID, or a second time. If Redis is away, the estimate stands until the next poll.
-func (l *Limiter) SettlePolled(id string, usage price.Usage) {
-	record := recordOfQueued(id)
-	found, err := script.Recall.Run(context.Background(), l.runner, script.RecallRequest{ID: record})
-	r := Request{Keys: map[string]string{KeyModel: Unescape(found.Model)}}
-	if rates, known := l.spec.PriceOf(r); err != nil || !found.Found || !known || !rates.Counts(usage) {
-		return
-	}
-	bill := l.billOf(r, usage, l.spec.Charge(r, usage, 0))
-	_, _ = l.deliver(script.EndRequest{Demand: script.Demand{Cost: noCost}, ID: record, How: script.Polled, Bills: []script.Bill{bill}})
 }

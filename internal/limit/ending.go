@@ -57,6 +57,10 @@ func (p *Permit) end(how script.Ending) error {
 	if p.afterEnd != nil {
 		p.afterEnd()
 	}
+	if principal := p.limiter.standsInFor; principal != nil && len(ending.Bills) > 0 {
+		// A stand-in may lack some of the policy's limits, and so their keys.
+		principal.chargeLater(AtMember(p.grant.Member, principal.Demand(p.Request())).Keys, ending.Bills[0])
+	}
 	reply, err := p.limiter.deliver(ending)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -72,6 +76,9 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 		return ending, false
 	}
 	p.ended = true
+	if id := p.settlement.queuedAs; id != "" {
+		p.limiter.queued.CompareAndDelete(id, p)
+	}
 	if how == script.Refunded {
 		p.lease.cancels = nil
 	}

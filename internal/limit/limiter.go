@@ -37,7 +37,9 @@ type Limiter struct {
 	credentialMarks atomic.Pointer[map[string]string]
 	disowned        atomic.Pointer[string]
 	// reported has the units that replies have told of, beyond those that are always counted.
-	reported  sync.Map
+	reported sync.Map
+	// queued has, by the API's ID, each permit that has not ended and whose call the API has only queued.
+	queued    sync.Map
 	successes successes
 	meter     meter
 	outbox    outbox

@@ -42,9 +42,6 @@ func (l *Limiter) deliver(ending script.EndRequest) (script.EndReply, error) {
 		op = script.Free
 	}
 	defer l.Freed()
-	if l.standsInFor != nil && len(ending.Bills) > 0 {
-		l.standsInFor.chargeLater(ending.Keys, ending.Bills[0])
-	}
 	reply, nonce, err := op.RunNamed(l.runner, ending)
 	if err != nil {
 		ending.FirstRun = nonce

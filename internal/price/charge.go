@@ -40,7 +40,8 @@ type Charge struct {
 
 // Charge works out what a call costs. docs/budgets.md has the rules as a table.
 func (p Price) Charge(q Quote, u Usage, terms Terms) Charge {
-	if u.Unbilled || q.Free {
+	// A look-alike of the provider's may bill a route that the provider does not, and then reports its usage.
+	if u.Unbilled || q.Free && !p.Counts(u) {
 		return Charge{}
 	}
 	amounts, tier := Amounts{}, cmp.Or(u.Tier, q.Tier)

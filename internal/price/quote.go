@@ -8,7 +8,7 @@ import (
 
 // Quote is what a request says of its cost, before it is sent.
 type Quote struct {
-	// Free is set for a route that the provider does not bill.
+	// Free is set for a call that the provider does not bill.
 	Free bool   `json:"free,omitempty"`
 	Tier string `json:"tier,omitempty"`
 	// Input is an estimate of the prompt's tokens, and MostInput the most that they can be.

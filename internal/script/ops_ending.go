@@ -27,7 +27,8 @@ type Bill struct {
 	// Answer is the output tokens of one of the call's answers, for the model's mean, or NoAnswer.
 	Answer int64
 	// QueuedAs is set for a call that the API has only queued. It is the ID by which a poll replaces this bill.
-	QueuedAs string
+	// Quote is kept with the call for that poll, and means nothing to the script.
+	QueuedAs, Quote string
 }
 
 // NoAnswer is a bill's Answer where the call's output is not known.
@@ -75,10 +76,10 @@ type RenewReply struct{ Held bool }
 // RecallRequest asks for the record of a call.
 type RecallRequest struct{ ID string }
 
-// RecallReply has the call's model, escaped, if there is a record.
+// RecallReply has the call's model, escaped, and its bill's Quote, if there is a record.
 type RecallReply struct {
-	Found bool
-	Model string
+	Found        bool
+	Model, Quote string
 }
 
 // The operations on a call that has been admitted. Free is End for a call that has only slots to give back, which is safe to repeat.

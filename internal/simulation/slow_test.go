@@ -33,7 +33,7 @@ func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 		},
 		"a pull that is undone keeps its money": {moneyUnderFaults, "each_given(pull, withdraw_call)", "", "money"},
 		"an ending that is sent again is charged again": {
-			moneyUnderFaults, "(stands_alone and not is_repeat(request))", "stands_alone", "money",
+			moneyUnderFaults, "stands_alone and note_arrival(request)", "stands_alone", "money",
 		},
 		"a record outlives its lease":       {moneyUnderFaults, "if keeps_records then use('records').expire() end", "", "money"},
 		"callers pass the line":             {healthyFleet, "(request.has_turn or not old and", "(request.is_caller or request.has_turn or not old and", "order"},

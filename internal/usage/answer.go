@@ -25,7 +25,7 @@ type answer struct {
 }
 
 // lastEvent matches the types of the events after which a stream has no more of its answer, and its usage is final.
-var lastEvent = regexp.MustCompile(`^(message_delta|message_stop|error|response\.(completed|incomplete|failed)|` +
+var lastEvent = regexp.MustCompile(`^(message_delta|message_stop|response\.(completed|incomplete|failed)|` +
 	`interaction\.completed?|image_\w+\.completed|transcript\.text\.done|speech\.audio\.done)$`)
 
 // envelopes are the fields in which an event may wrap the object that a whole reply would be.

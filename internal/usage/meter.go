@@ -3,6 +3,7 @@ package usage
 
 import (
 	"bytes"
+	"net/http"
 
 	"github.com/tidwall/gjson"
 
@@ -114,8 +115,25 @@ type Reading struct {
 	// ID is the API's name for the work. Queued is set if that goes on, so that a later poll will have its usage.
 	ID     string
 	Queued bool
-	// HasText is set if some of an answer was recognised.
-	HasText bool
+	// hasText is set if some of an answer was recognised.
+	hasText bool
+}
+
+// statusCloudflareTimeout is a 504 by another number.
+const statusCloudflareTimeout = 524
+
+// WithStatus returns a reading in the light of its reply's status. saidNo is set if the API's own words were an error.
+func (r Reading) WithStatus(status int, saidNo bool) Reading {
+	switch {
+	case status == http.StatusGatewayTimeout || status == statusCloudflareTimeout:
+		return Reading{} // the work may have gone on behind the gateway, whose own page says nothing of it
+	case status >= http.StatusMultipleChoices:
+		r.Unbilled = true
+	case saidNo:
+		// An error in a 2xx ends the answer. With nothing before it, it is a refusal like any other.
+		r.SawEnd, r.Unbilled = true, len(r.Amounts) == 0 && !r.hasText
+	}
+	return r
 }
 
 // Finish returns what was read. reachedEnd is set if the reply was read to its end.
@@ -138,7 +156,7 @@ func (m *Meter) Finish(reachedEnd bool) Reading {
 		Amounts: m.amounts, Partial: partial || a.queued, Tier: a.tier,
 		Answer: prompt.Tokens(a.textBytes + a.unknownBytes), SawEnd: sawEnd && !a.queued,
 	}
-	return Reading{Usage: usage, ID: a.id, Queued: a.queued, HasText: a.textBytes > 0}
+	return Reading{Usage: usage, ID: a.id, Queued: a.queued, hasText: a.textBytes > 0}
 }
 
 func (m *Meter) answerEnded() bool {

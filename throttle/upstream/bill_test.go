@@ -84,14 +84,18 @@ func TestWhatACallIsBilled(t *testing.T) {
 		"no usage":         {openAI, "/v1/chat", chat, reply(200, `{"choices":[{"message":{"content":"Once, a "}}],"usage":null}`), prompt + 20_000},
 		"tool arguments": {openAI, "/v1/chat", chat,
 			reply(200, `{"choices":[{"message":{"tool_calls":[{"id":"c1","function":{"name":"f","arguments":"[1,2,30]"}}]}}]}`), prompt + 20_000},
-		"a bad request":            {openAI, "/v1/chat", chat, reply(400, `{}`), 0},
-		"a refusal in a 200":       {openAI, "/v1/chat", chat, reply(200, `{"error":{"code":400}}`), 0},
-		"a stream of one error":    {anthropic, "/v1/messages", chat, events(`{"type":"error","error":{"type":"api_error"}}`), 0},
-		"a gateway's timeout":      {openAI, "/v1/chat", chat, reply(504, `{"message":"too slow"}`), prompt + usualAnswer},
-		"a timeout, with a cap":    {openAI, "/v1/chat", request, reply(504, ``), 400 * 10_000},
-		"a stream with no usage":   {openAI, "/v1/chat", chat, events(twoTokens, twoTokens, "[DONE]"), prompt + 40_000},
-		"a stream that is cut":     {openAI, "/v1/chat", chat, events(twoTokens), prompt + usualAnswer},
-		"a cut after some usage":   {anthropic, "/v1/messages", chat, events(started), startedInput + usualAnswer},
+		"a bad request":          {openAI, "/v1/chat", chat, reply(400, `{}`), 0},
+		"a refusal in a 200":     {openAI, "/v1/chat", chat, reply(200, `{"error":{"code":400}}`), 0},
+		"a stream of one error":  {anthropic, "/v1/messages", chat, events(`{"type":"error","error":{"type":"api_error"}}`), 0},
+		"a gateway's timeout":    {openAI, "/v1/chat", chat, reply(504, `{"message":"too slow"}`), prompt + usualAnswer},
+		"a timeout, with a cap":  {openAI, "/v1/chat", request, reply(504, ``), 400 * 10_000},
+		"a stream with no usage": {openAI, "/v1/chat", chat, events(twoTokens, twoTokens, "[DONE]"), prompt + 40_000},
+		"a stream that is cut":   {openAI, "/v1/chat", chat, events(twoTokens), prompt + usualAnswer},
+		"a cut after some usage": {anthropic, "/v1/messages", chat, events(started), startedInput + usualAnswer},
+		"an error after some text": {anthropic, "/v1/messages", chat,
+			events(started, `{"type":"content_block_delta","delta":{"text":"Once, a "}}`, `{"type":"error","error":{"type":"api_error"}}`), startedInput + 20_000},
+		"a moderation":             {openAI, "/v1/moderations", chat, reply(200, `{"results":[]}`), 0},
+		"a moderation with usage":  {openAI, "/v1/moderations", chat, reply(200, `{"usage":{"prompt_tokens":2,"completion_tokens":0}}`), 5000},
 		"a whole Anthropic stream": {anthropic, "/v1/messages", chat, events(started, `{"type":"message_delta","usage":{"output_tokens":20}}`), startedInput + 200_000},
 		"a compaction": {anthropic, "/v1/messages", chat, reply(200, `{"usage":{"input_tokens":9,"output_tokens":4,"iterations":[`+
 			`{"type":"compaction","input_tokens":160,"output_tokens":3},{"type":"message","input_tokens":9,"output_tokens":4}]}}`), 169*2500 + 70_000},
@@ -274,6 +278,34 @@ func TestPricesByUnitAndTier(t *testing.T) {
 		rig.Must(t, err)
 		if billed := charged(t, limiter); reserved != c.reserved || billed != c.billed {
 			t.Errorf("%s, then %s: reserved %d and billed %d, want %d and %d", c.body, c.answer, reserved, billed, c.reserved, c.billed)
+		}
+	}
+}
+
+func TestPollSettlesAQueuedCallInItsTierAndUnits(t *testing.T) {
+	for _, underOnePermit := range []bool{false, true} {
+		limiter := budgeted(t, withUnitsAndTiers, func(p *throttle.Policy) {
+			each := map[string]throttle.Money{"images": 40, "seconds": 100}
+			p.Prices["film"] = throttle.Price{Extras: &throttle.PriceExtras{Each: each, Tiers: map[string]float64{"priority": 2}}}
+		})
+		ctx, done := t.Context(), func(context.Context) error { return nil }
+		if underOnePermit {
+			permit, err := limiter.Wait(ctx, throttle.Request{})
+			rig.Must(t, err)
+			ctx, done = permit.Context(ctx), permit.Done
+		}
+		answering := func(answer string) *upstream.Transport {
+			return &upstream.Transport{Limiter: limiter, Base: always(reply(200, answer))}
+		}
+		_, err := post(ctx, t, answering(`{"id":"v1","status":"queued"}`), "/videos", `{"model":"film","n":3,"service_tier":"priority"}`)
+		rig.Must(t, err)
+		for range 3 {
+			_, err = post(ctx, t, answering(`{"id":"v1","status":"completed","usage":{"seconds":8}}`), "/models/film/operations/v1", "")
+			rig.Must(t, err)
+		}
+		rig.Must(t, done(ctx))
+		if got, want := charged(t, limiter), int64(2*(3*40+8*100)); got != want {
+			t.Errorf("under one permit: %t: billed %d, want %d", underOnePermit, got, want)
 		}
 	}
 }

@@ -134,9 +134,6 @@ func (c *call) end(cut error) error {
 	return c.bodyErr
 }
 
-// statusCloudflareTimeout is a 504 by another number.
-const statusCloudflareTimeout = 524
-
 // settle tells the permit what the call has used, and returns its charge. saidNo is set if the API's own words were an error.
 func (c *call) settle(saidNo bool) price.Charge {
 	var reading usage.Reading
@@ -148,31 +145,24 @@ func (c *call) settle(saidNo bool) price.Charge {
 		reading = c.withoutOtherWork(reading)
 	}
 	used := c.forLimits(reading.Amounts, request.Cost)
-	switch {
-	case c.status == http.StatusGatewayTimeout || c.status == statusCloudflareTimeout:
-		reading = usage.Reading{} // the work may have gone on behind the gateway, whose own page says nothing of it
-	case !c.sent || c.status >= http.StatusMultipleChoices:
-		reading.Unbilled = true
-	case saidNo && c.status != 0:
-		// An error in a 2xx ends the answer. With nothing before it, it is a refusal like any other.
-		reading.SawEnd, reading.Unbilled = true, len(reading.Amounts) == 0 && !reading.HasText
-	}
+	reading = reading.WithStatus(c.status, saidNo)
+	reading.Unbilled = reading.Unbilled || !c.sent
 	if !reading.Queued {
 		reading.ID = ""
 	}
 	return c.payer.SettleCall(used, reading.Usage, reading.ID)
 }
 
-// withoutOtherWork takes the tokens out of what a poll has read. They go to the call that queued that work, if there was one.
+// withoutOtherWork takes out of what a poll has read the usage of the work that it asked about. That goes to
+// the call which queued the work, if there was one. Tokens are never the poll's own.
 func (c *call) withoutOtherWork(reading usage.Reading) usage.Reading {
+	showsUsage := len(reading.Amounts) > 0 && reading.ID != "" && !reading.Partial
+	wasQueued := showsUsage && c.payer.Limiter().SettlePolled(reading.ID, reading.Usage)
 	own := price.Amounts{}
 	for unit, amount := range reading.Amounts {
-		if !price.IsTokens(unit) {
+		if !price.IsTokens(unit) && !wasQueued {
 			own[unit] = amount
 		}
-	}
-	if hasTokens := len(own) < len(reading.Amounts); hasTokens && reading.ID != "" && !reading.Partial {
-		c.payer.Limiter().SettlePolled(reading.ID, reading.Usage)
 	}
 	return usage.Reading{Usage: price.Usage{Amounts: own, SawEnd: true}}
 }

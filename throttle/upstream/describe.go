@@ -90,7 +90,8 @@ func (d Dialect) withCost(spec *limit.Spec, r limit.Request, path string, body [
 		return r
 	}
 	quote := price.QuoteOf(body)
-	quote.Free, quote.Stated = onlyCounts || endsInAny(path, d.freeRoutes), amounts
+	onlyAsksOfModel := len(body) == 0 && r.Model() != "" // as a poll does whose path names the model
+	quote.Free, quote.Stated = onlyCounts || onlyAsksOfModel || endsInAny(path, d.freeRoutes), amounts
 	quote.Tier = cmp.Or(r.Keys[limit.KeyTier], quote.Tier)
 	return spec.Quoted(r, quote)
 }

@@ -1,6 +1,8 @@
--- Finds the model of a call that has a record.
+-- Finds the model and the quote of a call that was only queued.
+-- luacheck: read globals key
 
 return function(request)
   local record = use('records').read(request.id)
-  return {found = record, model = record and use('permit').model_of(record.keys)}
+  if not record then return {} end
+  return {found = true, model = use('permit').model_of(record.keys), quote = call('GET', key.records('quote:' .. request.id))}
 end

@@ -1,5 +1,7 @@
 -- The one way in which a call ends. It frees the call's slots, settles each of its units, and ends its record.
 -- Ending a call twice changes nothing. EndRequest in ops_ending.go says what an ending holds.
+--
+-- quote:CALL  what a queued call's request said of its cost, for the poll that settles it
 -- luacheck: read globals buckets_for journaling keeps_records key now parse_cost put state ttl turn_unit value_of
 -- luacheck: globals head
 
@@ -7,11 +9,12 @@ local permit = use('permit')
 local AWAITS_POLL = 30 * 86400 * SECOND -- how long a poll can replace the estimate of a call that was only queued
 local ending = {}
 
--- is_repeat reports whether an ending has been applied before. A call with a record needs no such test.
-local function is_repeat(request)
-  if head.resent or request.first_run == '' then return head.resent end
-  local was_sent_again = not call('SET', key.limits('once:' .. request.id), '1', 'NX', 'PX', ttl(now + LATE_ENDING))
-  return was_sent_again or request.first_run == FORGOTTEN_RUN or call('EXISTS', key.limits('once:' .. request.first_run)) == 1
+-- note_arrival reports whether an ending arrives for the first time, which is how a call with no record is ended only once.
+-- It marks each ending that a process has kept, since that process may send it yet again, when the record is gone.
+local function note_arrival(request)
+  if head.resent or request.first_run == '' then return not head.resent end
+  local is_unmarked = call('SET', key.limits('once:' .. request.id), '1', 'NX', 'PX', ttl(now + LATE_ENDING))
+  return is_unmarked and request.first_run ~= FORGOTTEN_RUN and call('EXISTS', key.limits('once:' .. request.first_run)) == 0
 end
 
 -- give_back returns the cost of a call that was not made. The budgets get theirs here only from an open record.
@@ -65,6 +68,8 @@ end
 -- settle_money charges a call's bill. A call has no record if a stand-in admitted it, or if Redis has lost its data since.
 local function settle_money(request, record, bill)
   local records = use('records')
+  -- The record of so old a call has more likely been charged its estimate, and been forgotten.
+  if not record and request.at > 0 and now - request.at > LATE_ENDING then return end
   record = record or records.blank(request.id, request.keys, request.at > 0 and request.at or now)
   if request.how == USED then settle_turn(request, record.keys, MONEY, bill.amount - (parse_cost(record.cost)[MONEY] or 0)) end
   records.rebook(record, bill)
@@ -72,6 +77,9 @@ local function settle_money(request, record, bill)
   if bill.queued_as ~= '' then
     record.id = bill.queued_as
     records.keep_charged(record, AWAITS_POLL)
+    call('SET', key.records('quote:' .. record.id), bill.quote, 'PX', ttl(now + AWAITS_POLL))
+  elseif request.how == POLLED then
+    call('DEL', key.records('quote:' .. record.id))
   end
 end
 
@@ -85,7 +93,8 @@ function ending.apply(request)
   local how, reply = request.how, {}
   local record = keeps_records and how ~= SLOTS_FREED and use('records').read(request.id)
   local stands_alone = how == USED or how == CANCELLED or how == REFUNDED
-  local applies = (stands_alone and not is_repeat(request)) or record
+  local is_new = stands_alone and note_arrival(request)
+  local applies = record or is_new
   local keys, list = request.keys, nil
   if record then
     -- The record is right even where the call's process does not know whether an exchange went through.
@@ -108,7 +117,8 @@ function ending.apply(request)
   return reply
 end
 
--- withdraw ends a call that no process has heard of, if it was ever admitted.
+-- withdraw ends a call that no process has heard of. Only a record shows that the call was admitted,
+-- and for what cost. With none, all that can safely be given back is its slots.
 function ending.withdraw(keys, id, reports)
   if not keeps_records or not use('records').read(id) then return permit.free_slots(keys, id) end
   ending.apply({how = WITHDRAWN, keys = keys, id = id, reports = reports})
