@@ -97,6 +97,7 @@ func TestRareScenarios(t *testing.T) {
 		"two pullers have room for the higher tasks of one queue":     {healthyFleet, 4840},
 		"the last waiter is admitted while it has a claim":            {fleetWithFaults, 141},
 		"a pull fails after some of its tasks have started":           {fleetWithFaults, 560},
+		"a pull's reply is lost just before an outage":                {moneyUnderFaults, 732},
 	} {
 		if _, err := c.play(t, c.seed); err != nil {
 			t.Errorf("%s: %v", name, err)

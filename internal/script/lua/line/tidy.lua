@@ -66,7 +66,8 @@ end
 local function suspend_call(place, id)
   use('permit').free_slots(place.lane.keys, id)
   local record = keeps_records and use('records').read(id)
-  if record and not record.charge then use('records').charge(record, {amount = 0}) end
+  -- After an outage, the record's lease has run out first, and it has been charged an estimate.
+  if record and (not record.charge or record.charge.estimated) then use('records').charge(record, {amount = 0}) end
 end
 
 -- undo_pull gives the waiters of a silent puller's last pull their places back.
