@@ -82,3 +82,11 @@ func TestRunWarnsOfALimitThatItsRowsDoNotSupply(t *testing.T) {
 	supplied := rig.NewFleet(t, "", mockapi.Quota{}, "units: {characters: {length_of: input}}, "+limits)
 	exits(t, supplied.Start("worker", batchOf(t, 3, row).local()...), 1, "2 of 3 rows succeeded")
 }
+
+func TestMaxSpendHoldsWhereOnlyRepliesShowTheCost(t *testing.T) {
+	t.Parallel()
+	f := rig.NewFleet(t, "", mockapi.Quota{}, "units: {words: {reply: usage.total_tokens}}, prices: {none: {each: {words: 0.10}}}")
+	j := batchOf(t, 40, `{"url":"/x","body":{"uses":3,"millis":50}}`)
+	contains(t, f.Run("worker", append(j.local(), "--dry-run")...), "40 rows give no amount of a unit")
+	exits(t, f.Start("worker", append(j.local(), "--max-spend", "1")...), 1, "0.90 is spent")
+}

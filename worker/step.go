@@ -26,8 +26,8 @@ const (
 // limiter returns an error instead. Return that error: the task is deferred, and
 // its handler is free meanwhile.
 //
-// An attempt that only replays steps is charged no money. If it also makes a call
-// outside any step, and not through package upstream, tell [throttle.Settle] of that call.
+// An attempt that has replayed a step may be taken to have made no call, and be charged no money.
+// So tell [throttle.Settle] of each call that does not go through package upstream.
 //
 // Outside a worker, Step just runs the function.
 func Step[T any](ctx context.Context, name string, run func(context.Context) (T, error)) (result T, err error) {

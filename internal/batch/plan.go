@@ -32,6 +32,8 @@ type ModelPlan struct {
 	Rows, Uncapped, Input, Output int64
 	// Cost is of those tokens and of the rows' other units, with a price's MaxOutput for each uncapped row. It is nil for a model with no price.
 	Cost *int64
+	// Unknown counts the rows that have a price for a unit which only their replies will give. That unit is not in Cost.
+	Unknown int64
 }
 
 func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
@@ -47,6 +49,9 @@ func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
 	rates, priced := spec.PriceOf(request)
 	if !capped && (!priced || rates.ByTokens()) {
 		m.Uncapped++
+	}
+	if rates.LacksAmounts(quote) {
+		m.Unknown++
 	}
 	if priced || quote.Free {
 		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + rates.Planned(quote))

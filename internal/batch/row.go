@@ -28,6 +28,8 @@ type row struct {
 	cells, unread []string
 	// asked is what it asks of the limiter, once it is being sent.
 	asked limit.Request
+	// reserved is the room that is kept for it under a MaxSpend.
+	reserved int64
 	// fault is why the row cannot be sent, if it cannot.
 	fault error
 

@@ -47,6 +47,8 @@ type run struct {
 	summary Summary
 	// reserved is the most that the rows which are out may cost, if there is a MaxSpend.
 	reserved int64
+	// dearest is the most that a row has cost.
+	dearest int64
 }
 
 // Run gives each row of the input a line in the output. When the context ends,
@@ -179,9 +181,7 @@ func (r *run) record(answered *row, result httptask.Result) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.summary.Spent += cost
-	if r.MaxSpend > 0 {
-		r.reserved -= answered.asked.Cost[limit.UnitSpend]
-	}
+	r.reserved, r.dearest = r.reserved-answered.reserved, max(r.dearest, cost)
 	r.summary.Tokens += used[upstream.Tokens]
 	if result.OK() {
 		r.summary.Succeeded++

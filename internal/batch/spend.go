@@ -29,22 +29,33 @@ func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 			model := cmp.Or(asked.Model(), limit.NoModel)
 			return inputErrorf("--max-spend needs a price for the model %.80q, of line %d: add it to the API's prices in a --config", model, next.line)
 		} else if result != nil {
-			spent += r.API.SpendOf(r.Limiter, asked, *result)
+			cost := r.API.SpendOf(r.Limiter, asked, *result)
+			spent, r.dearest = spent+cost, max(r.dearest, cost)
 		}
 		return nil
 	})
 	return spent, err
 }
 
+// roomFor is the most that a row may cost. A row whose cost only its reply will show is taken to cost as much as
+// the dearest so far. Until there is one, it takes all that is left, and so goes alone. run.mu is held.
+func (r *run) roomFor(next *row) int64 {
+	if most, known := next.asked.Cost[limit.UnitSpend]; known || len(next.payload.Body) == 0 {
+		return most
+	}
+	return cmp.Or(r.dearest, max(r.MaxSpend-r.summary.Spent, 1))
+}
+
 // afford waits until the most that a row may cost fits beside what is spent, and what
 // the rows that are out may cost. It gives up if that does not fit with none out.
-func (r *run) afford(ctx context.Context, most int64) (fits bool, err error) {
+func (r *run) afford(ctx context.Context, next *row) (fits bool, err error) {
 	err = r.window.await(ctx, func() bool {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		fits = r.summary.Spent+r.reserved+most <= r.MaxSpend
+		next.reserved = r.roomFor(next)
+		fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend
 		if fits {
-			r.reserved += most
+			r.reserved += next.reserved
 		}
 		return fits || r.reserved == 0 && len(r.window.rows) == 0
 	})
@@ -62,12 +73,11 @@ type spendCap struct {
 // allows reports whether a row is to be sent. Past the cap, that is only one whose call an
 // earlier run has had made already. It returns ErrMaxSpend once there can be no more of those.
 func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) (bool, error) {
-	most := next.asked.Cost[limit.UnitSpend]
 	if !c.reached {
-		if fits, err := r.afford(ctx, most); fits || err != nil {
+		if fits, err := r.afford(ctx, next); fits || err != nil {
 			return fits, err
 		}
-		c.reached, c.next = true, most
+		c.reached, c.next = true, next.reserved
 	}
 	c.past++
 	if c.past > fleetWindow {
@@ -77,7 +87,8 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 	if begun {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		r.reserved += most
+		next.reserved = r.roomFor(next)
+		r.reserved += next.reserved
 	}
 	return begun, err
 }

@@ -111,7 +111,7 @@ func dryRun(ctx context.Context, job batch.Job) error {
 
 func modelTable(models map[string]*batch.ModelPlan) string {
 	text, notes := "\nMODEL\tROWS\tINPUT TOKENS\tOUTPUT TOKENS\tCOST\n", ""
-	var total int64
+	var total, unknown int64
 	for _, name := range slices.Sorted(maps.Keys(models)) {
 		m, cost := models[name], "no price"
 		output := fmt.Sprint("up to ", m.Output)
@@ -120,6 +120,9 @@ func modelTable(models map[string]*batch.ModelPlan) string {
 		}
 		if m.Cost != nil {
 			cost, total = "up to "+rounded(*m.Cost), total+*m.Cost
+			if m.Unknown > 0 {
+				cost, unknown = cost+", and an unknown part", unknown+m.Unknown
+			}
 			if m.Uncapped > 0 {
 				notes = "A row with no cap on its output is priced at the model's max_output.\n"
 			}
@@ -128,6 +131,9 @@ func modelTable(models map[string]*batch.ModelPlan) string {
 	}
 	if total > 0 {
 		text += "\nestimated cost: up to " + rounded(total) + "\n"
+	}
+	if unknown > 0 {
+		notes += fmt.Sprintf("%d rows give no amount of a unit that has a price, so that unit is left out. Give it a default under units.\n", unknown)
 	}
 	return text + notes
 }

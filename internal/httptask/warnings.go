@@ -59,6 +59,8 @@ func (a *API) Warnings(spec *limit.Spec) (warnings []string) {
 		for _, unit := range slices.Sorted(maps.Keys(p.Each)) {
 			if !a.supplies(spec, unit) {
 				warnings = append(warnings, fmt.Sprintf("the price of %q: "+onlyByCost, model, unit))
+			} else if read := spec.Units[unit]; read.Reply != "" && read == (price.Unit{Reply: read.Reply}) {
+				warnings = append(warnings, fmt.Sprintf("the price of %q: a call reserves nothing for %s, and so can pass a budget; give the unit a default", model, unit))
 			}
 		}
 		if p.CacheWrite != p.Input && len(a.Dialect.Usage.CacheWrite) == 0 && spec.Units[price.UnitCacheWrite].Reply == "" {

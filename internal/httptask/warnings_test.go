@@ -16,6 +16,7 @@ func TestWarningsOfPricesAndLimitsThatNothingSupplies(t *testing.T) {
 		"prices: {m: {input: 1}}":                                          "no usage can be read without a dialect",
 		"prices: {m: {each: {images: 1}}}":                                 "only a task's own cost can give images",
 		"limits: [{name: cap, rate: 9/day, unit: characters}]":             "only a task's own cost can give characters",
+		"units: {s: {reply: s}}, prices: {m: {each: {s: 1}}}":              "a call reserves nothing for s",
 		"limits: [{name: cap, spend: 9/day}]":                              "a budget and no prices",
 		"dialect: gemini, prices: {m: {input: 1, cache_write: 2}}":         "cache_write is never charged",
 		"dialect: openai, prices: {m: {input: 1, each: {requests: 1}}}":    "",

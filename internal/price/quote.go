@@ -86,16 +86,18 @@ func (p Price) IsFreeFor(q Quote) bool {
 	if q.Free || p.IsFree() {
 		return true
 	}
-	hasBody := q.Answers > 0
-	if hasBody && p.ByTokens() {
-		return false
-	}
+	usesTokens := q.Answers > 0 && p.ByTokens()
+	return !usesTokens && !p.LacksAmounts(q) && !q.ByHand && p.Most(q) == 0
+}
+
+// LacksAmounts reports whether a call with a body has a price for some unit that its request does not give.
+func (p Price) LacksAmounts(q Quote) bool {
 	for unit := range p.Each {
-		if _, stated := q.Stated[unit]; !stated && hasBody {
-			return false
+		if _, stated := q.Stated[unit]; !stated && unit != unitRequests && q.Answers > 0 && !q.Free {
+			return true
 		}
 	}
-	return !q.ByHand && p.Most(q) == 0
+	return false
 }
 
 // Parts splits the estimate of a call of which nothing will be heard. base is what
