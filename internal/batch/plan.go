@@ -9,7 +9,7 @@ import (
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -42,7 +42,7 @@ func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
 	p.Models[name] = m
 	quote := spec.QuoteOf(request)
 	if !request.IsQuoted() {
-		quote = price.QuoteOf(body)
+		quote = usage.QuoteOf(body)
 	}
 	output, capped := quote.MostOutput()
 	m.Rows, m.Input, m.Output = m.Rows+1, m.Input+quote.Prompt(), m.Output+output

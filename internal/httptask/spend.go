@@ -59,7 +59,7 @@ func (a *API) usageOf(spec *limit.Spec, asked limit.Request, result Result) pric
 	fields := usage.Fields{
 		Objects: []string{u.Object}, Total: u.Total, Input: u.Input, Output: u.Output, Cached: u.Cached, CacheWrite: u.CacheWrite, CacheRead: u.CacheRead,
 	}
-	meter := spec.NewMeter(asked, fields, isEventStream(result.Response.ContentType))
+	meter := usage.MeterFor(spec, asked, fields, isEventStream(result.Response.ContentType))
 	meter.Feed(result.Text())
 	return meter.Finish(true).WithStatus(result.Response.StatusCode, result.Error != nil).Usage
 }

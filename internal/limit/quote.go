@@ -9,7 +9,6 @@ import (
 
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/script"
-	"github.com/sluice/sluice/internal/usage"
 )
 
 const (
@@ -62,15 +61,6 @@ func (s *Spec) Quoted(r Request, q price.Quote) Request {
 
 // IsBodiless reports whether a request's quote says that its call has no body.
 func (s *Spec) IsBodiless(r Request) bool { return r.IsQuoted() && s.QuoteOf(r).Answers == 0 }
-
-// NewMeter returns what reads the usage of a request's call from its reply.
-func (s *Spec) NewMeter(r Request, fields usage.Fields, stream bool) *usage.Meter {
-	options := usage.Options{Fields: fields, Units: s.Units, Stream: stream, ForBill: len(s.Prices) > 0}
-	if options.ForBill {
-		options.Answers = s.QuoteOf(r).Answers
-	}
-	return usage.NewMeter(options)
-}
 
 // WithCounts returns a request whose limits count some amounts.
 func (r Request) WithCounts(amounts price.Amounts) Request {

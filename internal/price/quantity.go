@@ -6,8 +6,6 @@ import (
 	"reflect"
 	"strconv"
 	"strings"
-
-	"github.com/tidwall/gjson"
 )
 
 // MaxWhole is the largest quantity.
@@ -36,20 +34,10 @@ func (q Quantity) RoundedUp() int64 {
 	return (int64(q) + million - 1) / million
 }
 
-// numberIn reads a JSON number, which may be in quotes.
-func numberIn(value gjson.Result) (Quantity, bool) {
-	n, err := strconv.ParseFloat(strings.TrimSpace(value.String()), 64)
+// ParseQuantity reads a number, and reports whether the text is one.
+func ParseQuantity(text string) (Quantity, bool) {
+	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	return FromFloat(n), err == nil && !math.IsNaN(n)
-}
-
-// QuantityIn reads a number that is not negative, or the sum of a list of them.
-func QuantityIn(value gjson.Result) (sum Quantity, found bool) {
-	for _, item := range value.Array() {
-		if n, ok := numberIn(item); ok && n >= 0 {
-			sum, found = min(sum+n, Whole(MaxWhole)), true
-		}
-	}
-	return sum, found
 }
 
 // MarshalJSON implements json.Marshaler.
@@ -57,11 +45,10 @@ func (q Quantity) MarshalJSON() ([]byte, error) {
 	return strconv.AppendFloat(nil, float64(q/million)+float64(q%million)/million, 'f', -1, 64), nil
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
+// UnmarshalJSON implements json.Unmarshaler. It also takes a number in quotes.
 func (q *Quantity) UnmarshalJSON(data []byte) error {
-	value := gjson.ParseBytes(data)
-	n, ok := numberIn(value)
-	if !ok && value.Type != gjson.Null {
+	n, ok := ParseQuantity(strings.Trim(string(data), `"`))
+	if !ok && string(data) != "null" {
 		return &json.UnmarshalTypeError{Value: "value", Type: reflect.TypeFor[float64]()}
 	}
 	*q = n

@@ -2,8 +2,6 @@ package price
 
 import (
 	"cmp"
-
-	"github.com/sluice/sluice/internal/prompt"
 )
 
 // Quote is what a request says of its cost, before it is sent.
@@ -21,15 +19,6 @@ type Quote struct {
 	Stated Amounts `json:"stated,omitempty"`
 	// ByHand is set where a Go caller has given only a cost. Its output is then a cap, and not what the call will use.
 	ByHand bool `json:"-"`
-}
-
-// QuoteOf measures a request's JSON body.
-func QuoteOf(body []byte) Quote {
-	if len(body) == 0 {
-		return Quote{}
-	}
-	size := prompt.Measure(body)
-	return Quote{Tier: prompt.Tier(body), Input: size.Input, MostInput: prompt.MostInput(body), Cap: size.Cap, Answers: size.Answers}
 }
 
 // statedTotal returns the tokens of a quote that states them in all, and not by kind.

@@ -94,7 +94,7 @@ func objectAfterKey(text []byte) (object json.RawMessage, needsMore bool) {
 func (c *counts) note(object []byte) {
 	for _, paths := range [][]string{{c.Total}, c.Input, c.Output, c.Cached, c.CacheWrite, c.CacheRead} {
 		for _, path := range paths {
-			if n, found := price.QuantityIn(gjson.GetBytes(object, path)); found && path != "" && n.RoundedUp() <= maxCount {
+			if n, found := quantityIn(gjson.GetBytes(object, path)); found && path != "" && n.RoundedUp() <= maxCount {
 				c.latest[path] = n.RoundedUp()
 			}
 		}

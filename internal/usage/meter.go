@@ -1,4 +1,4 @@
-// Package usage reads what a call has used from its reply, as the reply passes.
+// Package usage reads what a call will use from its request, and what it has used from its reply, as the reply passes.
 package usage
 
 import (
@@ -7,6 +7,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/prompt"
 )
@@ -53,6 +54,15 @@ func NewMeter(o Options) *Meter {
 		}
 	}
 	return m
+}
+
+// MeterFor returns the meter for the reply to a request under a policy.
+func MeterFor(spec *limit.Spec, r limit.Request, fields Fields, stream bool) *Meter {
+	options := Options{Fields: fields, Units: spec.Units, Stream: stream, ForBill: len(spec.Prices) > 0}
+	if options.ForBill {
+		options.Answers = spec.QuoteOf(r).Answers
+	}
+	return NewMeter(options)
 }
 
 // Feed takes the next bytes of the reply.
@@ -103,7 +113,7 @@ func (m *Meter) readUnits(object gjson.Result) {
 		if unit.Reply == "" {
 			continue
 		}
-		if amount, found := price.QuantityIn(object.Get(unit.Reply)); found {
+		if amount, found := quantityIn(object.Get(unit.Reply)); found {
 			m.amounts[name] = amount
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/prompt"
+	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -83,13 +84,13 @@ func (d Dialect) withCost(spec *limit.Spec, r limit.Request, path string, body [
 			r.Cost = d.Estimate(body)
 			maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
 		}
-		amounts = spec.Units.InRequest(body)
+		amounts = usage.InRequest(spec.Units, body)
 		r = r.WithCounts(amounts)
 	}
 	if !spec.CountsMoney() {
 		return r
 	}
-	quote := price.QuoteOf(body)
+	quote := usage.QuoteOf(body)
 	onlyAsksOfModel := len(body) == 0 && r.Model() != "" // as a poll does whose path names the model
 	quote.Free, quote.Stated = onlyCounts || onlyAsksOfModel || endsInAny(path, d.freeRoutes), amounts
 	quote.Tier = cmp.Or(r.Keys[limit.KeyTier], quote.Tier)

@@ -110,7 +110,7 @@ func (c *call) fail(err error) outcome {
 func (c *call) receive(req *http.Request, resp *http.Response) outcome {
 	stream, failed := isStream(resp.Header), resp.StatusCode/100 != 2
 	c.status, c.reads = resp.StatusCode, req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == ""
-	c.meter = c.payer.Limiter().Spec().NewMeter(c.payer.Request(), c.dialect.Usage.fields(), stream)
+	c.meter = usage.MeterFor(c.payer.Limiter().Spec(), c.payer.Request(), c.dialect.Usage.fields(), stream)
 	upgraded := resp.StatusCode == http.StatusSwitchingProtocols
 	small := !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
 	var start []byte
