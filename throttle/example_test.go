@@ -87,3 +87,26 @@ func ExampleLimiter_Override() {
 	// acme 50 <nil>
 	// globex 2 <nil>
 }
+
+func ExamplePriceExtras() {
+	perImage, _ := throttle.ParseMoney("0.04")
+	budget, _ := throttle.ParseBudget("1.00/month")
+	limiter, _ := throttle.NewLocal(throttle.Policy{
+		Name: "images", Limits: []throttle.Limit{{Name: "budget", Spend: budget}},
+		Prices: map[string]throttle.Price{"painter": {Extras: &throttle.PriceExtras{Each: map[string]throttle.Money{"images": perImage}}}},
+	})
+	ctx := context.Background()
+	left := func() throttle.Money {
+		level, _ := limiter.Level(ctx, "budget", "")
+		return throttle.Money(level.Remaining)
+	}
+
+	permit, _ := limiter.Wait(ctx, throttle.Request{Keys: map[string]string{"model": "painter"}, Cost: throttle.Cost{"images": 4}})
+	fmt.Println("with four reserved:", left())
+	permit.Settle(throttle.Cost{"images": 3})
+	_ = permit.Done(ctx)
+	fmt.Println("with three made:", left())
+	// Output:
+	// with four reserved: 0.84
+	// with three made: 0.88
+}

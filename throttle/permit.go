@@ -32,7 +32,9 @@ func (p *Permit) Cancel(ctx context.Context) error { return p.call.Cancel(ctx) }
 func (p *Permit) Settle(used Cost) { p.call.Settle(used) }
 
 // Done frees the call's slots and applies Settle. It costs no round trip if
-// there is neither to do, and works after the context has ended.
+// there is neither to do and no money to count, and works after the context has ended.
+// If it cannot reach Redis, the limiter keeps the ending and sends it when Redis is back.
+// A permit that holds money and no slot, and is never ended, is charged an estimate after 10 minutes.
 func (p *Permit) Done(ctx context.Context) error { return p.call.Done(ctx) }
 
 // Context returns the context in which to make the call. It is cancelled, with
