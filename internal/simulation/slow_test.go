@@ -35,7 +35,9 @@ func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 		"an ending that is sent again is charged again": {
 			moneyUnderFaults, "stands_alone and note_arrival(request)", "stands_alone", "money",
 		},
-		"a record outlives its lease":       {moneyUnderFaults, "if keeps_records then use('records').expire() end", "", "money"},
+		"a record is kept for ten minutes": {
+			moneyUnderFaults, "call('ZADD', LEASES, format('%d', now", "call('ZADD', LEASES, format('%d', 600000000 + now", "money",
+		},
 		"callers pass the line":             {healthyFleet, "(request.has_turn or not old and", "(request.is_caller or request.has_turn or not old and", "order"},
 		"a dead worker's tasks stay active": {fleetWithFaults, "if own or owner and lease <= ARGV[4] + LEASE then", "if own then", "count"},
 		"a bucket is not charged":           {fleetWithFaults, "bucket.tokens = bucket.tokens - n\n  end,\n\n  undo", "end,\n\n  undo", "quota"},
