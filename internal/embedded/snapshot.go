@@ -33,16 +33,10 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 			keys = append(keys, key)
 		}
 	}
-	names, err := namesToSave(ctx, rdb, policy)
+	names, readings, err := readAll(ctx, rdb, policy)
 	if err != nil {
 		return nil, err
 	}
-	readings := make([]reading, len(names))
-	pipe := rdb.TxPipeline()
-	for i, name := range names {
-		readings[i] = startReading(ctx, pipe, name)
-	}
-	_, _ = pipe.Exec(ctx) // a key answers only the command for its own type
 	for i, name := range names {
 		key, expires := readings[i].key(name)
 		if known := expiries[name]; key.Expires.Sub(known).Abs() <= tick {
@@ -55,19 +49,41 @@ func Save(ctx context.Context, rdb redis.UniversalClient, policy string, last []
 	return keys, ctx.Err()
 }
 
+// maxReads bounds how often the keys are read for one save, where new ones keep coming.
+const maxReads = 4
+
+// readAll reads a policy's keys in one transaction, which also lists them. If that shows a key that was not read, it reads again.
+func readAll(ctx context.Context, rdb redis.UniversalClient, policy string) (names []string, readings []reading, err error) {
+	const everyKey = "sluice:*"
+	listed := rdb.Keys(ctx, everyKey)
+	for range maxReads {
+		names = namesToSave(listed.Val(), policy)
+		readings = make([]reading, len(names))
+		pipe := rdb.TxPipeline()
+		for i, name := range names {
+			readings[i] = startReading(ctx, pipe, name)
+		}
+		listed = pipe.Keys(ctx, everyKey)
+		_, _ = pipe.Exec(ctx) // a key answers only the command for its own type
+		if slices.Equal(names, namesToSave(listed.Val(), policy)) {
+			break
+		}
+	}
+	return names, readings, listed.Err()
+}
+
 // namesToSave leaves out the line, the ledger, the slots and the marks of scripts already run.
-func namesToSave(ctx context.Context, rdb redis.UniversalClient, policy string) ([]string, error) {
+func namesToSave(all []string, policy string) (names []string) {
 	limits, line, records := script.LimitsPrefix(policy), script.LinePrefix(policy), script.RecordsPrefix(policy)
-	names, err := rdb.Keys(ctx, "sluice:*").Result()
-	wanted := []string{limits, line + "unsettled:", line + "reserved:", records + "means"}
-	names = slices.DeleteFunc(names, func(name string) bool {
+	wanted := []string{limits, line + "unsettled:", line + "reserved:", records + "calls", records + "leases", records + "means"}
+	for _, name := range all {
 		isWanted := slices.ContainsFunc(wanted, func(prefix string) bool { return strings.HasPrefix(name, prefix) })
-		return !isWanted || strings.HasPrefix(name, limits+"once:") || strings.Contains(name, ":"+limit.KindSlots)
-	})
-	// These two may appear before they are read, as the budgets are charged.
-	names = append(names, records+"calls", records+"leases")
+		if isWanted && !strings.HasPrefix(name, limits+"once:") && !strings.Contains(name, ":"+limit.KindSlots) {
+			names = append(names, name)
+		}
+	}
 	slices.Sort(names)
-	return names, err
+	return names
 }
 
 // reading is one key, read as each type that it may have.
