@@ -12,11 +12,6 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-// isBuiltIn reports whether every call has an amount of a unit, whatever its API.
-func isBuiltIn(unit string) bool {
-	return unit == limit.UnitRequests || unit == limit.UnitSlots || unit == limit.UnitSpend
-}
-
 // settles reports whether replies give a unit.
 func (a *API) settles(spec *limit.Spec, unit string) bool {
 	return spec.Units[unit].Reply != "" || price.IsTokens(unit) && a.Dialect.Usage.Object != ""
@@ -25,14 +20,14 @@ func (a *API) settles(spec *limit.Spec, unit string) bool {
 // supplies reports whether anything but a task's own cost gives a unit.
 func (a *API) supplies(spec *limit.Spec, unit string) bool {
 	_, configured := spec.Units[unit]
-	return configured || isBuiltIn(unit) || a.settles(spec, unit)
+	return configured || limit.IsBuiltIn(unit) || a.settles(spec, unit)
 }
 
 // WarnOfUncounted logs, once for each limit, that a call gives nothing of the limit's unit, and so passes it freely.
 func (a *API) WarnOfUncounted(limiter *throttle.Limiter, cost limit.Cost) {
 	core := line.Of(limiter)
 	for _, l := range core.Spec().Limits {
-		if _, given := cost[l.Unit]; !given && !isBuiltIn(l.Unit) && !a.settles(core.Spec(), l.Unit) && core.FirstTime("limit "+l.Name) {
+		if _, given := cost[l.Unit]; !given && !limit.IsBuiltIn(l.Unit) && !a.settles(core.Spec(), l.Unit) && core.FirstTime("limit "+l.Name) {
 			slog.Warn("sluice: a call gives no amount of a limit's unit, so the limit does not count it; say under units where to read it",
 				"policy", a.Policy.Name, "limit", l.Name, "unit", l.Unit)
 		}

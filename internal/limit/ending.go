@@ -2,7 +2,6 @@ package limit
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/internal/script"
@@ -104,8 +103,7 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 func (s *Spec) corrections(charged, used Cost) Cost {
 	difference := Cost{}
 	for unit, n := range used {
-		counted := unit == s.Turns || slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == unit })
-		if counted && unit != UnitSpend && n != CostOf(charged, unit) {
+		if s.Counts(unit) && unit != UnitSpend && n != CostOf(charged, unit) {
 			difference[unit] = n - CostOf(charged, unit)
 		}
 	}

@@ -146,13 +146,23 @@ func (l *Limiter) freeKey(r Request) string {
 // unit stays out of Redis, where it would cost every script a little for long.
 func (l *Limiter) counts(unit string) bool {
 	switch unit {
-	case UnitRequests, UnitSlots, price.UnitTokens, price.UnitInput, price.UnitOutput, l.spec.Turns:
+	case UnitRequests, UnitSlots, price.UnitTokens, price.UnitInput, price.UnitOutput:
 		return true
 	case UnitSpend:
 		return l.keepsRecords
 	}
 	_, reported := l.reported.Load(unit)
-	return reported || slices.ContainsFunc(l.spec.Limits, func(limit Limit) bool { return limit.Unit == unit })
+	return reported || l.spec.Counts(unit)
+}
+
+// Counts reports whether a limit, or the tenants' turns, keep track of a unit.
+func (s *Spec) Counts(unit string) bool {
+	return unit == s.Turns || slices.ContainsFunc(s.Limits, func(l Limit) bool { return l.Unit == unit })
+}
+
+// IsBuiltIn reports whether a unit is one that Sluice gives every call itself, whatever its API.
+func IsBuiltIn(unit string) bool {
+	return unit == UnitRequests || unit == UnitSlots || unit == UnitSpend
 }
 
 // Count has a unit counted from now on, since the API reports on it.

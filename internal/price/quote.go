@@ -1,9 +1,5 @@
 package price
 
-import (
-	"cmp"
-)
-
 // Quote is what a request says of its cost, before it is sent.
 type Quote struct {
 	// Free is set for a call that the provider does not bill.
@@ -55,7 +51,7 @@ func (p Price) atFullOutput(q Quote, t tokens) int64 {
 	output, capped := q.MostOutput()
 	t.output = output
 	if !capped {
-		t.output = cmp.Or(p.MaxOutput, DefaultMaxOutput) * q.Answers
+		t.output = p.MaxOutput * q.Answers
 	}
 	if total, only := q.statedTotal(); only {
 		t = total

@@ -172,8 +172,7 @@ func (c *call) forLimits(read price.Amounts, charged limit.Cost) limit.Cost {
 	used := read.RoundedUp()
 	for unit, n := range charged {
 		_, wasRead := used[unit]
-		isCounted := unit != limit.UnitRequests && unit != limit.UnitSlots && unit != limit.UnitSpend
-		if isCounted && !c.sent {
+		if !c.sent && !limit.IsBuiltIn(unit) {
 			used[unit] = 0
 		} else if wasRead && c.dialect.Usage.NoRefund && price.IsTokens(unit) {
 			used[unit] = max(used[unit], n)

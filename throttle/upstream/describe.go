@@ -104,6 +104,5 @@ func endsInAny(path string, endings []string) bool {
 
 // counts reports whether a limit or the API's headers keep track of a unit.
 func (d Dialect) counts(spec *limit.Spec, unit string) bool {
-	return unit == spec.Turns || slices.ContainsFunc(spec.Limits, func(l limit.Limit) bool { return l.Unit == unit }) ||
-		slices.ContainsFunc(d.Quotas, func(q QuotaHeaders) bool { return q.Unit == unit })
+	return spec.Counts(unit) || slices.ContainsFunc(d.Quotas, func(q QuotaHeaders) bool { return q.Unit == unit })
 }

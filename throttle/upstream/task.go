@@ -113,12 +113,10 @@ func withTasksCost(spec *limit.Spec, r limit.Request, admitted limit.Cost) limit
 		}
 	}
 	r = spec.WithStated(r, stated)
-	cost := limit.Cost{}
-	maps.Copy(cost, r.Cost)
-	maps.Copy(cost, admitted)
-	if most := r.Cost[limit.UnitSpend]; most > cost[limit.UnitSpend] {
-		cost[limit.UnitSpend] = most
+	most := r.Cost[limit.UnitSpend]
+	r = r.WithCounts(price.AmountsOf(admitted))
+	if most > r.Cost[limit.UnitSpend] {
+		r.Cost[limit.UnitSpend] = most
 	}
-	r.Cost = cost
 	return r
 }

@@ -7,7 +7,7 @@
 --               budgets that the policy had when it admitted the call, like ",all,each,"
 -- leases        sorted set of those calls, by when their leases end
 -- charged:CALL  a charged record, "amount estimated at budgets cost keys"
--- luacheck: read globals get_bucket journaling key limits muldiv now on_save parse_cost ttl value_of
+-- luacheck: read globals journaling key limits muldiv now on_save parse_cost ttl
 
 local CALLS, LEASES = key.records('calls'), key.records('leases')
 local KEPT_FOR = 400 * 86400 * SECOND -- an open record waits this long for the script to run again
@@ -69,13 +69,10 @@ end
 
 -- budgets_of lists the buckets that hold a record's money. A window that began after the call holds none of it.
 local function budgets_of(record)
-  local buckets, member = {}, value_of(record.keys, '@member')
-  for _, limit in ipairs(limits) do
-    local was_charged = limit.unit == MONEY and string.find(record.budgets, ',' .. limit.name .. ',', 1, true)
-    if was_charged and (not limit.member or limit.member == member) then
-      local bucket = get_bucket(limit, value_of(record.keys, limit.per))
-      if bucket.start <= record.at then buckets[#buckets + 1] = bucket end
-    end
+  local buckets = {}
+  for _, bucket in ipairs(use('unsettled').buckets_of(record.keys)) do
+    local was_charged = bucket.limit.unit == MONEY and string.find(record.budgets, ',' .. bucket.limit.name .. ',', 1, true)
+    if was_charged and bucket.start <= record.at then buckets[#buckets + 1] = bucket end
   end
   return buckets
 end

@@ -30,7 +30,7 @@ function unsettled.close(bucket, id)
 end
 
 -- buckets_of lists the buckets that wait for the settlement of a call with these keys.
-local function buckets_of(keys)
+function unsettled.buckets_of(keys)
   local buckets, member = {}, value_of(keys, '@member')
   for _, limit in ipairs(limits) do
     if limit.settles and (not limit.member or limit.member == member) then
@@ -41,12 +41,12 @@ local function buckets_of(keys)
 end
 
 function unsettled.close_all(keys, id)
-  for _, bucket in ipairs(buckets_of(keys)) do unsettled.close(bucket, id) end
+  for _, bucket in ipairs(unsettled.buckets_of(keys)) do unsettled.close(bucket, id) end
 end
 
 -- keep_all sees that a call which is still in flight is listed, and is not about to be given up.
 function unsettled.keep_all(keys, id, cost)
-  for _, bucket in ipairs(buckets_of(keys)) do
+  for _, bucket in ipairs(unsettled.buckets_of(keys)) do
     local n, given_up_at = cost[bucket.limit.unit] or 0, call('ZSCORE', key.line('unsettled', bucket.id), id)
     if n > 0 and (given_up_at or 0) - now < GIVEN_UP / 2 then add(bucket, id, given_up_at and 0 or n) end
   end
