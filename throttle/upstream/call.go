@@ -22,10 +22,8 @@ type call struct {
 	payer *feedback.Call
 	// release frees the context, if that is the call's own.
 	release context.CancelFunc
-	// holdsUp reports whether another call of the same task waits for a slot. It is nil outside a task.
-	holdsUp func() bool
-	// hasTasksPermit is set if the payer is a task's, which ends with its handler and not with this call.
-	hasTasksPermit bool
+	// task is the permit of the task of this policy that makes the call, or nil. It may be the payer too.
+	task *feedback.Call
 
 	caller  caller
 	dialect *Dialect
@@ -42,13 +40,12 @@ type call struct {
 	reply Reply
 	meter *usage.Meter
 	// unjudged is a 2xx whose body may yet say otherwise, and seen is as much of that as matters.
-	unjudged     *http.Response
-	seen         excerpt
-	judgedByBody bool
+	unjudged *http.Response
+	seen     excerpt
 	// reachedEnd is set once the reply's body has been read to its end.
 	reachedEnd bool
 	ended      bool
-	// bodyErr is what the caller has put in the place of the body's end.
+	// bodyErr is what its caller's reader gets in place of the body's end.
 	bodyErr error
 }
 
@@ -122,10 +119,14 @@ func (c *call) end(cut error) error {
 		c.judgeCut(cut)
 	} else if c.unjudged != nil {
 		c.judge(c.dialect.Read(c.status, c.unjudged.Header, c.seen.bytes()))
-		c.judgedByBody = true
+		c.bodyErr = c.caller.errorInBody(c.reply, c.seen.stream)
 	}
 	charge := c.settle(cut == nil && c.reply.Class > Accepted)
-	c.bodyErr = c.caller.ended(c)
+	if c.hasTasksPermit() {
+		c.task.ReturnSlot()
+	} else {
+		_ = c.payer.Done(c.ctx) // the limiter keeps an ending that it cannot deliver
+	}
 	if c.observe != nil {
 		c.observe(line.Outcome{
 			Sent: c.sent, Accepted: c.reply.Class == Accepted, Final: c.reply.Class == Failed, Reason: c.reply.Reason, Spend: charge.Amount,
@@ -180,6 +181,9 @@ func (c *call) forLimits(read price.Amounts, charged limit.Cost) limit.Cost {
 	}
 	return used
 }
+
+// hasTasksPermit reports whether the payer is a task's, which ends with its handler and not with this call.
+func (c *call) hasTasksPermit() bool { return c.payer == c.task }
 
 // hasChoice reports whether another member of a pool could take the call.
 func (c *call) hasChoice() bool {

@@ -19,8 +19,8 @@ type caller interface {
 	admit(ctx context.Context) (*call, error)
 	// heard follows the fleet's being told what the call's reply means.
 	heard(c *call, reply Reply)
-	// ended follows the settlement of a call. Its error takes the place of the end of the reply's body.
-	ended(c *call) error
+	// errorInBody returns the error, if any, that takes the place of the end of a 2xx which its body has judged.
+	errorInBody(reply Reply, stream bool) error
 	// refused decides what follows a call that the API has turned away, or that could not reach its member.
 	refused(c *call, o outcome) decision
 }
@@ -94,10 +94,7 @@ func (p *plainCaller) heard(c *call, reply Reply) {
 	}
 }
 
-func (*plainCaller) ended(c *call) error {
-	_ = c.payer.Done(c.ctx) // the limiter keeps an ending that it cannot deliver
-	return nil
-}
+func (*plainCaller) errorInBody(Reply, bool) error { return nil }
 
 func (p *plainCaller) refused(c *call, o outcome) decision {
 	after, again := p.stepAside(c, o, patience(c.ctx))
@@ -132,10 +129,7 @@ func (g *gatewayCaller) admit(ctx context.Context) (*call, error) {
 
 func (*gatewayCaller) heard(*call, Reply) {}
 
-func (*gatewayCaller) ended(c *call) error {
-	_ = c.payer.Done(c.ctx) // the limiter keeps an ending that it cannot deliver
-	return nil
-}
+func (*gatewayCaller) errorInBody(Reply, bool) error { return nil }
 
 func (g *gatewayCaller) refused(c *call, o outcome) decision {
 	after, again := g.stepAside(c, o, g.remote.Patience())

@@ -32,7 +32,7 @@ func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 	wanted, err := t.line.Spec().Prepare(t.wanted)
 	if t.first {
 		if err == nil && t.exchange(ctx, wanted) {
-			return &call{ctx: ctx, payer: t.task, holdsUp: t.task.HasWaitingCall, hasTasksPermit: true}, nil
+			return &call{ctx: ctx, payer: t.task, task: t.task}, nil
 		}
 		_ = t.task.Refund(ctx) // the limiter keeps an ending that it cannot deliver
 		t.task.ReturnSlot()
@@ -47,7 +47,7 @@ func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 	own, probe, err := t.line.WaitInTask(ctx, waiter)
 	if own != nil {
 		own.History, own.Retried = t.task.History, t.task.Retried
-		return &call{ctx: own.Guard(ctx), payer: own, holdsUp: t.task.HasWaitingCall}, nil
+		return &call{ctx: own.Guard(ctx), payer: own, task: t.task}, nil
 	}
 	if waiter.HasTurn && !probe.Verdict.Final() && ctx.Err() == nil {
 		t.task.DeferAs(wanted)
@@ -64,20 +64,15 @@ func (t *taskCaller) exchange(ctx context.Context, wanted limit.Request) bool {
 }
 
 func (t *taskCaller) heard(c *call, _ Reply) {
-	if !c.hasTasksPermit {
+	if !c.hasTasksPermit() {
 		t.task.Adopt(c.payer)
 	}
 }
 
-func (t *taskCaller) ended(c *call) error {
-	if c.hasTasksPermit {
-		t.task.ReturnSlot()
-	} else {
-		_ = c.payer.Done(c.ctx) // the limiter keeps an ending that it cannot deliver
-	}
+func (*taskCaller) errorInBody(reply Reply, stream bool) error {
 	// A task must not take a refusal in a 2xx for an answer. A stream's reader sees its error event.
-	if c.judgedByBody && c.reply.Class >= SlowDown && !c.seen.stream {
-		return cooldownFor(c.reply)
+	if reply.Class >= SlowDown && !stream {
+		return cooldownFor(reply)
 	}
 	return nil
 }

@@ -34,10 +34,10 @@ type watched struct {
 
 func (c *call) watch(body io.ReadCloser) *watched {
 	w := &watched{body: body, call: c, stop: context.AfterFunc(c.ctx, func() { _ = c.end(c.ctx.Err()) })}
-	if c.hasTasksPermit {
+	if c.hasTasksPermit() {
 		c.payer.BeforeDone(func() { _ = c.end(context.Canceled) })
 	}
-	if c.holdsUp != nil && c.payer.Limiter().Leased() {
+	if c.task != nil && c.payer.Limiter().Leased() {
 		time.AfterFunc(idleCheck, w.checkIdle)
 	}
 	return w
@@ -77,7 +77,7 @@ func (w *watched) checkIdle() {
 	if w.call.hasEnded() {
 		return
 	}
-	if w.wasRead || !w.call.holdsUp() {
+	if w.wasRead || !w.call.task.HasWaitingCall() {
 		w.wasRead = false
 		time.AfterFunc(idleCheck, w.checkIdle)
 		return
