@@ -100,11 +100,12 @@ func (m *Meter) readLine() {
 
 func (m *Meter) readEvent(event gjson.Result) {
 	m.answer.readEvent(event)
+	if len(m.options.Units) == 0 {
+		return
+	}
 	m.readUnits(event)
 	for _, envelope := range envelopes {
-		if len(m.options.Units) > 0 {
-			m.readUnits(event.Get(envelope))
-		}
+		m.readUnits(event.Get(envelope))
 	}
 }
 

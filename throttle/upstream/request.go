@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/sluice/sluice/internal/form"
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // request is an HTTP request whose body may have to be read before it is sent, and sent more than once.
@@ -16,15 +17,15 @@ type request struct {
 	copied *os.File
 }
 
-// describingJSON returns the JSON that describes the request's body, or nil for no body. A form is read only with readsForms.
-func (r *request) describingJSON(readsForms bool) (described []byte, err error) {
+// describingJSON returns the JSON that describes the request's body, or nil for no body. A form is read only if the policy needs its fields.
+func (r *request) describingJSON(spec *limit.Spec) (described []byte, err error) {
 	kind := r.Header.Get("Content-Type")
 	switch {
 	case !hasBody(r.Request):
 		return nil, nil
 	case mayBeJSON(r.Request):
 		r.Request, described, err = readable(r.Request)
-	case readsForms && form.Is(kind):
+	case form.Is(kind) && spec.ReadsBodies():
 		described, err = r.formFields(kind)
 	}
 	if described == nil {

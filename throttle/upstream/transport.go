@@ -134,7 +134,7 @@ func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, erro
 // describe works out what a request asks of the limiter. What its context has given comes first.
 func (t *Transport) describe(r *request, given limit.Request) (limit.Request, error) {
 	spec := line.Of(t.Limiter).Spec()
-	body, err := r.describingJSON(spec.ReadsBodies())
+	body, err := r.describingJSON(spec)
 	if err != nil {
 		return given, err
 	}
