@@ -233,3 +233,24 @@ func TestFreeCallPassesAnOverdrawnBudget(t *testing.T) {
 		f.servesInOrder(time.Second, "free")
 	})
 }
+
+func TestLedgerFilesACallUnderTheCalendarsMonth(t *testing.T) {
+	withPolicy(t, throttle.Policy{Prices: map[string]throttle.Price{"m": {}}}, func(f *fleet) {
+		// Four years of months have a leap day among them.
+		for range 48 {
+			year, month, _ := f.Now().UTC().Date()
+			f.Advance(time.Date(year, month+1, 1, 0, 0, 0, 0, time.UTC).Sub(f.Now()) - time.Second)
+			for range 2 {
+				sum := func() string {
+					return f.Client.HGet(f.Context(), script.LinePrefix("api")+"spend", limit.MonthOf(f.Now())).Val()
+				}
+				before := sum()
+				f.spends(costingCents("a", 1), 1)
+				if sum() == before {
+					f.Fatalf("a call at %v is not in its month", f.Now().UTC())
+				}
+				f.Advance(time.Second)
+			}
+		}
+	})
+}

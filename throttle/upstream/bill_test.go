@@ -9,6 +9,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -279,6 +280,21 @@ func TestPricesByUnitAndTier(t *testing.T) {
 		if billed := charged(t, limiter); reserved != c.reserved || billed != c.billed {
 			t.Errorf("%s, then %s: reserved %d and billed %d, want %d and %d", c.body, c.answer, reserved, billed, c.reserved, c.billed)
 		}
+	}
+}
+
+func TestTierWithNoFactorIsLoggedOnce(t *testing.T) {
+	var logged strings.Builder
+	log.SetOutput(&logged) // slog's default logger writes there
+	defer log.SetOutput(os.Stderr)
+	limiter := budgeted(t, withUnitsAndTiers)
+	for _, tier := range []string{"scale", "default", "flex", "scale"} {
+		answer := reply(200, `{"service_tier":"`+tier+`","usage":{"prompt_tokens":4,"completion_tokens":6}}`)
+		_, err := post(t.Context(), t, &upstream.Transport{Limiter: limiter, Dialect: upstream.OpenAI(), Base: always(answer)}, "/v1/call", chat)
+		rig.Must(t, err)
+	}
+	if text := logged.String(); strings.Count(text, "tier=") != 1 || !strings.Contains(text, "tier=scale") {
+		t.Errorf("got %q", text)
 	}
 }
 
