@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync/atomic"
 	"time"
 )
 
@@ -16,67 +15,64 @@ const (
 	smallUpload = 256 << 10
 	// uploadsOnDisk is how many of the largest uploads a gateway has room for.
 	uploadsOnDisk = 8
+	// usualBody is the size of body for which every client has room, whatever the others have sent.
+	usualBody = 64 << 10
 )
 
 // metered is a request's body, counted against its own bound and the process's as it arrives.
 type metered struct {
 	r *request
-	// The body may have maxBytes, as the config's setting says. All bodies that share the counter may have room together.
-	setting        string
-	maxBytes, room int64
-	counter        *counter
-	read           atomic.Int64
+	// The body may have maxBytes, as the config's setting says.
+	setting  string
+	maxBytes int64
+	hold     *hold
+	read     int64
 }
 
-func (m *metered) check(size, more int64) error {
-	if size > m.maxBytes {
-		return refuse(http.StatusRequestEntityTooLarge, "the body is larger than the gateway's %s, %d", m.setting, m.maxBytes)
-	}
-	if more > 0 && !m.counter.take(more, m.room) {
-		return refuse(http.StatusServiceUnavailable, "the bodies that wait in this gateway fill its %d bytes", m.room)
-	}
-	return nil
+func (m *metered) tooLarge() error {
+	return refuse(http.StatusRequestEntityTooLarge, "the body is larger than the gateway's %s, %d", m.setting, m.maxBytes)
+}
+
+func (m *metered) noRoom() error {
+	return refuse(http.StatusServiceUnavailable,
+		"the bodies that wait in this gateway fill its %d bytes, or the part of them that one client or tenant may have", m.hold.size)
 }
 
 // announced refuses a body by its length, before any of it is read.
 func (m *metered) announced() error {
-	size := max(m.r.ContentLength, 0)
-	err := m.check(size, size)
-	if err == nil {
-		m.counter.give(size)
+	size := m.r.ContentLength
+	if size > m.maxBytes {
+		return m.tooLarge()
 	}
-	return err
+	if size > 0 && !m.hold.wouldFit(size) {
+		return m.noRoom()
+	}
+	return nil
 }
 
 func (m *metered) Read(p []byte) (int, error) {
 	_ = http.NewResponseController(m.r.w).SetReadDeadline(time.Now().Add(bodyStall)) // the server lifts it at the body's end
 	n, err := m.r.Body.Read(p)
-	if refused := m.check(m.read.Load()+int64(n), int64(n)); refused != nil {
-		return 0, refused
-	}
-	m.read.Add(int64(n))
-	if err != nil && !errors.Is(err, io.EOF) {
+	m.read += int64(n)
+	switch {
+	case m.read > m.maxBytes:
+		return 0, m.tooLarge()
+	case n > 0 && !m.hold.grow(int64(n)):
+		return 0, m.noRoom()
+	case err != nil && !errors.Is(err, io.EOF):
 		return n, refuse(http.StatusBadRequest, "the body was cut short, or stalled for %s", bodyStall)
 	}
 	return n, err
 }
 
-func (m *metered) free() { m.counter.give(m.read.Swap(0)) }
-
-// readBody returns a whole body, which counts until the request is released.
-func (g *Gateway) readBody(r *request) ([]byte, error) {
+// readBody returns a whole body, which counts until r.memory is released.
+func (r *request) readBody() ([]byte, error) {
 	if r.ContentLength == 0 {
 		return nil, nil
 	}
-	most := min(r.bounds.MaxBody, r.bounds.MaxWaitingBytes)
-	m := &metered{r: r, setting: "max_body_bytes", maxBytes: most, room: r.bounds.MaxWaitingBytes, counter: &g.inMemory}
+	m := &metered{r: r, setting: "max_body_bytes", maxBytes: min(r.bounds.MaxBody, r.bounds.MaxWaitingBytes), hold: r.memory}
 	if err := m.announced(); err != nil {
 		return nil, err
-	}
-	release := r.release
-	r.release = func() {
-		m.free()
-		release()
 	}
 	return io.ReadAll(m)
 }

@@ -59,6 +59,11 @@ func (r *request) hasToken(text string) bool {
 	return len(r.client.Token) >= minSearchedToken && strings.Contains(text, r.client.Token)
 }
 
+// tenant is the request's, given what its payload asks for.
+func (r *request) tenant(asked string) string {
+	return cmp.Or(r.client.Tenant, r.Header.Get("Sluice-Tenant"), asked, r.client.Name)
+}
+
 // placement is the tenant, priority, affinity and member that a request gets: what its
 // headers or else its payload ask for, as far as its client is allowed.
 func (r *request) placement(asked throttle.Request) (throttle.Request, error) {
@@ -70,7 +75,7 @@ func (r *request) placement(asked throttle.Request) (throttle.Request, error) {
 		}
 	}
 	asked.Priority = min(max(asked.Priority, -limit.MaxPriority), r.client.MaxPriority)
-	asked.Tenant = cmp.Or(r.client.Tenant, r.Header.Get("Sluice-Tenant"), asked.Tenant, r.client.Name)
+	asked.Tenant = r.tenant(asked.Tenant)
 	asked.Affinity, asked.Member = cmp.Or(r.Header.Get("Sluice-Affinity"), asked.Affinity), cmp.Or(r.Header.Get("Sluice-Member"), asked.Member)
 	if r.hasToken(asked.Tenant + " " + asked.Affinity + " " + r.rest) {
 		return asked, refuse(http.StatusBadRequest, "the path, tenant or affinity holds the client's token, which must go no further than the gateway")

@@ -50,8 +50,7 @@ type Gateway struct {
 	view    atomic.Pointer[view]
 	viewing sync.Mutex
 	// These count the requests that have no reply yet, and their bodies in memory and on disk.
-	waiting, inMemory, onDisk counter
-	collector                 collector
+	waiting, inMemory, onDisk room
 }
 
 // view is a config as the gateway serves it.
@@ -74,6 +73,7 @@ type api struct {
 func New(rdb redis.UniversalClient, s *service.Service, log *zap.Logger) (g *Gateway, madeToken string) {
 	g = &Gateway{rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor})}
 	g.open, g.close = context.WithCancelCause(context.Background())
+	g.inMemory.least = usualBody
 	if len(*s.Current().Gateway.Clients()) == 0 {
 		madeToken = "sluice-" + rand.Text()
 		g.own = &config.Client{Name: "default", Token: madeToken}
@@ -118,8 +118,9 @@ type request struct {
 	bounds *config.Gateway
 	// rest is the escaped path after the API's name.
 	rest string
-	// release takes the request off the count of waiting requests. Only its first call counts.
-	release func()
+	// place is the request's among those that wait, and memory is what its body takes.
+	holder        holder
+	place, memory *hold
 }
 
 // ServeHTTP routes by itself, since a ServeMux would answer some paths before the token is checked.
@@ -140,7 +141,9 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case v.apis[name] == nil:
 		err = refuse(http.StatusNotFound, "no API is called %.70q; there are: %s", name, strings.Join(slices.Sorted(maps.Keys(v.apis)), ", "))
 	default:
-		err = g.serve(&request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}, route == "proxy")
+		known := &request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}
+		known.holder = holderOf(client, len(v.tokens), known.tenant(""))
+		err = g.serve(known, route == "proxy")
 	}
 	if err != nil && (r.Context().Err() == nil || errors.As(err, new(*refusal))) {
 		g.writeError(w, v.apis[name], client != nil, err)
@@ -148,15 +151,13 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (g *Gateway) serve(r *request, proxied bool) error {
-	if !g.waiting.take(1, r.bounds.MaxWaiting) {
-		return refuse(http.StatusServiceUnavailable, "%d requests wait in this gateway already, which is its max_waiting", r.bounds.MaxWaiting)
+	r.place, r.memory = g.waiting.hold(r.holder, r.bounds.MaxWaiting), g.inMemory.hold(r.holder, r.bounds.MaxWaitingBytes)
+	if !r.place.grow(1) {
+		return refuse(http.StatusServiceUnavailable,
+			"the requests that wait in this gateway fill its max_waiting of %d, or the part of it that one client or tenant may have", r.bounds.MaxWaiting)
 	}
-	g.collector.follow(&g.waiting)
-	r.release = sync.OnceFunc(func() {
-		g.waiting.give(1)
-		g.collector.follow(&g.waiting)
-	})
-	defer func() { r.release() }()
+	defer r.place.release()
+	defer r.memory.release()
 	if proxied {
 		return g.proxy(r)
 	}
@@ -178,16 +179,3 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 		_ = server.Close()
 	}
 }
-
-// counter is a count with a bound.
-type counter struct{ n atomic.Int64 }
-
-func (t *counter) take(n, most int64) bool {
-	if t.n.Add(n) > most {
-		t.give(n)
-		return false
-	}
-	return true
-}
-
-func (t *counter) give(n int64) { t.n.Add(-n) }

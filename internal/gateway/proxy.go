@@ -69,7 +69,7 @@ func (g *Gateway) proxy(r *request) error {
 		defer stop()
 		described = p.useUpload(body)
 	} else {
-		body, err := g.readBody(r)
+		body, err := r.readBody()
 		if err != nil {
 			return err
 		}
@@ -148,7 +148,8 @@ func rewrite(pr *httputil.ProxyRequest) {
 // screen keeps the API's credentials out of its reply, and its redirects inside the gateway.
 func (a *api) screen(resp *http.Response) error {
 	p := proxyRequestOf(resp.Request)
-	p.release()
+	p.place.release()
+	p.memory.release()
 	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(a.Timeout)) // for a client that stops reading
 	if resp.Header.Get("Location") != "" {
 		if path, inside := a.PathOfLocation(resp); inside {

@@ -206,7 +206,7 @@ func TestCallerThatHangsUpLosesItsPlaceAndItsSlot(t *testing.T) {
 }
 
 func TestBounds(t *testing.T) {
-	s := start(t, "", "max_body_bytes: 100, max_upload_bytes: 1000, max_waiting: 3, max_waiting_bytes: 150", ok)
+	s := start(t, "", "max_body_bytes: 100, max_upload_bytes: 1000, max_waiting: 8, max_waiting_bytes: 150", ok)
 	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 101)), 413, "max_body_bytes, 100")
 	s.expect(s.send("POST", "/tasks/api", strings.Repeat(" ", 101)), 413, "max_body_bytes, 100")
 	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 1001), "Content-Type", "image/png"), 413, "max_upload_bytes, 1000")
@@ -222,8 +222,13 @@ func TestBounds(t *testing.T) {
 	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 51)), 503, "fill its 150 bytes")
 	s.queue("/proxy/api/x", nil)
 	s.queue("/proxy/api/x", nil)
-	s.awaitWaiting(3)
+	s.queue("/proxy/api/x", nil)
+	s.awaitWaiting(4)
 	s.expect(s.send("GET", "/proxy/api/x", ""), 503, "max_waiting")
+	// Another tenant and another client still have room.
+	s.queue("/proxy/api/x", nil, "Sluice-Tenant", "another")
+	s.queue("/proxy/api/x", strings.NewReader(strings.Repeat(" ", 100)), "Authorization", "Bearer token-of-fixed")
+	s.awaitWaiting(6)
 	hangUp()
 	rig.Must(t, s.line.Resume(t.Context()))
 	s.awaitWaiting(0)

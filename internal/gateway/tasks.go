@@ -71,9 +71,9 @@ func taskError(err error) error {
 	return fmt.Errorf("%w: %w", throttle.ErrUnavailable, err)
 }
 
-// readPayload returns a task's payload, with the placed that its client may have.
-func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
-	body, err := g.readBody(r)
+// readPayload returns a task's payload, with the placement that its client may have.
+func (r *request) readPayload() (p httptask.Payload, err error) {
+	body, err := r.readBody()
 	if err != nil {
 		return p, err
 	}
@@ -96,7 +96,7 @@ func (g *Gateway) readPayload(r *request) (p httptask.Payload, err error) {
 }
 
 func (g *Gateway) submit(r *request) error {
-	p, err := g.readPayload(r)
+	p, err := r.readPayload()
 	if err != nil {
 		return err
 	}

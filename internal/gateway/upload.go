@@ -27,7 +27,7 @@ type upload struct {
 // startUpload calls failed if the body cannot be had whole. stop must be called before the handler returns.
 func (g *Gateway) startUpload(r *request, failed func(error)) (u *upload, stop func(), err error) {
 	most := r.bounds.MaxUpload
-	m := &metered{r: r, setting: "max_upload_bytes", maxBytes: most, room: uploadsOnDisk * most, counter: &g.onDisk}
+	m := &metered{r: r, setting: "max_upload_bytes", maxBytes: most, hold: g.onDisk.hold(r.holder, uploadsOnDisk*most)}
 	if err := m.announced(); err != nil {
 		return nil, nil, err
 	}
@@ -61,7 +61,7 @@ func (g *Gateway) startUpload(r *request, failed func(error)) (u *upload, stop f
 		for tick := time.Tick(10 * time.Millisecond); ; {
 			select {
 			case <-done:
-				m.free()
+				m.hold.release()
 				return
 			case <-tick:
 				_ = control.SetReadDeadline(time.Now()) // it ends a read that waits for the client
