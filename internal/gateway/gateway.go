@@ -170,7 +170,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) {
 		Handler: g, ReadHeaderTimeout: headersWithin, ReadTimeout: bodyStall, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: maxHeaderBytes,
 		DisableGeneralOptionsHandler: true, ErrorLog: zap.NewStdLog(g.log),
 	}
-	go func() { _ = server.Serve(listener) }() // it returns when it is shut down
+	go func() { _ = server.Serve(stallListener{listener, replyStall}) }() // it returns when it is shut down
 	<-ctx.Done()
 	defer time.AfterFunc(shutdownGrace, func() { g.close(refuse(http.StatusServiceUnavailable, "this gateway is shutting down")) }).Stop()
 	grace, cancel := context.WithTimeout(context.WithoutCancel(ctx), cmp.Or(g.service.Current().ShutdownTimeout, limit.Forever))

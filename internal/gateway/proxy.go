@@ -150,7 +150,6 @@ func (a *api) screen(resp *http.Response) error {
 	p := proxyRequestOf(resp.Request)
 	p.place.release()
 	p.memory.release()
-	_ = http.NewResponseController(p.w).SetWriteDeadline(time.Now().Add(a.Timeout)) // for a client that stops reading
 	if resp.Header.Get("Location") != "" {
 		if path, inside := a.PathOfLocation(resp); inside {
 			resp.Header.Set("Location", "/proxy/"+a.Policy.Name+path)
