@@ -48,6 +48,11 @@ type site struct {
 // start takes the API's further keys, and the gateway's, in YAML's flow style.
 func start(t *testing.T, apiKeys, gatewayKeys string, api http.HandlerFunc) *site {
 	t.Parallel()
+	return startAlone(t, apiKeys, gatewayKeys, api)
+}
+
+// startAlone is start for a test beside which no other may run.
+func startAlone(t *testing.T, apiKeys, gatewayKeys string, api http.HandlerFunc) *site {
 	s := &site{T: t, redis: testredis.AnyClient(t)}
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()

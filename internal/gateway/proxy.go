@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/form"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sentbody"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -120,7 +121,8 @@ func (p *proxyRequest) useBody(body []byte) (described []byte) {
 	if len(body) == 0 {
 		return nil
 	}
-	p.getBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
+	p.inMemory = sentbody.New(body)
+	p.getBody = p.inMemory.Open
 	text := bytes.TrimLeft(body, " \t\r\n\uFEFF")
 	if bytes.HasPrefix(text, []byte("{")) {
 		return text
@@ -149,6 +151,7 @@ func rewrite(pr *httputil.ProxyRequest) {
 func (a *api) screen(resp *http.Response) error {
 	p := proxyRequestOf(resp.Request)
 	p.place.release()
+	p.inMemory.Drop()
 	p.memory.release()
 	if resp.Header.Get("Location") != "" {
 		if path, inside := a.PathOfLocation(resp); inside {

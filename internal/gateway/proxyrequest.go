@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sentbody"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -33,8 +34,10 @@ type proxyRequest struct {
 	// path is under the API's base URL.
 	path    *url.URL
 	getBody func() (io.ReadCloser, error)
-	asked   limit.Request
-	until   time.Time
+	// inMemory is the body, or nil if there is none or it is on the disk.
+	inMemory *sentbody.Body
+	asked    limit.Request
+	until    time.Time
 	// turn is the request's turn, from when it is given until it is used. since is when the request first came to the line.
 	turn    *feedback.Call
 	since   int64

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/sentbody"
 	"github.com/sluice/sluice/internal/usage"
 )
 
@@ -44,35 +45,35 @@ func readable(req *http.Request) (*http.Request, []byte, error) {
 		return again, nil, nil
 	}
 	closeBody(req)
-	setBody(again, body)
+	again.Body, again.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
+	again.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 	return again, body, nil
 }
 
-func setBody(req *http.Request, body []byte) {
-	req.Body, req.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	req.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
-}
-
 // askForUsage has a stream end in its usage, where the provider sends that only on request and the call has a price.
-func (t *Transport) askForUsage(req *http.Request) (_ *http.Request, asked bool, err error) {
+// copied is the body that the request then has, if that is not its sender's own.
+func (t *Transport) askForUsage(req *http.Request) (_ *http.Request, copied *sentbody.Body, asked bool, err error) {
 	spec := line.Of(t.Limiter).Spec()
 	if len(spec.Prices) == 0 || spec.ChargeReserved || t.Dialect.hidesUsage == nil || !t.Dialect.hidesUsage(req.URL) {
-		return req, false, nil
+		return req, nil, false, nil
 	}
 	mayRepeat := req.GetBody != nil
 	req, body, err := readable(req)
-	if err != nil {
-		return nil, false, err
+	if err != nil || len(body) == 0 {
+		return req, nil, false, err
 	}
 	asking := usage.AskFor(body)
 	if asking != nil {
-		setBody(req, asking)
+		body = asking
 		req.Header.Del("Content-Length")
 	}
-	if !mayRepeat {
-		req.GetBody = nil
+	copied = sentbody.New(body)
+	req.Body, err = copied.Open()
+	req.ContentLength, req.GetBody = int64(len(body)), nil
+	if mayRepeat {
+		req.GetBody = copied.Open
 	}
-	return req, asking != nil, nil
+	return req, copied, asking != nil, err
 }
 
 type joined struct {

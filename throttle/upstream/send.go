@@ -72,11 +72,12 @@ func (t *Transport) send(c *call, req *http.Request) outcome {
 	}
 	var w wire
 	req = t.outgoing(c, req, &w)
-	req, askedForUsage, err := t.askForUsage(req)
+	req, copied, askedForUsage, err := t.askForUsage(req)
 	if err != nil {
 		return c.fail(err)
 	}
 	resp, err := base.RoundTrip(req)
+	copied.Drop()
 	c.sent = err == nil || w.mayHaveSent(base, err)
 	if err != nil {
 		return c.fail(err)
