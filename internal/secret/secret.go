@@ -2,7 +2,6 @@
 package secret
 
 import (
-	"bytes"
 	"net/http"
 	"net/url"
 	"slices"
@@ -54,7 +53,15 @@ const (
 )
 
 // Set is the secrets to strike out of what an API sends back.
-type Set struct{ keys, words []string }
+type Set struct {
+	keys, words []string
+	// These are nil in an empty set.
+	anywhere, inAnswers *finder
+	longest             int
+}
+
+// mark stands where a secret stood.
+const mark = "[redacted]"
 
 // maxKept is how many secrets of each kind a set remembers, the newest.
 const maxKept = 256
@@ -77,33 +84,31 @@ func (s Set) With(header http.Header, u *url.URL) Set {
 			s.words = add(s.words, value)
 		}
 	}
+	var anywhere, inAnswers []pattern
+	for _, key := range s.keys {
+		anywhere, inAnswers = append(anywhere, pattern{"", key}), append(inAnswers, pattern{"", key})
+	}
+	for _, word := range s.words {
+		anywhere, inAnswers = append(anywhere, pattern{"", word}), append(inAnswers, pattern{"Bearer ", word})
+	}
+	for _, p := range inAnswers {
+		s.longest = max(s.longest, len(p.before)+len(p.secret))
+	}
+	if s.longest > 0 {
+		s.anywhere, s.inAnswers = newFinder(anywhere), newFinder(inAnswers)
+	}
 	return s
 }
 
-func redact(text []byte, secrets []string, before string) []byte {
-	for _, value := range secrets {
-		if bytes.Contains(text, []byte(before+value)) {
-			text = bytes.ReplaceAll(text, []byte(before+value), []byte(before+"[redacted]"))
-		}
-	}
-	return text
-}
+// Longest is the length of the longest text that the set strikes out, unescaped, or 0 for an empty set.
+func (s Set) Longest() int { return s.longest }
 
 // Redact replaces every secret in text.
-func (s Set) Redact(text []byte) []byte { return redact(redact(text, s.keys, ""), s.words, "") }
+func (s Set) Redact(text []byte) []byte { return s.anywhere.redact(text) }
 
 // RedactAnswer is Redact for a good answer. A server that takes any key is often
 // given a plain word, which is left alone unless it is quoted as a credential.
-func (s Set) RedactAnswer(text []byte) []byte {
-	return redact(redact(text, s.keys, ""), s.words, "Bearer ")
-}
+func (s Set) RedactAnswer(text []byte) []byte { return s.inAnswers.redact(text) }
 
 // RedactText is Redact for a string.
-func (s Set) RedactText(text string) string {
-	for _, secrets := range [][]string{s.keys, s.words} {
-		for _, value := range secrets {
-			text = strings.ReplaceAll(text, value, "[redacted]")
-		}
-	}
-	return text
-}
+func (s Set) RedactText(text string) string { return string(s.Redact([]byte(text))) }
