@@ -171,11 +171,6 @@ func (a *api) screen(resp *http.Response) error {
 	if member := throttle.MemberOf(resp.Request.Context()); member != "" {
 		resp.Header.Set("Sluice-Member", member)
 	}
-	resp.Body = screened{secrets.Stream(resp.Body, resp.StatusCode/100 == 2), resp.Body}
+	httptask.ReadThrough(resp, secrets.Stream(resp.Body, resp.StatusCode/100 == 2))
 	return nil
-}
-
-type screened struct {
-	io.Reader
-	io.Closer
 }

@@ -16,12 +16,12 @@ const maxRedirects = 5
 
 // NewTransport returns what makes an API's calls, and keeps connections for so many at once. It
 // takes requests for a URL from Address, and sends them to the member that the limiter chooses.
-func (a *API) NewTransport(limiter *throttle.Limiter, connections int) *upstream.Transport {
+func (a *API) NewTransport(limiter *throttle.Limiter, connections int) http.RoundTripper {
 	a.Endpoints.inform(line.Of(limiter).Limiter)
 	line.Of(limiter).NoteReporter()
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
-	return &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}
+	return legible{&upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}, a.Endpoints}
 }
 
 // Address is the URL by which a checked path is called, whichever member takes it. Its host stands for any.
