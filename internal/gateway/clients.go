@@ -2,62 +2,14 @@ package gateway
 
 import (
 	"cmp"
-	"crypto/sha256"
-	"crypto/subtle"
 	"net/http"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 )
-
-// tokenHeaders is where SDKs send their keys.
-var tokenHeaders = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
-
-// token is a client's token as a hash, so that every comparison takes the same time.
-type token struct {
-	sum    [sha256.Size]byte
-	client *config.Client
-}
-
-func tokensOf(clients []config.Client) []token {
-	tokens := make([]token, len(clients))
-	for i := range clients {
-		tokens[i] = token{sha256.Sum256([]byte(clients[i].Token)), &clients[i]}
-	}
-	return tokens
-}
-
-// identify returns the client whose token a request has, or nil.
-func identify(tokens []token, header http.Header) (client *config.Client) {
-	for _, name := range tokenHeaders {
-		given := header.Get(name)
-		if scheme, rest, _ := strings.Cut(given, " "); name == "Authorization" && (strings.EqualFold(scheme, "Bearer") || scheme == "token") {
-			given = strings.TrimSpace(rest)
-		}
-		if given == "" {
-			continue
-		}
-		sum := sha256.Sum256([]byte(given))
-		for _, t := range tokens {
-			if subtle.ConstantTimeCompare(sum[:], t.sum[:]) == 1 {
-				client = t.client
-			}
-		}
-	}
-	return client
-}
-
-// minSearchedToken is the length under which a token could be part of any text by chance.
-const minSearchedToken = 8
-
-// hasToken reports whether some of a request's text holds its client's token.
-func (r *request) hasToken(text string) bool {
-	return len(r.client.Token) >= minSearchedToken && strings.Contains(text, r.client.Token)
-}
 
 // tenant is the request's, given what its payload asks for.
 func (r *request) tenant(asked string) string {

@@ -57,14 +57,15 @@ type Gateway struct {
 type view struct {
 	setup   *service.Setup
 	clients *[]config.Client
-	tokens  []token
+	tokens  tokens
 	apis    map[string]*api
 }
 
 type api struct {
 	*httptask.API
-	limiter *throttle.Limiter
-	proxy   *httputil.ReverseProxy
+	limiter   *throttle.Limiter
+	proxy     *httputil.ReverseProxy
+	keyPlaces keyPlaces
 	// open ends as the gateway's does, or with errReloaded.
 	open context.Context
 }
@@ -126,9 +127,13 @@ type request struct {
 // ServeHTTP routes by itself, since a ServeMux would answer some paths before the token is checked.
 func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v := g.current()
-	client := identify(v.tokens, r.Header)
 	route, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 	name, rest, _ := strings.Cut(rest, "/")
+	places := usualPlaces
+	if named := v.apis[name]; named != nil {
+		places = named.keyPlaces
+	}
+	client := v.tokens.identify(r, places)
 	var err error
 	switch {
 	case client == nil:

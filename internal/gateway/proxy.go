@@ -44,7 +44,7 @@ var errReloaded = errors.New("the config was reloaded")
 func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, limiter *throttle.Limiter) *api {
 	open, end := context.WithCancelCause(g.open)
 	context.AfterFunc(replaced, func() { end(errReloaded) })
-	a := &api{API: configured, limiter: limiter, open: open}
+	a := &api{API: configured, limiter: limiter, open: open, keyPlaces: usualPlaces.and(configured.Endpoints.Names())}
 	a.proxy = &httputil.ReverseProxy{
 		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: rewrite, ModifyResponse: a.screen,
@@ -142,8 +142,8 @@ func rewrite(pr *httputil.ProxyRequest) {
 		out.Body, _ = p.getBody() // it cannot fail
 	}
 	maps.DeleteFunc(out.Header, func(name string, values []string) bool {
-		return slices.Contains(tokenHeaders, name) || slices.Contains(httptask.Reserved, name) || name == "Cookie" || name == "Expect" ||
-			strings.HasPrefix(name, "Sluice-") || strings.HasPrefix(name, "X-Forwarded-") || slices.ContainsFunc(values, p.hasToken)
+		return p.isTokenHeader(name, values) || slices.Contains(httptask.Reserved, name) || name == "Cookie" || name == "Expect" ||
+			strings.HasPrefix(name, "Sluice-") || strings.HasPrefix(name, "X-Forwarded-")
 	})
 }
 

@@ -59,11 +59,7 @@ func (p *proxyRequest) readOptions() error {
 	if err != nil {
 		return refuse(http.StatusBadRequest, "the %v", err)
 	}
-	// Gemini's SDKs may send the key in the query too.
-	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), func(pair string) bool {
-		text, _ := url.QueryUnescape(pair) // one that does not decode is judged as it is
-		return p.hasToken(pair) || p.hasToken(text) || text == "key="+p.client.Token
-	}), "&")
+	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), p.isTokenParameter), "&")
 	placed, err := p.placement(throttle.Request{})
 	if err != nil {
 		return err

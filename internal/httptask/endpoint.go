@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 	"sync"
 
@@ -74,6 +75,15 @@ func (e *Endpoints) Of(member string) Endpoint {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
 	return e.byMember[member]
+}
+
+// Names lists the headers and the query parameters that the config gives to any member's calls.
+func (e *Endpoints) Names() (headers, parameters []string) {
+	for _, to := range e.all() {
+		headers = slices.AppendSeq(headers, maps.Keys(to.Headers))
+		parameters = slices.AppendSeq(parameters, maps.Keys(to.BaseURL.Query()))
+	}
+	return headers, parameters
 }
 
 // Secrets returns what must be struck out of the API's replies.
