@@ -47,7 +47,7 @@ func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, lim
 	a := &api{API: configured, limiter: limiter, open: open, keyPlaces: usualPlaces.and(configured.Endpoints.Names())}
 	a.proxy = &httputil.ReverseProxy{
 		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
-		Rewrite: rewrite, ModifyResponse: a.screen,
+		Rewrite: rewrite, ModifyResponse: screen,
 		ErrorHandler: func(_ http.ResponseWriter, r *http.Request, err error) { proxyRequestOf(r).failure = err },
 	}
 	return a
@@ -147,25 +147,22 @@ func rewrite(pr *httputil.ProxyRequest) {
 	})
 }
 
-// screen keeps the API's credentials out of its reply, and its redirects inside the gateway.
-func (a *api) screen(resp *http.Response) error {
+// screen keeps the API's credentials out of its reply, and has its addresses lead through the gateway.
+func screen(resp *http.Response) error {
 	p := proxyRequestOf(resp.Request)
 	p.place.release()
 	p.inMemory.Drop()
 	p.memory.release()
-	if resp.Header.Get("Location") != "" {
-		if path, inside := a.PathOfLocation(resp); inside {
-			resp.Header.Set("Location", "/proxy/"+a.Policy.Name+path)
-		} else if resp.StatusCode/100 == 3 {
-			return refuse(http.StatusBadGateway, "the API answered with a redirect that leaves its base_url, which is not passed on")
-		}
+	links := links{p, resp}
+	if err := links.leadFields(); err != nil {
+		return err
 	}
 	resp.Header.Del("Set-Cookie")
 	resp.Header.Del("Alt-Svc")
-	secrets := a.Endpoints.Secrets()
-	for _, values := range resp.Header {
+	secrets := p.api.Endpoints.Secrets()
+	for name, values := range resp.Header {
 		for i := range values {
-			values[i] = secrets.RedactText(values[i])
+			values[i] = secrets.RedactText(links.leadHeader(name, values[i]))
 		}
 	}
 	if member := throttle.MemberOf(resp.Request.Context()); member != "" {

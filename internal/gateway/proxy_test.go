@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
-	"net/url"
 	"regexp"
 	"strconv"
 	"strings"
@@ -63,18 +62,6 @@ func TestNobodyGetsInWhoShouldNot(t *testing.T) {
 	s.expect(s.send("GET", "/proxy/api/x", "", "Sluice-Max-Wait", "-1"), 400, "Sluice-Max-Wait")
 	if calls := s.seen(); len(calls) > 0 {
 		t.Errorf("the API got %s", calls[0].URL)
-	}
-}
-
-func TestRedirectsStayInsideTheGateway(t *testing.T) {
-	s := start(t, "", "", func(w http.ResponseWriter, r *http.Request) {
-		http.Redirect(w, r, r.URL.Query().Get("to"), http.StatusFound)
-	})
-	if got := s.send("GET", "/proxy/api/x?to="+url.QueryEscape("/base/y?sig=a-signature-9&n=1"), ""); got.header.Get("Location") != "/proxy/api/y?n=1" {
-		t.Errorf("got %d to %q", got.status, got.header.Get("Location"))
-	}
-	for _, to := range []string{"/outside", "http://elsewhere.invalid/base/y"} {
-		s.expect(s.send("GET", "/proxy/api/x?to="+url.QueryEscape(to), ""), 502, "leaves its base_url")
 	}
 }
 

@@ -59,8 +59,15 @@ func (p *proxyRequest) readOptions() error {
 	if err != nil {
 		return refuse(http.StatusBadRequest, "the %v", err)
 	}
-	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), p.isTokenParameter), "&")
-	placed, err := p.placement(throttle.Request{})
+	var asked throttle.Request
+	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), func(pair string) bool {
+		member, namesMember := strings.CutPrefix(pair, memberParameter+"=")
+		if namesMember {
+			asked.Member = member
+		}
+		return namesMember || p.isTokenParameter(pair)
+	}), "&")
+	placed, err := p.placement(asked)
 	if err != nil {
 		return err
 	}

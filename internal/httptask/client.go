@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/line"
@@ -33,45 +34,52 @@ func (a *API) direct(req *http.Request, member string) {
 	to := a.Endpoints.Of(member)
 	// A redirect has its whole URL already.
 	if req.Response == nil {
-		base := url.URL{Path: strings.TrimSuffix(a.BasePath, "/")}
-		req.URL = to.resolve(&url.URL{
-			Path: strings.TrimPrefix(req.URL.Path, base.Path), RawPath: strings.TrimPrefix(req.URL.EscapedPath(), base.EscapedPath()), RawQuery: req.URL.RawQuery,
-		})
+		req.URL = to.resolve(under(&url.URL{Path: a.BasePath}, req.URL))
 	}
 	maps.Copy(req.Header, to.Headers)
 	req.Host = cmp.Or(to.Headers.Get("Host"), req.URL.Host)
 }
 
-// within returns where a reply's Location leads, or nil if that is outside its member's base URL.
-func (a *API) within(resp *http.Response) (*url.URL, Endpoint) {
-	from := a.Endpoints.Of(throttle.MemberOf(resp.Request.Context()))
-	to, err := resp.Location()
-	if err != nil || !from.contains(to) {
-		return nil, from
+// PathOf returns an address as a path and query under a member's base URL, or false if it is outside.
+// The query lacks what the base URL adds to it, and any key.
+func (a *API) PathOf(address *url.URL, member string) (*url.URL, bool) {
+	from, secrets := a.Endpoints.Of(member), a.Endpoints.Secrets()
+	if !from.contains(address) {
+		return nil, false
 	}
-	return to, from
+	path, added := under(from.BaseURL, address), from.BaseURL.Query()
+	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(path.RawQuery, "&"), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return added.Has(name) || secrets.RedactText(pair) != pair
+	}), "&")
+	return path, true
 }
 
-// PathOfLocation returns a reply's Location as a path and query under the base URL, or false if it is outside.
-func (a *API) PathOfLocation(resp *http.Response) (string, bool) {
-	to, from := a.within(resp)
-	if to == nil {
-		return "", false
+// under returns the path and query that follow a base URL's path in an address.
+func under(base, address *url.URL) *url.URL {
+	return &url.URL{
+		Path:     strings.TrimPrefix(address.Path, strings.TrimSuffix(base.Path, "/")),
+		RawPath:  strings.TrimPrefix(address.EscapedPath(), strings.TrimSuffix(base.EscapedPath(), "/")),
+		RawQuery: address.RawQuery,
 	}
-	path, query := strings.TrimPrefix(to.EscapedPath(), strings.TrimSuffix(from.BaseURL.EscapedPath(), "/")), to.Query()
-	for name := range from.BaseURL.Query() {
-		query.Del(name)
+}
+
+// AddressFields lists the fields in which the reply from a path gives addresses that an SDK calls with its key.
+func (a *API) AddressFields(path string) []string {
+	if a.DialectName == "anthropic" && strings.Contains(path, "/messages/batches") && !strings.HasSuffix(path, "/results") {
+		return []string{"results_url", "data.#.results_url"}
 	}
-	return strings.TrimSuffix(path+"?"+query.Encode(), "?"), true
+	return nil
 }
 
 // follow lets a client follow a redirect that stays under the base URL of its member.
 func (a *API) follow(next *http.Request, via []*http.Request) error {
-	to, _ := a.within(next.Response)
-	if len(via) > maxRedirects || to == nil {
+	member := throttle.MemberOf(next.Response.Request.Context())
+	to, err := next.Response.Location()
+	if len(via) > maxRedirects || err != nil || !a.Endpoints.Of(member).contains(to) {
 		return http.ErrUseLastResponse
 	}
-	pinned := upstream.WithRequest(next.Context(), throttle.Request{Member: throttle.MemberOf(next.Response.Request.Context())})
+	pinned := upstream.WithRequest(next.Context(), throttle.Request{Member: member})
 	*next = *next.WithContext(pinned)
 	next.URL = to
 	next.Header.Del("Referer")

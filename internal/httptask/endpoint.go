@@ -30,8 +30,14 @@ func (e Endpoint) resolve(path *url.URL) *url.URL {
 	return &u
 }
 
+var usualPorts = map[string]string{"http": ":80", "https": ":443"}
+
+func originOf(u *url.URL) string {
+	return u.Scheme + "://" + strings.TrimSuffix(strings.ToLower(u.Host), usualPorts[u.Scheme])
+}
+
 func (e Endpoint) contains(u *url.URL) bool {
-	return u.Scheme == e.BaseURL.Scheme && strings.EqualFold(u.Host, e.BaseURL.Host) && u.User == nil && !climbs(u.Path) &&
+	return originOf(u) == originOf(e.BaseURL) && u.User == nil && !climbs(u.Path) &&
 		strings.HasPrefix(u.Path+"/", strings.TrimSuffix(e.BaseURL.Path, "/")+"/")
 }
 
