@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"context"
+	"sync"
 	"testing"
 	"time"
 
@@ -31,5 +33,30 @@ func TestKilledGatewayFreesItsSlotsAndPlaces(t *testing.T) {
 	f.Enqueue(rig.Tasks{N: 10})
 	if calls := len(f.AwaitCalls(11, patience).Calls); calls != 12 {
 		t.Errorf("the API had %d calls, want none for the dead gateway's waiters", calls)
+	}
+}
+
+func TestGatewayAnswersInTimeWhileRedisHangs(t *testing.T) {
+	t.Parallel()
+	for outage, want := range map[string]int{"hold": 503, "allow": 200} {
+		t.Run(outage, func(t *testing.T) {
+			t.Parallel()
+			server := testredis.Start(t)
+			// With no timeout of the client's, only the request's own wait can end it.
+			f := rig.NewFleet(t, server.URL()+"?read_timeout=1h", mockapi.Quota{}, "outage: "+outage+", limits: [{name: r, rate: 100/s}]")
+			g := f.AddGateway()
+			testredis.Do(t, server.Client(), "client", "pause", "600000")
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			defer cancel()
+			var callers sync.WaitGroup
+			for range 100 {
+				callers.Go(func() {
+					if got := g.Call(ctx, mockapi.Body{}, "Sluice-Max-Wait", "1"); got != want {
+						t.Errorf("got %d, want %d", got, want)
+					}
+				})
+			}
+			callers.Wait()
+		})
 	}
 }

@@ -66,8 +66,9 @@ type api struct {
 	limiter   *throttle.Limiter
 	proxy     *httputil.ReverseProxy
 	keyPlaces keyPlaces
-	// open ends as the gateway's does, or with errReloaded.
-	open context.Context
+	// open ends as the gateway's does, or when a reload takes the API away.
+	open  context.Context
+	close context.CancelCauseFunc
 }
 
 // New returns a gateway. If the config has no clients, it makes a token and returns that too.
@@ -91,7 +92,7 @@ func (g *Gateway) current() *view {
 	g.viewing.Lock()
 	defer g.viewing.Unlock()
 	setup = g.service.Current()
-	old, v := g.view.Load(), &view{setup: setup, clients: setup.Gateway.Clients(), apis: map[string]*api{}}
+	old, v := cmp.Or(g.view.Load(), &view{}), &view{setup: setup, clients: setup.Gateway.Clients(), apis: map[string]*api{}}
 	// The gateway's own token ends for good once the config has clients.
 	if len(*v.clients) > 0 {
 		v.tokens, g.own = tokensOf(*v.clients), nil
@@ -100,11 +101,19 @@ func (g *Gateway) current() *view {
 	}
 	for i, configured := range setup.APIs {
 		name := configured.Policy.Name
-		if old != nil && old.setup == setup {
+		if old.setup == setup {
 			v.apis[name] = old.apis[name]
 		} else {
-			v.apis[name] = g.newAPI(setup.Replaced, configured, setup.Limiters[i])
+			v.apis[name] = g.newAPI(configured, setup.Limiters[i], old.apis[name])
 		}
+	}
+	for name, former := range old.apis {
+		if v.apis[name] == nil {
+			former.close(errRemoved)
+		}
+	}
+	if old.setup != setup {
+		context.AfterFunc(setup.Replaced, func() { g.current() })
 	}
 	g.view.Store(v)
 	return v

@@ -38,8 +38,8 @@ type site struct {
 	redis redis.UniversalClient
 	line  *line.Line
 	stop  func()
-	// reload reads the config again, with one text in place of another.
-	reload func(old, replacement string)
+	// reload reads the config again, changed by pairs of an old text and a new one.
+	reload func(pairs ...string)
 
 	mu    sync.Mutex
 	calls []*http.Request
@@ -79,8 +79,8 @@ gateway: {clients: {web: {token: %[4]s}, fixed: {token: token-of-fixed, apis: [a
 	running.Go(func() { g.Serve(ctx, listener) })
 	running.Go(func() { _ = server.Run(ctx) })
 	s.url, s.line, s.stop = "http://"+listener.Addr().String(), line.Of(server.Current().Limiters[0]), cancel
-	s.reload = func(old, replacement string) {
-		c, err := config.Parse("sluice.yaml", []byte(strings.Replace(text, old, replacement, 1)), config.ToCall)
+	s.reload = func(pairs ...string) {
+		c, err := config.Parse("sluice.yaml", []byte(strings.NewReplacer(pairs...).Replace(text)), config.ToCall)
 		rig.Must(t, err)
 		rig.Must(t, server.Reload(ctx, c))
 	}

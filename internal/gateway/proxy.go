@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"io"
 	"log"
 	"maps"
@@ -39,12 +38,16 @@ func (b *buffers) Get() []byte {
 
 func (b *buffers) Put(buffer []byte) { b.pool.Put((*[bufferBytes]byte)(buffer)) }
 
-var errReloaded = errors.New("the config was reloaded")
+var errRemoved = refuse(http.StatusNotFound, "the API has been taken out of the config")
 
-func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, limiter *throttle.Limiter) *api {
-	open, end := context.WithCancelCause(g.open)
-	context.AfterFunc(replaced, func() { end(errReloaded) })
-	a := &api{API: configured, limiter: limiter, open: open, keyPlaces: usualPlaces.and(configured.Endpoints.Names())}
+// newAPI returns an API as the gateway serves it. former is the same API under the config before, or nil.
+func (g *Gateway) newAPI(configured *httptask.API, limiter *throttle.Limiter, former *api) *api {
+	a := &api{API: configured, limiter: limiter, keyPlaces: usualPlaces.and(configured.Endpoints.Names())}
+	if former != nil {
+		a.open, a.close = former.open, former.close
+	} else {
+		a.open, a.close = context.WithCancelCause(g.open)
+	}
 	a.proxy = &httputil.ReverseProxy{
 		Transport: a.NewTransport(limiter, connections), BufferPool: &buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 		Rewrite: rewrite, ModifyResponse: screen,
@@ -54,11 +57,10 @@ func (g *Gateway) newAPI(replaced context.Context, configured *httptask.API, lim
 }
 
 func (g *Gateway) proxy(r *request) error {
-	p := &proxyRequest{request: r, ctx: r.Context(), open: g.open}
+	p := &proxyRequest{request: r, ctx: r.Context(), gateway: g}
 	if err := p.readOptions(); err != nil {
 		return err
 	}
-	var described []byte
 	if r.isUpload() {
 		var cancel context.CancelCauseFunc
 		p.ctx, cancel = context.WithCancelCause(p.ctx)
@@ -68,26 +70,16 @@ func (g *Gateway) proxy(r *request) error {
 			return err
 		}
 		defer stop()
-		described = p.useUpload(body)
+		p.described = p.useUpload(body)
 	} else {
 		body, err := r.readBody()
 		if err != nil {
 			return err
 		}
-		described = p.useBody(body)
+		p.described = p.useBody(body)
 	}
 	// The request waits here, before the proxy has copied it, so that waiting requests take little memory.
-	err := p.firstTurn(described)
-	for errors.Is(err, errReloaded) {
-		// The request keeps its place, under the new config's limits and members.
-		newer := g.current().apis[r.api.Policy.Name]
-		if newer == nil {
-			err = refuse(http.StatusNotFound, "the API has been taken out of the config")
-			break
-		}
-		r.api = newer
-		err = p.firstTurn(described)
-	}
+	err := p.firstTurn()
 	if err == nil {
 		err = p.pass()
 	}
@@ -151,6 +143,7 @@ func rewrite(pr *httputil.ProxyRequest) {
 func screen(resp *http.Response) error {
 	p := proxyRequestOf(resp.Request)
 	p.place.release()
+	p.described = nil
 	p.inMemory.Drop()
 	p.memory.release()
 	links := links{p, resp}

@@ -218,8 +218,7 @@ func TestBounds(t *testing.T) {
 	s.awaitWaiting(6)
 	hangUp()
 	rig.Must(t, s.line.Resume(t.Context()))
-	s.awaitWaiting(0)
-	s.expect(s.send("POST", "/proxy/api/x", strings.Repeat(" ", 100)), 200, "")
+	testredis.Eventually(t, patience, "the room is free again", func() bool { return s.send("POST", "/proxy/api/x", strings.Repeat(" ", 100)).status == 200 })
 }
 
 func TestWaitingCallersFollowAReloadAndGoRoundADeadMember(t *testing.T) {

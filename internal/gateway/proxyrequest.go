@@ -26,11 +26,14 @@ const (
 	leastWait = 50 * time.Millisecond
 )
 
-// proxyRequest is a request on its way through the line and the proxy. It is a line.Remote.
+// proxyRequest is a request on its way through the line and the proxy. It is a line.Remote and a line.Gateway.
 type proxyRequest struct {
 	*request
-	// ctx ends when the client leaves, and open when the gateway has requests stop waiting.
-	ctx, open context.Context
+	gateway *Gateway
+	// ctx ends when the client leaves.
+	ctx context.Context
+	// described is the JSON that describes the call, until the call has a reply.
+	described []byte
 	// path is under the API's base URL.
 	path    *url.URL
 	getBody func() (io.ReadCloser, error)
@@ -77,30 +80,45 @@ func (p *proxyRequest) readOptions() error {
 	return err
 }
 
-func (p *proxyRequest) describe(body []byte) (err error) {
-	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, body)
+func (p *proxyRequest) describe() (err error) {
+	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, p.described)
 	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
 	p.api.WarnOfUncounted(p.api.limiter, seen.Cost)
 	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
 	return err
 }
 
-func (p *proxyRequest) firstTurn(body []byte) (err error) {
-	err = p.describe(body)
+// Open implements line.Gateway.
+func (p *proxyRequest) Open() context.Context { return p.api.open }
+
+// Current implements line.Gateway.
+func (p *proxyRequest) Current() (_ *line.Line, _ limit.Request, err error) {
+	newest := p.gateway.current().apis[p.api.Policy.Name]
+	if newest == nil || newest.open != p.api.open {
+		return nil, p.asked, errRemoved
+	}
+	if newest != p.api {
+		p.api = newest
+		err = p.describe()
+	}
+	return line.Of(p.api.limiter), p.asked, err
+}
+
+func (p *proxyRequest) firstTurn() (err error) {
+	err = p.describe()
 	if err == nil {
-		p.turn, err = p.wait(p.api.open)
+		p.turn, err = p.wait()
 	}
 	return err
 }
 
-func (p *proxyRequest) wait(open context.Context) (*feedback.Call, error) {
-	limiter := line.Of(p.api.limiter)
-	turn, probe, err := limiter.Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: open, ArrivalOut: &p.since})
+func (p *proxyRequest) wait() (*feedback.Call, error) {
+	turn, probe, err := line.Of(p.api.limiter).Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: p})
 	switch {
 	case err != nil:
 		return nil, err
 	case turn == nil:
-		return nil, denial.Of(limiter.Spec(), p.asked, probe)
+		return nil, denial.Of(line.Of(p.api.limiter).Spec(), p.asked, probe)
 	case p.ctx.Err() != nil:
 		return nil, errors.Join(p.ctx.Err(), turn.Refund(p.ctx))
 	}
@@ -129,7 +147,7 @@ func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {
 	if turn != nil {
 		return turn, nil
 	}
-	return p.wait(p.open)
+	return p.wait()
 }
 
 // Patience implements line.Remote.

@@ -48,6 +48,8 @@ type Endpoints struct {
 	// secrets keeps those that have been replaced too, since a call in flight may still echo one.
 	secrets  secret.Set
 	limiters []*limit.Limiter
+	// newer has the members that later configs have added. A request that has waited through reloads may be given one.
+	newer *Endpoints
 }
 
 // Set gives a member its endpoint, or a new one.
@@ -68,6 +70,9 @@ func (e *Endpoints) Follow(newer *Endpoints) {
 	for member, to := range newer.all() {
 		e.Set(member, to)
 	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.newer = newer
 }
 
 func (e *Endpoints) all() map[string]Endpoint {
@@ -80,7 +85,11 @@ func (e *Endpoints) all() map[string]Endpoint {
 func (e *Endpoints) Of(member string) Endpoint {
 	e.mu.RLock()
 	defer e.mu.RUnlock()
-	return e.byMember[member]
+	to, known := e.byMember[member]
+	if !known && e.newer != nil {
+		return e.newer.Of(member)
+	}
+	return to
 }
 
 // Names lists the headers and the query parameters that the config gives to any member's calls.

@@ -39,9 +39,14 @@ func (s *Spec) encodePool() (text string) {
 	return text
 }
 
+// Has reports whether a call can go to a member, which is "" for a policy with no pool.
+func (s *Spec) Has(member string) bool {
+	return member == "" && len(s.Pool) == 0 || slices.ContainsFunc(s.Pool, func(m Member) bool { return m.Name == member })
+}
+
 // CheckMember returns ErrNoMember for a name that is not empty, and that the pool lacks.
 func (s *Spec) CheckMember(name string) error {
-	if name == "" || slices.ContainsFunc(s.Pool, func(m Member) bool { return m.Name == name }) {
+	if name == "" || s.Has(name) {
 		return nil
 	}
 	if len(s.Pool) == 0 {

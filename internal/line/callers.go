@@ -33,10 +33,32 @@ type callers struct {
 	// queue stands where a task's queue would, at the start of the names of the callers' classes.
 	queue string
 
-	mu      sync.Mutex
+	mu sync.Mutex
+	// line is the one under whose config the callers are pulled.
+	line    *Line
 	waiting map[string]*caller
 	placed  int
 	puller  *Puller // nil while no caller has a place
+}
+
+func newCallers(l *Line) *callers {
+	c := &callers{queue: "@" + l.NewID()}
+	c.moveTo(l)
+	return c
+}
+
+func (c *callers) moveTo(l *Line) {
+	c.mu.Lock()
+	c.line = l
+	c.mu.Unlock()
+	l.OnFreed(c.freed)
+	c.freed()
+}
+
+func (c *callers) currentLine() *Line {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.line
 }
 
 func (c *callers) freed() {
@@ -59,7 +81,7 @@ func (c *callers) expect(name string) *caller {
 }
 
 // place notes that a caller is in line.
-func (c *callers) place(l *Line, name string) {
+func (c *callers) place(name string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.waiting[name] == nil {
@@ -71,9 +93,9 @@ func (c *callers) place(l *Line, name string) {
 		c.puller.Wake()
 		return
 	}
-	c.puller = l.newPuller()
+	c.puller = c.line.newPuller()
 	puller := c.puller
-	l.Scheduler().Go(func() { c.pull(puller) })
+	c.line.Scheduler().Go(func() { c.pull(puller) })
 }
 
 // answer ends a caller's wait. It reports whether the caller was still waiting.
@@ -130,6 +152,7 @@ func (c *callers) pull(p *Puller) {
 	request := script.PullRequest{Queues: []script.Queue{{Name: c.queue}}}
 	for room := c.placedCount(); room > 0; room = c.placedCount() {
 		request.Room, request.ExtraRoom = min(room, maxCallers), max(room-maxCallers, 0)
+		p.line = c.currentLine()
 		reply, err := p.pull(request)
 		for _, pulled := range reply.Turns {
 			turn := p.pulledTurn(pulled)

@@ -20,15 +20,21 @@ import (
 // Line is a policy's limiter, and the line of the policy's waiters.
 type Line struct {
 	*limit.Limiter
-	callers callers
+	// A gateway's callers are kept apart from the others, since they outlive a reload.
+	callers, gatewayCallers *callers
 }
 
 // New returns a line that is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, spec limit.Spec) *Line {
 	l := &Line{Limiter: limit.New(rdb, spec)}
-	l.callers.queue = "@" + l.NewID()
-	l.OnFreed(l.callers.freed)
+	l.callers, l.gatewayCallers = newCallers(l), newCallers(l)
 	return l
+}
+
+// TakeOver has a line that is not yet in use serve the gateway's callers of an older config's. They keep their places.
+func (l *Line) TakeOver(old *Line) {
+	l.gatewayCallers = old.gatewayCallers
+	l.gatewayCallers.moveTo(l)
 }
 
 // Task is a request that waits in asynq.

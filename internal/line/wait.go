@@ -1,6 +1,7 @@
 package line
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -23,46 +24,53 @@ type Caller struct {
 	Arrival int64
 	// HasTurn is set if the call has already had its turn in this line, and so stands first.
 	HasTurn bool
-	// Gateway is nil except for a gateway's request. It is cancelled when the gateway shuts down or reloads. Such a
-	// caller gives up as soon as it expects to wait over MaxWait, and its slots have short leases.
-	Gateway context.Context
-	// ArrivalOut, if not nil, is set to the caller's arrival when the caller is given a place.
-	ArrivalOut *int64
+	// Gateway is nil except for a gateway's request. Such a caller gives up as soon
+	// as it is forecast to wait over MaxWait, and its slots have short leases.
+	Gateway Gateway
+}
+
+// Gateway is what a gateway's request adds to a caller.
+type Gateway interface {
+	// Open is a context that ends when the request must stop waiting.
+	Open() context.Context
+	// Current returns the request's line under the newest config, and what the request asks of that line.
+	Current() (*Line, limit.Request, error)
 }
 
 // slotlessClassSuffix marks the class of calls that need no slot, because they are made within a task that holds one.
 const slotlessClassSuffix = "within"
 
+// noVerdict is the verdict of a turn that tells its caller to ask again.
+const noVerdict script.Verdict = 0
+
+// wait is a caller on its way through a line.
+type wait struct {
+	Caller
+	line    *Line
+	callers *callers
+	// name opens with "@", unlike any task's. It stays the same for the whole wait, while each question has a new ID for the call.
+	name  string
+	start time.Time
+}
+
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
 // that says why, after MaxWait, or as soon as the wait is sure to be longer.
 func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe, error) {
-	// A call that needs no slot must not wait behind calls that do, since its task may hold the slot that they wait for.
-	class := l.callers.queue + "/"
-	if limit.CostOf(c.Request.Cost, limit.UnitSlots) == 0 {
-		class += slotlessClassSuffix
-	}
-	var idPrefix string
+	w := &wait{Caller: c, line: l, callers: l.callers, name: "@" + l.NewID(), start: time.Now()}
+	asking := ctx
 	if c.Gateway != nil {
-		class += script.GatewayClassSuffix
-		idPrefix = script.ShortLeasePrefix
+		var stop context.CancelFunc
+		asking, stop = l.Runner().UntilHung(ctx, w.start.Add(c.MaxWait))
+		defer stop()
+		w.callers = l.gatewayCallers
 	}
-	// A caller's name opens with "@", unlike any task's. It asks for itself, so it has no puller and always has room.
-	// The name stays the same for the whole wait, while each question has a new ID for the call.
-	request := script.AskRequest{
-		Position: l.position("@"+l.NewID(), class, c.Request), Puller: "-", HasRoom: true, IsCaller: true, Reports: c.Reports, HasTurn: c.HasTurn,
-		FromGateway: c.Gateway != nil,
-	}
-	request.Arrival = c.Arrival
-	for start := time.Now(); ; {
-		request.ID, request.MaxWait = idPrefix+l.NewID(), max(c.MaxWait-time.Since(start), 0)
-		request.MaxSleep = min(request.MaxWait, timers.MaxSleep)
-		if request.FromGateway && request.MaxWait == 0 {
-			// The request's time is up. It asks as a new one would, so that its refusal says when to try again.
-			request.Arrival, request.HasTurn = 0, false
+	for {
+		turn, err := w.askAndWait(asking)
+		if err != nil {
+			err = cmp.Or(hangOf(asking), err)
 		}
-		turn, err := l.askAndWait(ctx, c, request)
 		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
-			turn, err = l.withoutRedis(ctx, c, request.MaxWait, err)
+			turn, err = w.withoutRedis(ctx, err)
 		}
 		switch {
 		case err != nil:
@@ -70,64 +78,82 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 		case turn.Permit == nil && turn.Probe.Verdict != noVerdict:
 			return nil, turn.Probe, nil
 		case turn.Permit != nil:
-			err = turn.Permit.Await(ctx)
+			awaiting := asking
+			if turn.Permit.Limiter().Runner().Redis() == nil {
+				awaiting = ctx // a stand-in needs no Redis
+			}
+			err = w.awaitBooking(awaiting, turn.Permit)
 			if err == nil {
 				return turn.Permit, turn.Probe, nil
 			}
 			if !errors.Is(err, limit.ErrLapsed) {
 				return nil, turn.Probe, err
 			}
-			request.HasTurn = true
+			w.HasTurn = true
 		}
-		request.Arrival = max(request.Arrival, turn.Arrival)
+		w.Arrival = max(w.Arrival, turn.Arrival)
 	}
 }
 
-// noVerdict is the verdict of a turn that tells its caller to ask again.
-const noVerdict script.Verdict = 0
+func (w *wait) timeLeft() time.Duration { return max(w.MaxWait-time.Since(w.start), 0) }
+
+// followReload moves a gateway's request to the line that has taken the place of its own, if one has.
+func (w *wait) followReload() error {
+	if w.Gateway == nil {
+		return nil
+	}
+	newest, request, err := w.Gateway.Current()
+	if err == nil {
+		w.line, w.Request = newest, request
+	}
+	return err
+}
+
+// question is the caller's request for a turn. A caller asks for itself, so it has no puller and always has room.
+func (w *wait) question() script.AskRequest {
+	// A call that needs no slot must not wait behind calls that do, since its task may hold the slot that they wait for.
+	class := w.callers.queue + "/"
+	if limit.CostOf(w.Request.Cost, limit.UnitSlots) == 0 {
+		class += slotlessClassSuffix
+	}
+	id, left := w.line.NewID(), w.timeLeft()
+	if w.Gateway != nil {
+		class += script.GatewayClassSuffix
+		id = script.ShortLeasePrefix + id
+	}
+	request := script.AskRequest{
+		Position: w.line.position(w.name, class, w.Request), ID: id, Puller: "-", HasRoom: true, IsCaller: true, Reports: w.Reports,
+		FromGateway: w.Gateway != nil, MaxWait: left, MaxSleep: min(left, timers.MaxSleep),
+	}
+	// A gateway's request whose time is up asks as a new one would, so that its refusal says when to try again.
+	if w.Gateway == nil || left > 0 {
+		request.Arrival, request.HasTurn = w.Arrival, w.HasTurn
+	}
+	return request
+}
 
 // askAndWait asks for a turn once and, if the caller is given a place, waits for the answer.
-func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskRequest) (Turn, error) {
-	w, asked := l.callers.expect(request.Name), time.Now()
-	asking, closed := ctx, (<-chan struct{})(nil)
-	if c.Gateway != nil {
-		// A question that cannot be cancelled is sent from this goroutine, which is faster. Redis answers soon enough.
-		asking, closed = context.Background(), c.Gateway.Done()
+func (w *wait) askAndWait(ctx context.Context) (Turn, error) {
+	if err := w.followReload(); err != nil {
+		return Turn{}, err
 	}
-	reply, err := script.Ask.RunWithUndo(asking, l.Runner(), request, func(late script.Turn) {
-		l.abandon(request.Name, l.turn(late, request.ID, c.Request, request.Demand, c.Reports))
+	l, wanted, request := w.line, w.Request, w.question()
+	seat := w.callers.expect(w.name)
+	reply, err := script.Ask.RunWithUndo(ctx, l.Runner(), request, func(late script.Turn) {
+		l.abandon(request.Name, l.turn(late, request.ID, wanted, request.Demand, request.Reports))
 	})
-	turn := l.turn(reply, request.ID, c.Request, request.Demand, c.Reports)
-	l.Withdraw(err, request.Demand, request.ID, c.Reports)
+	turn := l.turn(reply, request.ID, wanted, request.Demand, w.Reports)
+	l.Withdraw(err, request.Demand, request.ID, w.Reports)
 	if turn.Placed {
-		l.callers.place(l, request.Name)
-		if c.ArrivalOut != nil {
-			*c.ArrivalOut = turn.Arrival
-		}
-		timer := time.NewTimer(request.MaxWait - time.Since(asked))
-		defer timer.Stop()
-		resume := l.Scheduler().Suspend()
-		select {
-		case <-w.answered:
-		case <-timer.C:
-		case <-ctx.Done():
-		case <-closed:
-		}
-		resume()
+		w.callers.place(w.name)
+		err = w.awaitAnswer(ctx, seat)
 		switch {
 		case ctx.Err() != nil:
 			err = ctx.Err()
-		case sched.Poll(w.answered):
-			answer := w.turn
-			answer.Arrival = turn.Arrival
-			if answer.Permit != nil {
-				// A pulled permit knows only its cost. This gives it the whole request, and needs no call to Redis.
-				_, _ = answer.Permit.Exchange(ctx, c.Request)
-			}
-			return answer, nil
-		case sched.Poll(closed):
-			err = context.Cause(c.Gateway)
-		case request.FromGateway:
+		case sched.Poll(seat.answered):
+			seat.turn.Arrival = turn.Arrival
+			return w.fit(ctx, seat.turn)
+		case w.Gateway != nil:
 			// The place is given up below. With noVerdict, Wait asks once more, to learn how long a new request would wait.
 			turn = Turn{Placed: true}
 		default:
@@ -135,13 +161,53 @@ func (l *Line) askAndWait(ctx context.Context, c Caller, request script.AskReque
 		}
 	}
 	// The caller leaves. If the puller has answered it meanwhile, that answer is what must be given back.
-	wasUnanswered := l.callers.answer(request.Name, Turn{})
+	wasUnanswered := w.callers.answer(w.name, Turn{})
 	if !wasUnanswered {
-		l.abandon(request.Name, w.turn)
+		w.abandon(ctx, seat.turn)
 	} else if turn.Placed {
-		l.abandon(request.Name, turn)
+		w.abandon(ctx, turn)
 	}
 	return turn, err
+}
+
+// awaitAnswer returns when a caller with a place has been answered, or its time is up, or else why it must stop waiting.
+func (w *wait) awaitAnswer(ctx context.Context, seat *caller) error {
+	open := context.Background()
+	if w.Gateway != nil {
+		open = w.Gateway.Open()
+	}
+	timer := time.NewTimer(w.timeLeft())
+	defer timer.Stop()
+	defer w.line.Scheduler().Suspend()()
+	select {
+	case <-seat.answered:
+	case <-timer.C:
+	case <-ctx.Done():
+	case <-open.Done():
+	}
+	return cmp.Or(ctx.Err(), context.Cause(open))
+}
+
+// fit gives a pulled permit, which knows only its cost, the whole request. That needs no call to Redis, unless the
+// config has changed while the caller waited. If the permit then will not do, the caller asks again, and stands first.
+func (w *wait) fit(ctx context.Context, pulled Turn) (Turn, error) {
+	err := w.followReload()
+	if pulled.Permit == nil {
+		return pulled, err
+	}
+	if err == nil && w.line.Spec().Has(pulled.Permit.Grant().Member) {
+		if fits, _ := pulled.Permit.Exchange(ctx, w.Request); fits {
+			return pulled, nil
+		}
+	}
+	w.abandon(ctx, pulled)
+	w.HasTurn = true
+	return Turn{WaitState: pulled.WaitState}, err
+}
+
+func (w *wait) abandon(ctx context.Context, turn Turn) {
+	l := w.line
+	w.unlessEnded(ctx, func() { l.abandon(w.name, turn) })
 }
 
 // abandon gives back the permit or the place of a caller that has left. An error here
@@ -158,16 +224,17 @@ func (l *Line) abandon(name string, turn Turn) {
 const standInRetryEvery = retryEvery / 8
 
 // withoutRedis asks the policy's stand-in, or pauses before Redis is tried again.
-func (l *Line) withoutRedis(ctx context.Context, c Caller, left time.Duration, cause error) (Turn, error) {
-	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, c.Request, min(left, time.Second), c.Reports)
+func (w *wait) withoutRedis(ctx context.Context, cause error) (Turn, error) {
+	l, left := w.line, w.timeLeft()
+	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, w.Request, min(left, time.Second), w.Reports)
 	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
 	// With slots, the stand-in's wait is only a guess: a call may end at any time.
 	cannotGoInTime := left == 0 || (probe.Wait > left && !l.Leased())
 	if permit != nil || cannotGoInTime || probe.Verdict == script.Overflow {
 		return turn, err
 	}
-	if c.Gateway != nil && c.Gateway.Err() != nil {
-		return Turn{}, context.Cause(c.Gateway)
+	if w.Gateway != nil && w.Gateway.Open().Err() != nil {
+		return Turn{}, context.Cause(w.Gateway.Open())
 	}
 	pause := retryEvery
 	if err == nil {

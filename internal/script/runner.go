@@ -43,10 +43,11 @@ type Runner struct {
 	keys    []string              // what the scripts declare, the state hash first
 	sched   sched.Scheduler
 
-	nonces    string
-	serial    atomic.Int64
-	header    atomic.Pointer[[]string]
-	roundTrip atomic.Int64 // smoothed, in nanoseconds
+	nonces     string
+	serial     atomic.Int64
+	header     atomic.Pointer[[]string]
+	roundTrip  atomic.Int64 // smoothed, in nanoseconds
+	answeredAt atomic.Int64 // when a run last succeeded, in Unix nanoseconds
 
 	mu     sync.Mutex
 	busy   bool
@@ -200,6 +201,7 @@ func (r *Runner) send(ctx context.Context, batch []*Call) {
 	err := r.run(ctx, append(piggybacked, merge(batch)...), sent)
 	if err == nil {
 		r.noteRoundTrip(time.Since(sent))
+		r.answeredAt.Store(time.Now().UnixNano())
 	} else if failed != nil {
 		failed()
 	}

@@ -3,6 +3,7 @@ package service
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
@@ -71,8 +73,14 @@ func (s *Service) Reload(ctx context.Context, c *config.Config) error {
 	if err != nil {
 		return err
 	}
-	old := s.current.Swap(setup)
+	old := s.Current()
 	old.Follow(c)
+	for _, limiter := range setup.Limiters {
+		if i := slices.IndexFunc(old.Limiters, func(l *throttle.Limiter) bool { return l.Name() == limiter.Name() }); i >= 0 {
+			line.Of(limiter).TakeOver(line.Of(old.Limiters[i]))
+		}
+	}
+	s.current.Store(setup)
 	old.replace()
 	select {
 	case s.next <- setup:
