@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"math/rand/v2"
 	"net"
 	"os"
 	"os/exec"
@@ -47,20 +48,22 @@ func Missing(t T, name string) {
 var handedOut sync.Map
 
 // FreePort returns a loopback port that nothing listens on, and that this
-// process has not been given before.
+// process has not been given before. It is below the ports that the system
+// hands out, one of which another test could get before this one is used.
 func FreePort(t T) string {
 	t.Helper()
-	for {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatalf("finding a port: %v", err)
+	const first, count, tries = 11_000, 21_000, 1000
+	for range tries {
+		port := strconv.Itoa(first + rand.IntN(count))
+		if _, taken := handedOut.LoadOrStore(port, true); taken {
+			continue
 		}
-		port := strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
-		_ = listener.Close()
-		if _, taken := handedOut.LoadOrStore(port, true); !taken {
+		if listener, err := net.Listen("tcp", "127.0.0.1:"+port); err == nil && listener.Close() == nil {
 			return port
 		}
 	}
+	t.Fatalf("no free port in %d tries", tries)
+	return ""
 }
 
 // Eventually waits for a condition, and fails the test if it does not come.
