@@ -4,6 +4,7 @@ package integration
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -44,7 +45,8 @@ func TestGatewayAnswersInTimeWhileRedisHangs(t *testing.T) {
 			server := testredis.Start(t)
 			// With no timeout of the client's, only the request's own wait can end it.
 			f := rig.NewFleet(t, server.URL()+"?read_timeout=1h", mockapi.Quota{}, "outage: "+outage+", limits: [{name: r, rate: 100/s}]")
-			g := f.AddGateway()
+			statusPort := testredis.FreePort(t)
+			g := f.AddGateway("--listen", statusPort)
 			testredis.Do(t, server.Client(), "client", "pause", "600000")
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
@@ -57,6 +59,14 @@ func TestGatewayAnswersInTimeWhileRedisHangs(t *testing.T) {
 				})
 			}
 			callers.Wait()
+			server.Kill()
+			testredis.Eventually(t, time.Minute, "the page says that Redis is away", func() bool {
+				_, page := fetch(t, "http://127.0.0.1:"+statusPort+"/metrics")
+				return strings.Contains(page, "sluice_redis_up 0")
+			})
+			if got, _ := fetch(t, "http://127.0.0.1:"+statusPort+"/readyz"); got != want {
+				t.Errorf("/readyz answers %d, want %d", got, want)
+			}
 		})
 	}
 }

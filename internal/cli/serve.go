@@ -87,7 +87,7 @@ func (w *serving) run(cmd *cobra.Command) error {
 		return err
 	}
 	if forStatus != nil {
-		defer metrics.Serve(ctx, forStatus, func() []*throttle.Limiter { return server.Current().Limiters })()
+		defer metrics.Serve(ctx, forStatus, func() []*throttle.Limiter { return server.Current().Limiters }, forGateway != nil)()
 		log.Info("serving the status page", zap.String("url", "http://"+forStatus.Addr().String()))
 	}
 	if isEmbedded {

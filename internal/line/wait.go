@@ -70,7 +70,7 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 			err = cmp.Or(hangOf(asking), err)
 		}
 		if errors.Is(err, script.ErrUnavailable) && !script.IsPermanent(err) {
-			turn, err = w.withoutRedis(ctx, err)
+			turn, err = w.withoutRedis(ctx, err, hangOf(asking) != nil)
 		}
 		switch {
 		case err != nil:
@@ -223,10 +223,17 @@ func (l *Line) abandon(name string, turn Turn) {
 // standInRetryEvery is the pause after the stand-in has had no room. One of its slots may soon be free.
 const standInRetryEvery = retryEvery / 8
 
+// waitAfterHang is how long the stand-in may still book ahead for the callers whose time a hang has used up. They all come at once.
+const waitAfterHang = time.Second / 2
+
 // withoutRedis asks the policy's stand-in, or pauses before Redis is tried again.
-func (w *wait) withoutRedis(ctx context.Context, cause error) (Turn, error) {
+func (w *wait) withoutRedis(ctx context.Context, cause error, hung bool) (Turn, error) {
 	l, left := w.line, w.timeLeft()
-	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, w.Request, min(left, time.Second), w.Reports)
+	ahead := min(left, time.Second)
+	if hung {
+		ahead = waitAfterHang
+	}
+	permit, probe, err := l.ReserveWithoutRedis(ctx, cause, w.Request, ahead, w.Reports)
 	turn := Turn{Probe: probe, Permit: feedback.NewCall(permit)}
 	// With slots, the stand-in's wait is only a guess: a call may end at any time.
 	cannotGoInTime := left == 0 || (probe.Wait > left && !l.Leased())

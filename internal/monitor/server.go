@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -11,12 +12,18 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
 
+func admitsWithoutRedis(l *throttle.Limiter) bool {
+	return line.Of(l).Spec().Outage != limit.OutageHold
+}
+
 // Serve serves the page, the metrics and health checks until stop is called. The end of the context makes the worker
-// not ready, and leaves the rest up while its calls finish.
-func (m *Monitor) Serve(ctx context.Context, listener net.Listener, own func() []*throttle.Limiter) (stop func()) {
+// not ready, and leaves the rest up while its calls finish. Without Redis, only a gateway that can still serve is ready.
+func (m *Monitor) Serve(ctx context.Context, listener net.Listener, own func() []*throttle.Limiter, isGateway bool) (stop func()) {
 	for _, limiter := range own() {
 		m.start(limiter.Name())
 	}
@@ -31,7 +38,7 @@ func (m *Monitor) Serve(ctx context.Context, listener net.Listener, own func() [
 		switch {
 		case ctx.Err() != nil:
 			http.Error(w, "shutting down", http.StatusServiceUnavailable)
-		case m.sampler.current().Stale:
+		case m.sampler.current().Stale && (!isGateway || !slices.ContainsFunc(own(), admitsWithoutRedis)):
 			http.Error(w, "Redis does not answer", http.StatusServiceUnavailable)
 		default:
 			http.Error(w, "ok", http.StatusOK)

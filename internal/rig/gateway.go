@@ -24,13 +24,13 @@ type Gateway struct {
 }
 
 // AddGateway starts one, whose client may have any priority up to 10.
-func (f *Fleet) AddGateway() Gateway {
+func (f *Fleet) AddGateway(args ...string) Gateway {
 	f.t.Helper()
 	config, err := os.ReadFile(f.Config)
 	Must(f.t, err)
 	path := WriteFile(f.t, "gateway.yaml", fmt.Sprintf("%sgateway: {clients: {rig: {token: %s, max_priority: 10}}}\n", config, Token))
 	port := testredis.FreePort(f.t)
-	g := Gateway{f.Start("worker", "--gateway", port, "--config", path), "http://127.0.0.1:" + port + "/proxy/api"}
+	g := Gateway{f.Start("worker", append(args, "--gateway", port, "--config", path)...), "http://127.0.0.1:" + port + "/proxy/api"}
 	g.Await("worker started")
 	f.Limiter()
 	return g
