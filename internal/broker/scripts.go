@@ -38,5 +38,6 @@ var (
 	summariesScript = redis.NewScript(lua("summaries"))
 	explainScript   = redis.NewScript(lua("explain"))
 	wakeScript      = redis.NewScript(lua("wake"))
+	storeScript     = redis.NewScript(lua("store"))
 	typesScript     = redis.NewScript(lua("types"))
 )

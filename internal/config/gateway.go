@@ -12,6 +12,8 @@ type Gateway struct {
 	// MaxBody bounds a JSON body and MaxUpload any other. The other two bound what waits in one process.
 	MaxBody, MaxUpload          int64
 	MaxWaiting, MaxWaitingBytes int64
+	// MaxStored bounds what one client's tasks take in one queue.
+	MaxStored int64
 
 	clients atomic.Pointer[[]Client]
 }
@@ -30,7 +32,7 @@ type Client struct {
 const maxClients = 10_000
 
 func newGateway() *Gateway {
-	g := &Gateway{MaxBody: 32 << 20, MaxUpload: 512 << 20, MaxWaiting: 10_000, MaxWaitingBytes: 256 << 20}
+	g := &Gateway{MaxBody: 32 << 20, MaxUpload: 512 << 20, MaxWaiting: 10_000, MaxWaitingBytes: 256 << 20, MaxStored: 1 << 30}
 	g.clients.Store(new([]Client))
 	return g
 }
@@ -47,6 +49,7 @@ func (c *Config) readGateway(n node) {
 		"max_upload_bytes":  func(n node) { g.MaxUpload = n.integer(1, 64<<30) },
 		"max_waiting":       func(n node) { g.MaxWaiting = n.integer(1, 1_000_000) },
 		"max_waiting_bytes": func(n node) { g.MaxWaitingBytes = n.integer(1, 64<<30) },
+		"max_stored_bytes":  func(n node) { g.MaxStored = n.integer(1, 1<<40) },
 		"clients": func(n node) {
 			n.each(func(name string, n node) {
 				client := c.readClient(name, n)

@@ -20,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
@@ -41,6 +42,7 @@ type Gateway struct {
 	service *service.Service
 	log     *zap.Logger
 	tasks   *worker.Client
+	store   *broker.Store
 	// own is the client whose token the gateway has made, if it has.
 	own *config.Client
 	// open ends when requests are to stop waiting.
@@ -73,7 +75,7 @@ type api struct {
 
 // New returns a gateway. If the config has no clients, it makes a token and returns that too.
 func New(rdb redis.UniversalClient, s *service.Service, log *zap.Logger) (g *Gateway, madeToken string) {
-	g = &Gateway{rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor})}
+	g = &Gateway{rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor}), store: broker.NewStore(rdb)}
 	g.open, g.close = context.WithCancelCause(context.Background())
 	g.inMemory.least = usualBody
 	if len(*s.Current().Gateway.Clients()) == 0 {

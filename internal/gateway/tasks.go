@@ -108,6 +108,9 @@ func (g *Gateway) submit(r *request) error {
 	task := worker.Task{
 		Type: httptask.TypePrefix + name, Payload: p.Encode(), Headers: map[string]string{httptask.BatchHeader: "gateway"}, Policy: name, Request: asked,
 	}
+	if err := g.findRoom(r, id, len(task.Payload)); err != nil {
+		return taskError(err)
+	}
 	// A client that leaves now must not leave its task without a place.
 	_, err = g.tasks.Enqueue(context.WithoutCancel(r.Context()), task,
 		asynq.TaskID(id), asynq.Queue(r.api.Queue), asynq.MaxRetry(maxRetry), asynq.Timeout(r.api.TaskTimeout()))
@@ -117,6 +120,21 @@ func (g *Gateway) submit(r *request) error {
 	r.w.Header().Set("Location", "/tasks/"+name+"/"+id)
 	writeJSON(r.w, http.StatusAccepted, map[string]string{"id": id})
 	return nil
+}
+
+// findRoom counts a new task against what its client may keep in Redis.
+func (g *Gateway) findRoom(r *request, id string, bytes int) error {
+	if int64(bytes) > r.bounds.MaxStored {
+		return refuse(http.StatusRequestEntityTooLarge, "the task is larger than the gateway's max_stored_bytes, %d", r.bounds.MaxStored)
+	}
+	fits, bound, err := g.store.Count(r.Context(), hashOf(r.client.Name), broker.Ref{Queue: r.api.Queue, ID: id}, bytes, r.bounds.MaxStored)
+	switch {
+	case fits || err != nil:
+		return err
+	case bound < r.bounds.MaxStored:
+		return refuse(http.StatusTooManyRequests, "this client's tasks and results would take over %d bytes, its part of the memory that Redis has left", bound)
+	}
+	return refuse(http.StatusTooManyRequests, "this client's tasks and results would take over the gateway's max_stored_bytes, %d", bound)
 }
 
 // resultOf leaves out what the task cost, which is the operator's business.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/testredis"
 )
 
 func (s *site) submit(payload string, header ...string) (path string) {
@@ -70,4 +71,20 @@ func TestBadTasksAreRefusedWithTheirCause(t *testing.T) {
 	} {
 		s.expect(s.send("POST", "/tasks/api", payload), 400, cause)
 	}
+}
+
+func TestClientsStoredTasksAreBounded(t *testing.T) {
+	s := start(t, "", "max_stored_bytes: 100000", ok)
+	rig.Must(t, s.line.Pause(t.Context(), ""))
+	payload := `{"url":"/x","body":"` + strings.Repeat("x", 30_000) + `"}`
+	first := s.submit(payload, "Idempotency-Key", "k")
+	s.submit(payload)
+	s.submit(payload)
+	s.expect(s.send("POST", "/tasks/api", payload), 429, "max_stored_bytes, 100000")
+	s.submit(payload, "Idempotency-Key", "k")
+	s.submit(payload, "Authorization", "Bearer token-of-fixed")
+	s.expect(s.send("DELETE", first, ""), 204, "")
+	hasRoom := func() bool { return s.send("POST", "/tasks/api", payload).status == 202 }
+	testredis.Eventually(t, patience, "a cancelled task's room is free", hasRoom)
+	s.expect(s.send("POST", "/tasks/api", payload), 429, "")
 }
