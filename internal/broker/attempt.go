@@ -19,11 +19,12 @@ type Attempt struct {
 	// Interrupted is set if the task's last attempt was cut short, as by a crash.
 	Interrupted bool
 
-	message []byte
-	owner   string
-	crashes int
-	ended   func()
-	number  int64 // counts the attempts that the server has started
+	dropsPayload bool
+	message      []byte
+	owner        string
+	crashes      int
+	ended        func()
+	number       int64 // counts the attempts that the server has started
 
 	// Conn.mu guards the rest.
 	leased   time.Time // when asynq last knew its lease to be good

@@ -24,7 +24,21 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	if message, _ := args[min(1, len(args)-1)].([]byte); kind == fail && !back.IsZero() {
 		return c.writeDeferral(ctx, a, message, back)
 	}
+	if kind == finish && a.dropsPayload {
+		args = withoutPayload(args)
+	}
 	return c.untilAnswered(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, kind == fail) })
+}
+
+// withoutPayload takes the payload out of the message among a script's arguments. Only the script that keeps a completed task has one.
+func withoutPayload(args []any) []any {
+	args = slices.Clone(args)
+	for i, arg := range args {
+		if message, isMessage := arg.([]byte); isMessage {
+			args[i] = without(message, fieldPayload)
+		}
+	}
+	return args
 }
 
 func (c *Conn) writeDeferral(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {

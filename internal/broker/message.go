@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"bytes"
 	"iter"
 	"time"
 
@@ -59,6 +60,9 @@ func readType(message []byte) string {
 	return ""
 }
 
+// dropPayloadName opens the header DropPayloadHeader, whose name is its field 1.
+var dropPayloadName = textField(1, DropPayloadHeader)
+
 func (a *Attempt) readMessage() {
 	a.ResultDiscarded = true
 	for number, f := range fields(a.message) {
@@ -73,6 +77,8 @@ func (a *Attempt) readMessage() {
 			}
 		case fieldRetention:
 			a.ResultDiscarded = false
+		case fieldHeader:
+			a.dropsPayload = a.dropsPayload || bytes.HasPrefix(f.bytes, dropPayloadName)
 		}
 	}
 }
@@ -96,12 +102,17 @@ func (a *Attempt) Task() *asynq.Task {
 	return asynq.NewTaskWithHeaders(a.Type, payload, headers)
 }
 
-// withError returns a message with another last error.
-func withError(message []byte, text string) (changed []byte) {
+// without returns a message that lacks a field.
+func without(message []byte, unwanted protowire.Number) (changed []byte) {
 	for number, f := range fields(message) {
-		if number != fieldError {
+		if number != unwanted {
 			changed = append(changed, f.raw...)
 		}
 	}
-	return append(changed, textField(fieldError, text)...)
+	return changed
+}
+
+// withError returns a message with another last error.
+func withError(message []byte, text string) []byte {
+	return append(without(message, fieldError), textField(fieldError, text)...)
 }

@@ -13,6 +13,9 @@ import (
 // LineHeader marks a task that is scheduled only in order to wait in line.
 const LineHeader = "sluice-v1-line"
 
+// DropPayloadHeader marks a task whose payload nothing needs once the task has succeeded.
+const DropPayloadHeader = "sluice-v3-drop-payload"
+
 // IsPaused reports whether a queue is paused.
 func IsPaused(ctx context.Context, rdb redis.UniversalClient, queue string) (bool, error) {
 	n, err := rdb.Exists(ctx, queueKey(queue, "paused")).Result()

@@ -106,7 +106,8 @@ func (g *Gateway) submit(r *request) error {
 	}
 	id := r.idPrefix() + hashOf(cmp.Or(r.Header.Get("Idempotency-Key"), rand.Text()))
 	task := worker.Task{
-		Type: httptask.TypePrefix + name, Payload: p.Encode(), Headers: map[string]string{httptask.BatchHeader: "gateway"}, Policy: name, Request: asked,
+		Type: httptask.TypePrefix + name, Payload: p.Encode(), Policy: name, Request: asked,
+		Headers: map[string]string{httptask.BatchHeader: "gateway", broker.DropPayloadHeader: ""},
 	}
 	if err := g.findRoom(r, id, len(task.Payload)); err != nil {
 		return taskError(err)

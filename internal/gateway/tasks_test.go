@@ -87,4 +87,6 @@ func TestClientsStoredTasksAreBounded(t *testing.T) {
 	hasRoom := func() bool { return s.send("POST", "/tasks/api", payload).status == 202 }
 	testredis.Eventually(t, patience, "a cancelled task's room is free", hasRoom)
 	s.expect(s.send("POST", "/tasks/api", payload), 429, "")
+	rig.Must(t, s.line.Resume(t.Context()))
+	testredis.Eventually(t, patience, "tasks that are done keep no payload", hasRoom)
 }
