@@ -45,11 +45,12 @@ type Client struct {
 	rdb       redis.UniversalClient
 	retention time.Duration
 	producer  *dispatch.Producer
+	watch     *broker.Watch
 }
 
 // NewClient returns a client. It does not contact Redis.
 func NewClient(rdb redis.UniversalClient, o ClientOptions) *Client {
-	return &Client{rdb: rdb, retention: max(cmp.Or(o.Retention, time.Hour), 0), producer: dispatch.NewProducer(rdb)}
+	return &Client{rdb: rdb, retention: max(cmp.Or(o.Retention, time.Hour), 0), producer: dispatch.NewProducer(rdb), watch: broker.NewWatch(rdb)}
 }
 
 // Enqueue takes asynq's options, and returns asynq's errors. It returns
@@ -86,7 +87,7 @@ func (e *TaskError) Error() string { return fmt.Sprintf("task %s failed: %s", e.
 // an outage of Redis.
 func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 	ref := broker.Ref{Queue: cmp.Or(queue, "default"), ID: id}
-	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, 250*time.Millisecond) {
+	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, broker.WatchEvery) {
 		phases, err := broker.Phases(ctx, c.rdb, []broker.Ref{ref})
 		switch {
 		case script.IsPermanent(err):
@@ -103,8 +104,16 @@ func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
 				return info.Result, nil
 			}
 		}
-		if err := sched.Of(c.rdb).Sleep(ctx, pause); err != nil {
+		if pause == broker.WatchEvery || c.watch.Waiting() >= manyWaits {
+			err = c.watch.Await(ctx, ref)
+		} else {
+			err = sched.Of(c.rdb).Sleep(ctx, pause)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
 }
+
+// A wait first looks at its task alone, since a quick task's result should come quickly. Beside manyWaits long ones, it does not.
+const manyWaits = 100
