@@ -31,6 +31,12 @@ func Relist(ctx context.Context, rdb redis.UniversalClient, queue string) error 
 	return rdb.SAdd(ctx, queuesKey, queue).Err()
 }
 
+// HasWork reports whether a queue has a task that has not ended.
+func HasWork(ctx context.Context, rdb redis.UniversalClient, queue string) (bool, error) {
+	n, err := rdb.Exists(ctx, queueKeys(queue, "pending", "active", "scheduled", "retry")...).Result()
+	return n > 0, err
+}
+
 // Queues lists the queues by name. Workers put their own back in the list within a minute; the default one is put back here.
 func Queues(ctx context.Context, rdb redis.UniversalClient) ([]string, error) {
 	names, err := rdb.SMembers(ctx, queuesKey).Result()

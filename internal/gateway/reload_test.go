@@ -38,3 +38,22 @@ func TestCallersOfAnAPIThatIsTakenOutAreToldSo(t *testing.T) {
 	s.reload("api: {", "renamed: {", "apis: [api]", "apis: [renamed]")
 	s.expect(<-answers, 404, "taken out of the config")
 }
+
+func TestTasksOutliveAChangeOfTheirQueue(t *testing.T) {
+	s := start(t, "queue: before", "", ok)
+	rig.Must(t, s.line.Pause(t.Context(), ""))
+	const payload = `{"url":"/x"}`
+	kept, cancelled := s.submit(payload, "Idempotency-Key", "k"), s.submit(payload)
+	s.reload("queue: before", "queue: between")
+	later := s.submit(payload)
+	s.reload("queue: before", "queue: after")
+	s.submit(payload, "Idempotency-Key", "k")
+	testredis.Eventually(t, patience, "the task is cancelled", func() bool { return s.send("DELETE", cancelled, "").status == 204 })
+	rig.Must(t, s.line.Resume(t.Context()))
+	for _, path := range []string{kept, later} {
+		s.expect(s.send("GET", path+"?wait=30s", ""), 200, `"state":"done"`)
+	}
+	if n := len(s.seen()); n != 2 {
+		t.Errorf("the API had %d calls, want 2", n)
+	}
+}

@@ -47,18 +47,41 @@ func (r *request) idPrefix() string {
 }
 
 func (g *Gateway) task(r *request) error {
-	ref := broker.Ref{Queue: r.api.Queue, ID: r.rest}
 	switch {
 	case r.rest == "" && r.Method == http.MethodPost:
 		return g.submit(r)
 	case r.rest == "" || r.Method != http.MethodGet && r.Method != http.MethodDelete:
 		return refuse(http.StatusMethodNotAllowed, "POST to /tasks/API, and GET or DELETE /tasks/API/ID")
-	case !strings.HasPrefix(ref.ID, r.idPrefix()):
+	case !strings.HasPrefix(r.rest, r.idPrefix()):
 		return taskError(asynq.ErrTaskNotFound)
+	}
+	ref, err := g.locate(r, r.rest)
+	switch {
+	case err != nil:
+		return taskError(err)
 	case r.Method == http.MethodDelete:
 		return taskError(g.cancel(r, ref))
 	}
 	return taskError(g.fetch(r, ref))
+}
+
+// locate finds a task's queue, which is its API's unless a reload has changed that since.
+func (g *Gateway) locate(r *request, id string) (ref broker.Ref, err error) {
+	others, err := g.service.OtherQueues(r.Context(), r.api.Policy.Name, r.api.Queue)
+	refs := make([]broker.Ref, len(others))
+	for i, queue := range others {
+		refs[i] = broker.Ref{Queue: queue, ID: id}
+	}
+	var phases []broker.Phase
+	if err == nil {
+		phases, err = broker.Phases(r.Context(), g.rdb, refs)
+	}
+	for i, phase := range phases {
+		if phase != broker.Missing {
+			return refs[i], nil
+		}
+	}
+	return broker.Ref{Queue: r.api.Queue, ID: id}, err
 }
 
 func taskError(err error) error {
@@ -104,31 +127,37 @@ func (g *Gateway) submit(r *request) error {
 	if _, err := line.Of(r.api.limiter).Spec().Prepare(limit.Request(asked)); err != nil {
 		return err
 	}
-	id := r.idPrefix() + hashOf(cmp.Or(r.Header.Get("Idempotency-Key"), rand.Text()))
+	key := r.Header.Get("Idempotency-Key")
+	ref := broker.Ref{Queue: r.api.Queue, ID: r.idPrefix() + hashOf(cmp.Or(key, rand.Text()))}
+	if key != "" {
+		if ref, err = g.locate(r, ref.ID); err != nil {
+			return taskError(err)
+		}
+	}
 	task := worker.Task{
 		Type: httptask.TypePrefix + name, Payload: p.Encode(), Policy: name, Request: asked,
 		Headers: map[string]string{httptask.BatchHeader: "gateway", broker.DropPayloadHeader: ""},
 	}
-	if err := g.findRoom(r, id, len(task.Payload)); err != nil {
+	if err := g.findRoom(r, ref, len(task.Payload)); err != nil {
 		return taskError(err)
 	}
 	// A client that leaves now must not leave its task without a place.
 	_, err = g.tasks.Enqueue(context.WithoutCancel(r.Context()), task,
-		asynq.TaskID(id), asynq.Queue(r.api.Queue), asynq.MaxRetry(maxRetry), asynq.Timeout(r.api.TaskTimeout()))
+		asynq.TaskID(ref.ID), asynq.Queue(ref.Queue), asynq.MaxRetry(maxRetry), asynq.Timeout(r.api.TaskTimeout()))
 	if err != nil && !errors.Is(err, asynq.ErrTaskIDConflict) {
 		return taskError(err)
 	}
-	r.w.Header().Set("Location", "/tasks/"+name+"/"+id)
-	writeJSON(r.w, http.StatusAccepted, map[string]string{"id": id})
+	r.w.Header().Set("Location", "/tasks/"+name+"/"+ref.ID)
+	writeJSON(r.w, http.StatusAccepted, map[string]string{"id": ref.ID})
 	return nil
 }
 
 // findRoom counts a new task against what its client may keep in Redis.
-func (g *Gateway) findRoom(r *request, id string, bytes int) error {
+func (g *Gateway) findRoom(r *request, ref broker.Ref, bytes int) error {
 	if int64(bytes) > r.bounds.MaxStored {
 		return refuse(http.StatusRequestEntityTooLarge, "the task is larger than the gateway's max_stored_bytes, %d", r.bounds.MaxStored)
 	}
-	fits, bound, err := g.store.Count(r.Context(), hashOf(r.client.Name), broker.Ref{Queue: r.api.Queue, ID: id}, bytes, r.bounds.MaxStored)
+	fits, bound, err := g.store.Count(r.Context(), hashOf(r.client.Name), ref, bytes, r.bounds.MaxStored)
 	switch {
 	case fits || err != nil:
 		return err

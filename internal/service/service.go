@@ -29,6 +29,7 @@ type Setup struct {
 	// Replaced ends when a reload has put another in its place.
 	Replaced context.Context
 
+	moves   moves
 	server  *worker.Server
 	replace context.CancelFunc
 }
@@ -44,15 +45,16 @@ type Service struct {
 // New returns a service with a handler for each API. The options must have a logger.
 func New(rdb redis.UniversalClient, c *config.Config, o worker.Options) (*Service, error) {
 	s := &Service{rdb: rdb, options: o, next: make(chan *Setup)}
-	first, err := s.setUp(c)
+	moved, _ := recallMoves(context.Background(), rdb, c) // Run reports a Redis that does not answer
+	first, err := s.setUp(c, moved)
 	s.current.Store(first)
 	return s, err
 }
 
-func (s *Service) setUp(c *config.Config) (*Setup, error) {
-	setup := &Setup{Config: c}
+func (s *Service) setUp(c *config.Config, moved moves) (*Setup, error) {
+	setup := &Setup{Config: c, moves: moved}
 	setup.Replaced, setup.replace = context.WithCancel(context.Background())
-	setup.server = worker.NewServer(s.rdb, worker.Config{Options: s.options, Concurrency: c.Concurrency, Queues: c.Queues, ShutdownTimeout: c.ShutdownTimeout})
+	setup.server = worker.NewServer(s.rdb, worker.Config{Options: s.options, Concurrency: c.Concurrency, Queues: moved.queuesToServe(c), ShutdownTimeout: c.ShutdownTimeout})
 	for _, api := range c.APIs {
 		limiter, err := throttle.New(s.rdb, api.Policy)
 		if err != nil {
@@ -69,11 +71,11 @@ func (s *Service) Current() *Setup { return s.current.Load() }
 
 // Reload has a running service go on with another config. Calls in flight finish under the old one.
 func (s *Service) Reload(ctx context.Context, c *config.Config) error {
-	setup, err := s.setUp(c)
+	old := s.Current()
+	setup, err := s.setUp(c, old.moves.after(old.Config, c))
 	if err != nil {
 		return err
 	}
-	old := s.Current()
 	old.Follow(c)
 	for _, limiter := range setup.Limiters {
 		if i := slices.IndexFunc(old.Limiters, func(l *throttle.Limiter) bool { return l.Name() == limiter.Name() }); i >= 0 {
@@ -98,7 +100,7 @@ func (s *Service) Run(ctx context.Context) error {
 	for setup, first := s.Current(), true; ; first = false {
 		own, stop := context.WithCancel(ctx)
 		go setup.Watch(own, s.options.Logger)
-		go s.keepSharing(own, setup.Config)
+		go s.keepSharing(own, setup)
 		server := setup.server
 		running.Go(func() {
 			// A reload may come while Redis is away.
@@ -125,10 +127,10 @@ func (s *Service) Run(ctx context.Context) error {
 }
 
 // keepSharing tells producers where each API's tasks go, again and again in case Redis loses it.
-func (s *Service) keepSharing(ctx context.Context, c *config.Config) {
+func (s *Service) keepSharing(ctx context.Context, setup *Setup) {
 	for ctx.Err() == nil {
 		pause := time.Minute
-		if c.Share(ctx, s.rdb) != nil {
+		if setup.Share(ctx, s.rdb) != nil || setup.moves.share(ctx, s.rdb) != nil {
 			pause = time.Second
 		}
 		_ = sched.Sleep(ctx, pause)
