@@ -97,6 +97,7 @@ func (s *Server) Run(ctx context.Context) error {
 	<-ctx.Done()
 	s.pacer.sched.Enter("shutdown")
 	server.Shutdown()
+	broker.Release(server)
 	return nil
 }
 

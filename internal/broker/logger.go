@@ -2,6 +2,7 @@ package broker
 
 import (
 	"strings"
+	"weak"
 
 	"github.com/hibiken/asynq"
 )
@@ -10,12 +11,13 @@ import (
 // as archived, and tells the Conn when a shutdown begins, of which asynq gives
 // no other sign. The server must log at info or below; level is then applied here.
 func (c *Conn) Logger(next asynq.Logger, level asynq.LogLevel) asynq.Logger {
-	return logger{next, c, level}
+	return logger{next, weak.Make(c), level}
 }
 
 type logger struct {
 	asynq.Logger
-	conn  *Conn
+	// conn is weak, since the logger outlives its server; see Release.
+	conn  weak.Pointer[Conn]
 	level asynq.LogLevel
 }
 
@@ -29,7 +31,7 @@ func message(args []any) string {
 
 func (l logger) Info(args ...any) {
 	if text := message(args); text == logShutdown || text == logStop {
-		l.conn.stop()
+		l.conn.Value().stop()
 	}
 	if l.level <= asynq.InfoLevel {
 		l.Logger.Info(args...)
@@ -38,7 +40,7 @@ func (l logger) Info(args ...any) {
 
 func (l logger) Warn(args ...any) {
 	id, exhausted := strings.CutPrefix(message(args), logExhausted)
-	if l.level <= asynq.WarnLevel && (!exhausted || !l.conn.isDeferred(id)) {
+	if l.level <= asynq.WarnLevel && (!exhausted || !l.conn.Value().isDeferred(id)) {
 		l.Logger.Warn(args...)
 	}
 }
