@@ -294,3 +294,32 @@ func TestServerThatWasTakenForDeadIsCancelledAndWritesNothing(t *testing.T) {
 		t.Errorf("the task became %+v", info)
 	}
 }
+
+func TestDequeueReadsSkippedTasksOnceThoughOthersTakeSome(t *testing.T) {
+	q := newQueue(t)
+	conn, _ := serverOn(q.rdb)
+	add := func(kind string, n int) {
+		for range n {
+			_, err := asynq.NewClientFromRedisClient(q.rdb).Enqueue(asynq.NewTask(kind, nil))
+			q.ok(err)
+		}
+	}
+	scan := &Scan{Queue: "default"}
+	drain := func() (taken, scripts int) {
+		for more := true; more; scripts++ {
+			attempts, unfinished, err := conn.Dequeue(t.Context(), scan, 32, []string{"own"})
+			q.ok(err)
+			taken, more = taken+len(attempts), unfinished
+		}
+		return taken, scripts
+	}
+	add("foreign", 1000)
+	drain()
+	add("own", 5)
+	if _, _, err := conn.Dequeue(t.Context(), &Scan{Queue: "default"}, 8, []string{"foreign"}); err != nil {
+		t.Fatal(err)
+	}
+	if taken, scripts := drain(); taken != 5 || scripts != 1 || q.rdb.LLen(t.Context(), PendingKey("default")).Val() != 992 {
+		t.Errorf("took %d tasks in %d scripts", taken, scripts)
+	}
+}

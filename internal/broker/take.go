@@ -3,29 +3,52 @@ package broker
 import (
 	"context"
 	"slices"
+	"strconv"
 	"time"
 )
 
 // Scan is one reader's way through a queue's pending tasks.
 type Scan struct {
-	Queue string
-	// lastSkipped is the newest task that this reader has skipped for its type. Every older task was skipped too.
-	lastSkipped string
-	began       time.Time
-	types       int
+	Queue   string
+	skipped skipped
+	// beforeRescan is what had been skipped when the reader began to read the oldest tasks again.
+	beforeRescan     skipped
+	began, rescanned time.Time
+	types            int
 }
 
-// rescanEvery bounds how long a task can stay hidden among the tasks that were skipped.
-const rescanEvery = time.Minute
+// skipped is a run of the oldest pending tasks, all of types that a reader does not want.
+type skipped struct {
+	oldest, newest string
+	count          int
+}
+
+// A task that is put back goes among the oldest, where the skipped ones may hide it. So every
+// rescanEvery a reader reads rescanDepth of them again, and every restartEvery all of them.
+const (
+	rescanEvery  = time.Minute
+	rescanDepth  = 2000
+	restartEvery = time.Hour
+)
+
+// resume decides where the next dequeue goes on from.
+func (s *Scan) resume(types int) {
+	switch {
+	case time.Since(s.began) > restartEvery || s.types != types:
+		*s = Scan{Queue: s.Queue, began: time.Now(), rescanned: time.Now(), types: types}
+	case time.Since(s.rescanned) > rescanEvery:
+		s.beforeRescan, s.skipped, s.rescanned = s.skipped, skipped{}, time.Now()
+	case s.skipped.count >= rescanDepth && s.beforeRescan.count > s.skipped.count:
+		s.skipped, s.beforeRescan = s.beforeRescan, skipped{}
+	}
+}
 
 // Dequeue takes up to n pending tasks of some types, or with nil of any. It
 // reports whether another try might find more.
 func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (attempts []*Attempt, more bool, err error) {
-	if time.Since(s.began) > rescanEvery || s.types != len(types) {
-		s.lastSkipped, s.began, s.types = "", time.Now(), len(types)
-	}
+	s.resume(len(types))
 	owner := c.newOwner()
-	args := append(make([]any, 0, 4+len(types)), queueKey(s.Queue, "t:"), owner, n, s.lastSkipped)
+	args := []any{queueKey(s.Queue, "t:"), owner, n, s.skipped.oldest, s.skipped.newest, s.skipped.count}
 	for _, name := range types {
 		args = append(args, textField(fieldType, name))
 	}
@@ -33,8 +56,9 @@ func (c *Conn) Dequeue(ctx context.Context, s *Scan, n int, types []string) (att
 	if err != nil {
 		return nil, false, err
 	}
-	s.lastSkipped, more = values[0], values[1] == "1"
-	for task := range slices.Chunk(values[2:], attemptValues) {
+	count, _ := strconv.Atoi(values[2]) // the script wrote it
+	s.skipped, more = skipped{values[0], values[1], count}, values[3] == "1"
+	for task := range slices.Chunk(values[4:], attemptValues) {
 		attempts = append(attempts, c.hold(s.Queue, owner, task))
 	}
 	return attempts, more, nil
@@ -61,7 +85,17 @@ type Found struct {
 }
 
 // Take makes active those of a queue's tasks that wait. It never runs a finished task again.
-func (c *Conn) Take(ctx context.Context, queue string, ids []string) ([]Found, error) {
+func (c *Conn) Take(ctx context.Context, queue string, ids []string) (all []Found, err error) {
+	for len(all) < len(ids) && err == nil {
+		var some []Found
+		some, err = c.takeSome(ctx, queue, ids[len(all):])
+		all = append(all, some...)
+	}
+	return all, err
+}
+
+// takeSome is Take for as many of the tasks as one script may read.
+func (c *Conn) takeSome(ctx context.Context, queue string, ids []string) ([]Found, error) {
 	owner := c.newOwner()
 	keys, args := queueKeys(queue, "paused", "active", "lease", "pending", "retry", "scheduled"), []any{owner, LineHeader}
 	for _, id := range ids {

@@ -75,12 +75,13 @@ func Pending(ctx context.Context, rdb redis.UniversalClient, queue string) (int6
 func Failed(ctx context.Context, rdb redis.UniversalClient, queue string) (map[string]int64, error) {
 	const page = 200
 	counts := map[string]int64{}
-	for first := 0; ; first += page {
+	for first := 0; ; {
 		starts, err := typesScript.Run(ctx, rdb, []string{queueKey(queue, "archived")}, queueKey(queue, "t:"), first, first+page-1).StringSlice()
 		for _, start := range starts {
 			counts[readType([]byte(start))]++
 		}
-		if err != nil || len(starts) < page {
+		first += len(starts)
+		if err != nil || len(starts) == 0 {
 			return counts, err
 		}
 	}

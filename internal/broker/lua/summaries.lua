@@ -3,7 +3,7 @@
 -- ARGV     the prefix of the queue's task keys; LRANGE or ZRANGE, and its first and last rank
 -- Result   for each task, its type and the start of its error
 
-local TYPE, ERROR, MAX_BYTES = 1, 7, 64 * 1024 * 1024
+local TYPE, ERROR, MAX_BYTES = 1, 7, 4 * 1024 * 1024
 
 local function varint(message, at)
   local value, weight = 0, 1

@@ -2,10 +2,12 @@
 -- KEYS    the queue's pause, active list, lease set, pending list, retry set and scheduled
 --         set, then the tasks. All are named, so a Cluster does not run this while it moves them
 -- ARGV    the attempt, the name of LineHeader, then the tasks' IDs
--- Result  for each task, 'taken' and what activate adds; or 'paused', 'running' or 'gone'
+-- Result  for each task, 'taken' and what activate adds; or 'paused', 'running' or 'gone'.
+--         It ends early once it has read MAX_BYTES
 -- luacheck: read globals activate read_task
 
-local sets, result = {retry = KEYS[5], scheduled = KEYS[6]}, {}
+local MAX_BYTES = 4 * 1024 * 1024
+local sets, result, bytes = {retry = KEYS[5], scheduled = KEYS[6]}, {}, 0
 local paused = call('EXISTS', KEYS[1]) == 1
 
 for i = 3, #ARGV do
@@ -25,5 +27,7 @@ for i = 3, #ARGV do
     result[#result + 1] = 'taken'
     activate(result, ARGV[1], task, task_key, KEYS[3], id)
   end
+  bytes = bytes + #(task[1] or '')
+  if bytes >= MAX_BYTES then break end
 end
 return result
