@@ -114,9 +114,9 @@ function ready.repair(lane)
   end
 end
 
--- peek lists a class's first entries, each flow's with its tenant's present ticket. It changes nothing.
-function ready.peek(class, count)
-  local entries = call('ZRANGE', key.line('ready', class), 0, count - 1)
+-- peek lists some of a class's entries from an index on, each flow's with its tenant's present ticket. It changes nothing.
+function ready.peek(class, first, count)
+  local entries = call('ZRANGE', key.line('ready', class), first, first + count - 1)
   for i, member in ipairs(entries) do
     local entry = parse_entry(member)
     if not entry.own_ticket then entry.ticket = max(entry.ticket, turns.ticket(entry.lane)) end

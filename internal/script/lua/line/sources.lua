@@ -9,7 +9,8 @@
 -- after `lanes_passed` other lanes of their flow.
 
 local classes, turns, lanes, ready = use('classes'), use('turns'), use('lanes'), use('ready')
-local sources = {}
+local PAGE, MAX_READS = 8, 400 -- a foreign source's entries are read a page at a time, and a run reads only so many waiters
+local sources, reads = {}, 0
 
 -- goes_before orders two entries of different classes.
 local function goes_before(a, b)
@@ -31,17 +32,28 @@ local function first_entry(entries)
   return first
 end
 
+-- read_on adds a page to a foreign source's entries, once the walk has come to the last of them.
+local function read_on(source)
+  local entries = source.entries or {}
+  source.entries = entries
+  if entries.complete or entries[1] and not entries[#entries].depth then return end
+  local page = ready.peek(source.class.name, #entries, PAGE)
+  for _, entry in ipairs(page) do entries[#entries + 1] = entry end
+  entries.complete = #page < PAGE
+end
+
 -- foreign_front returns the entry of a foreign source's first waiter that has not been counted, or nil.
 local function foreign_front(source)
-  source.entries = source.entries or ready.peek(source.class.name, source.room)
-  while source.room > 0 do
+  while source.room > 0 and reads < MAX_READS do
+    read_on(source)
     local entry = first_entry(source.entries)
     if not entry then return nil end
+    reads = reads + 1
     entry.depth, entry.lanes_passed = entry.depth or 0, entry.lanes_passed or 0
     entry.place = lanes.at(entry.lane, entry.depth)
     if entry.place then return entry end
     if entry.place == false then
-      -- A waiter that has left counts against the room, which bounds this loop.
+      -- A waiter that has left counts against the room.
       entry.depth, source.room = entry.depth + 1, source.room - 1
     else
       sources.pass_lane(entry)

@@ -131,7 +131,7 @@ end
 
 local function ready_waiters(class)
   local found = {}
-  for _, entry in ipairs(use('ready').peek(class.name, PAGE)) do add_waiters(found, entry.lane) end
+  for _, entry in ipairs(use('ready').peek(class.name, 0, PAGE)) do add_waiters(found, entry.lane) end
   return found
 end
 
@@ -154,19 +154,24 @@ local function parked_waiters(class)
   return found
 end
 
--- abandoned drops the callers of dead processes. If audit is a list, it adds some tasks
--- that no puller has lately asked for, so that the worker can check whether they still exist.
+-- abandoned drops a page of a dead process's callers, once in a run, and reports whether there may be more. If audit is a list,
+-- it adds some tasks that no puller has lately asked for, so that the worker can check whether they still exist.
+local has_dropped = false
 function tidy.abandoned(audit)
   for _, class in ipairs(classes.all) do
-    if classes.of_callers(class.name) and now - class.asked_at > PULLER_GONE then
-      local gone = ready_waiters(class)
-      if not gone[1] then gone = parked_waiters(class) end
-      for _, place in ipairs(gone) do use('waiters').remove(place) end
+    if classes.of_callers(class.name) then
+      if now - class.asked_at > PULLER_GONE and not has_dropped then
+        has_dropped = true
+        local gone = ready_waiters(class)
+        if not gone[1] then gone = parked_waiters(class) end
+        for _, place in ipairs(gone) do use('waiters').remove(place) end
+      end
     elseif audit and not audit[1] and now - class.asked_at > AUDIT_AFTER then
       for i, place in ipairs(ready_waiters(class)) do audit[i] = {name = place.name} end
       class.asked_at, class.dirty = now, true
     end
   end
+  return has_dropped
 end
 
 -- sweep deletes what is left of a line with no waiters. It reports whether there is more.
