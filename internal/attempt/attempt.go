@@ -31,6 +31,9 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 	call.SurviveOutage()
 	callCtx := call.Context(ctx)
 	err = h.ProcessTask(callCtx, task)
+	if errors.Is(err, context.DeadlineExceeded) {
+		call.NoteUnanswered()
+	}
 	if call.SeemsUnused() {
 		call.Waive()
 	}

@@ -4,6 +4,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -93,6 +94,9 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 			p.group.pool = HandlersFor(p.line.Spec())
 			d.handlers.free += p.group.pool
 		}
+	}
+	for _, p := range d.pullers {
+		p.fromLine.Handlers.SetTotal(cmp.Or(s.Concurrency, p.group.pool))
 	}
 	if len(s.Types) > len(d.routes) {
 		d.handlers.noteUnpaced()

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/backoff"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/script"
@@ -34,11 +35,29 @@ type Job struct {
 	route        *Route  // that described the task, if one has
 	turn         *line.Turn
 	reachedRoute bool
+	// leaveMember ends the handler's count against the share of its call's member. It is nil while the job has no permit.
+	leaveMember func()
+}
+
+// countFor counts the job's handler against the member of a permit, in place of any that it had before. The permit may be nil.
+func (j *Job) countFor(p *puller, permit *feedback.Call) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	if j.leaveMember != nil {
+		j.leaveMember()
+	}
+	j.leaveMember = nil
+	if permit != nil && permit.Grant().Member != "" && j.group != nil {
+		j.leaveMember = p.fromLine.Handlers.Hold(permit)
+	}
 }
 
 // startJob hands a job to asynq. The job's group has already taken a handler for the job.
 func (d *Dispatcher) startJob(j *Job) {
 	j.d, j.started = d, time.Now()
+	if j.turn != nil {
+		j.countFor(j.puller, j.turn.Permit)
+	}
 	d.mu.Lock()
 	d.jobs[j.Attempt] = j
 	d.mu.Unlock()
@@ -65,6 +84,7 @@ func (j *Job) end() {
 	owner, unused, reached := j.group, j.turn, j.reachedRoute
 	j.group, j.turn = nil, nil
 	j.mu.Unlock()
+	j.countFor(nil, nil)
 	d.mu.Lock()
 	delete(d.jobs, j.Attempt)
 	if !reached && d.settings.Types == nil && d.routes[j.Type] != nil {
@@ -167,6 +187,7 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 		turn, err = p.fromLine.FitToTask(ctx, j.Waiter, *early)
 	}
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
+		j.countFor(p, turn.Permit)
 		err = turn.Permit.Await(ctx)
 		if !errors.Is(err, limit.ErrLapsed) {
 			break

@@ -36,6 +36,7 @@ func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Reque
 	i := slices.IndexFunc(d.pullers, func(p *puller) bool { return p.line == l })
 	if i < 0 {
 		p := newPuller(d, l)
+		p.fromLine.Handlers.SetTotal(d.settings.Concurrency)
 		i, d.pullers = len(d.pullers), append(d.pullers, p)
 		if d.started {
 			d.sched.GoIn(&d.running, func() { p.run(d.ctx) })

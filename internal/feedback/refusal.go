@@ -84,6 +84,9 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	if told {
 		return nil
 	}
+	if r.Kind == Down || r.Kind == Overloaded {
+		c.NoteUnanswered()
+	}
 	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), r)
 	sent.At, sent.WaitWasCut = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
 	sent.RefusalRecord, sent.WasSingledOut, sent.FailedBefore = c.History.RefusalRecord, c.History.singledOut > 0, c.History.hasFailed || c.Retried
@@ -94,6 +97,14 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.outcome.RefuseReply = reply
+	return err
+}
+
+// Doubt tells the fleet that this call's member has denied what another member has since allowed. It asks nothing of the call's task.
+func (c *Call) Doubt(ctx context.Context, reason string) error {
+	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), Refusal{Kind: Blocked, Reason: reason})
+	sent.At, sent.Doubtful = c.Grant().At, true
+	_, err := script.Refuse.Run(context.WithoutCancel(ctx), c.Limiter().Runner(), sent)
 	return err
 }
 

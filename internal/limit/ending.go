@@ -41,6 +41,20 @@ func (p *Permit) Ended() bool {
 	return p.ended
 }
 
+// NoteUnanswered records that the call got no reply, or a server's error.
+func (p *Permit) NoteUnanswered() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.unanswered = true
+}
+
+// Outcome reports whether the permit has ended as that of a call which was made, and whether NoteUnanswered was called.
+func (p *Permit) Outcome() (wasMade, unanswered bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.wasMade, p.unanswered
+}
+
 // Cut names a limit whose debt Done has cut to one period's worth, or is empty.
 func (p *Permit) Cut() string {
 	p.mu.Lock()
@@ -74,7 +88,7 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 	if p.ended {
 		return ending, false
 	}
-	p.ended = true
+	p.ended, p.wasMade = true, how == script.Used
 	if id := p.settlement.queuedAs; id != "" {
 		p.limiter.queued.CompareAndDelete(id, p)
 	}
@@ -89,6 +103,7 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 	if how != script.Used {
 		return ending, true
 	}
+	ending.Unanswered = p.unanswered
 	used := p.settlement.used
 	if p.limiter.bills() {
 		bill := p.bill()

@@ -26,12 +26,12 @@ type Permit struct {
 	due     time.Time
 	leeway  time.Duration
 
-	mu                   sync.Mutex
-	ended                bool
-	settlement           settlement
-	cut                  string
-	lease                lease
-	beforeDone, afterEnd func()
+	mu                         sync.Mutex
+	ended, wasMade, unanswered bool
+	settlement                 settlement
+	cut                        string
+	lease                      lease
+	beforeDone, afterEnd       func()
 }
 
 // Permit returns the permit of a call that the script has admitted, or else nil.

@@ -25,7 +25,7 @@ const standInWait = 10 * time.Second
 func (p *Puller) request(a Newcomer) script.AskRequest {
 	return script.AskRequest{
 		Position: p.line.positionOf(a.Task), ID: p.line.NewID(), Puller: p.id, MaxSleep: timers.MaxSleep,
-		HasRoom: a.HasRoom, Rank: a.Rank, HasTurn: a.Interrupted, Reports: true,
+		HasRoom: a.HasRoom, Rank: a.Rank, HasTurn: a.Interrupted, Reports: true, Handlers: p.Handlers.left(p.line.Spec()),
 	}
 }
 

@@ -5,8 +5,12 @@ package line
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"hash/crc32"
 	"net/url"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -22,11 +26,17 @@ type Line struct {
 	*limit.Limiter
 	// A gateway's callers are kept apart from the others, since they outlive a reload.
 	callers, gatewayCallers *callers
+	// configMark returns a short text that is the same for lines of equal policies.
+	configMark func() string
 }
 
 // New returns a line that is in Redis or, with a nil client, in this process.
 func New(rdb redis.UniversalClient, spec limit.Spec) *Line {
 	l := &Line{Limiter: limit.New(rdb, spec)}
+	l.configMark = sync.OnceValue(func() string {
+		text, _ := json.Marshal(l.Spec()) // the registry stores it so
+		return fmt.Sprintf("%x", crc32.ChecksumIEEE(text))
+	})
 	l.callers, l.gatewayCallers = newCallers(l), newCallers(l)
 	return l
 }

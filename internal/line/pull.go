@@ -23,6 +23,8 @@ type Puller struct {
 	serial, handled int64
 	pulledAt        time.Time
 	woken, freed    chan struct{}
+	// Handlers shares a worker's handlers among the members of a pool.
+	Handlers HandlerShares
 }
 
 func (l *Line) newPuller() *Puller {
@@ -72,6 +74,7 @@ func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
 	sched.Poll(p.woken) // this pull sees what the signal was for
 	p.serial, p.pulledAt = p.serial+1, time.Now()
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
+	request.Config = p.line.configMark()
 	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
 	if err == nil && reply.Waiting >= 0 {
 		p.line.SetReportSuccess(reply.ReportSuccess)
@@ -95,7 +98,7 @@ func (p *Puller) pulledTurn(reply script.PulledTurn) Turn {
 // Pull admits up to room tasks whose turn has come. extraRoom is how many more
 // handlers are free. Unless Confirm follows, the tasks get their places back.
 func (p *Puller) Pull(served Served, room, extraRoom int) (Pulled, error) {
-	request := script.PullRequest{Room: room, ExtraRoom: extraRoom}
+	request := script.PullRequest{Room: room, ExtraRoom: extraRoom, Handlers: p.Handlers.left(p.line.Spec())}
 	for _, queue := range slices.Sorted(maps.Keys(served.Queues)) {
 		request.Queues = append(request.Queues, script.Queue{Name: encodeQueue(queue), Rank: served.Queues[queue]})
 	}

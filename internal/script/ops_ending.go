@@ -48,6 +48,8 @@ type EndRequest struct {
 	ID  string
 	At  int64
 	How Ending
+	// Unanswered is set for a call that was made, and got no reply or a server's error.
+	Unanswered bool
 	// Reports is as it was when the call was admitted.
 	Reports bool
 	// Priority and Weight are those of the call's turn.

@@ -24,6 +24,8 @@ type RefuseRequest struct {
 	// FailedBefore is set for a task that has failed before, and WasSingledOut for a task that was refused while others passed.
 	FailedBefore, WasSingledOut bool
 	MaxDown                     time.Duration
+	// Doubtful is set for a reply that holds its member only once several calls have had it.
+	Doubtful bool
 }
 
 // RefuseReply says whose fault the bad reply was.

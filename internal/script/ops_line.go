@@ -34,6 +34,8 @@ type AskRequest struct {
 	HasRoom bool
 	Puller  string
 	Rank    int
+	// Handlers is as in a PullRequest.
+	Handlers string
 	// HasTurn is set for a waiter that has been admitted before. Such a waiter may pass the line, or else stands first.
 	HasTurn bool
 	Reports bool
@@ -73,11 +75,15 @@ type Type struct{ Name string }
 // PullRequest admits the waiters whose turn has come.
 type PullRequest struct {
 	Puller string
+	// Config is a mark of the puller's policy, which changes when that does.
+	Config string
 	// Serial numbers this pull. Handled is the serial of the last pull that the puller has confirmed.
 	Serial, Handled int64
 	// Room is the most waiters that this pull takes, and ExtraRoom how many more the puller could start.
 	Room, ExtraRoom int
-	Queues          []Queue
+	// Handlers says how many more of a worker's handlers each member of a pool may hold, as in "east=3,west=0". It is empty for any number.
+	Handlers string
+	Queues   []Queue
 	// Types is empty if the puller takes every type.
 	Types []Type
 }

@@ -48,7 +48,7 @@ if calendar_span ~= '-' then
   if wall < tonumber(from) or wall >= tonumber(to) then return {'calendar', wall} end
 end
 
-local limits, has_worker_limits = {}, false
+local limits, has_worker_limits, has_shared_slots = {}, false, false
 for i = 1, tonumber(ARGV[3]) do
   local name, kind, unit, per, amount, period, burst, extra =
     match(ARGV[3 + i], '(%S+) (%S+) (%S+) (%S+) (%d+) (%d+) (%d+) (.*)')
@@ -60,6 +60,7 @@ for i = 1, tonumber(ARGV[3]) do
   if pool or strict or unit == MONEY then
     local limit = limits[i]
     limit.member, limit.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
+    has_shared_slots = has_shared_slots or kind == 'slots' and not limit.member
     limit.settles = unit == MONEY or limit.strict and unit ~= 'requests' and unit ~= SLOTS
   end
 end
@@ -144,7 +145,10 @@ local function list_buckets(keys, cost, reports)
     if applies then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
   end
   list.own = #list
-  if member and member ~= '' then list.member, list.keys = member, keys end
+  if member and member ~= '' then
+    list.member, list.keys = member, keys
+    if has_shared_slots then use('share').add_buckets(list, member, keys) end
+  end
   if reports or state.heard then use('feedback').add_buckets(list, keys, cost, reports) end
   if head.has_rules then use('paused').add_bucket(list, keys) end
   return list
@@ -152,8 +156,11 @@ end
 
 -- buckets_for lists the buckets that a request draws on. reports is set if its reply will be reported. Other requests
 -- draw on the buckets that follow the API only once some reply has been, which the state's "heard" says.
--- The last list is kept, since a run's requests are mostly alike.
+-- The last list is kept, since a run's requests are mostly alike, and so are the members' buckets; see pool/members.lua.
+-- last.clear follows anything that may change which buckets a request draws on.
 local last = {}
+function last.clear() last.keys, last.members = nil, nil end
+
 local function buckets_for(keys, cost, reports)
   if reports and keys == last.keys and cost == last.cost then return last.list end
   local list = list_buckets(keys, cost, reports)

@@ -1,6 +1,6 @@
 -- Runs the batch's operations in order, then stores what they changed.
 -- luacheck: read globals keeps_records key limits save_buckets save_state savers
--- luacheck: globals head
+-- luacheck: globals head last
 
 -- A client resends a script whose reply was lost; head.resent tells the
 -- operations that give something back to do nothing the second time.
@@ -11,6 +11,7 @@ if keeps_records then use('records').expire() end
 
 local read, result, written = 3 + #limits, {'ok'}, 1
 while read < #ARGV do
+  last.member_times = nil -- an operation may give the members room
   read, written = use(ARGV[read + 1])(read + 1, result, written)
 end
 for i = 1, #savers do savers[i]() end

@@ -61,14 +61,15 @@ function evidence.succeed(traits, began)
 end
 
 -- mask_to_trip returns the mask of the scope whose breaker should trip, or false.
-local function mask_to_trip(kind, records)
+local function mask_to_trip(kind, records, doubtful)
   local mask = ''
   for _, record in ipairs(records) do
     if record.failures >= ENOUGH then mask = mask .. record.letter end
   end
   local whole_api_fails = records[1].failures >= ENOUGH
   local enough = whole_api_fails or mask ~= ''
-  -- One blocked call is enough to hold the calls that are just like it.
+  -- One blocked call is enough to hold the calls that are just like it, unless its reply may be about that call alone.
+  if doubtful and not enough then return false end
   if kind == BLOCKED then return 'c' .. (enough and mask or 'mrt') end
   -- Where every call is rate limited, a cooldown is the answer, and no breaker.
   if kind == RATE_LIMITED then return enough and not whole_api_fails and mask end
@@ -108,7 +109,7 @@ function evidence.fail(kind, traits, request)
   end
 
   local may_trip = not tripped_already and (not request.failed_before or kind == BLOCKED)
-  local mask = may_trip and mask_to_trip(kind, records)
+  local mask = may_trip and mask_to_trip(kind, records, request.doubtful)
   if not mask then return nil end
   local breaker = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
   breaker.algorithm.trip(breaker, kind, request.reason)

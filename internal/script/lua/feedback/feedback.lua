@@ -58,7 +58,7 @@ function feedback.name(keys, name)
   if name == '' or cooldown_per ~= '-' or state[field] == name or count > MAX_ROUTES then return false end
   put(field, name)
   put('named_quotas', format('%d', count))
-  last.keys = nil
+  last.clear()
   return true
 end
 

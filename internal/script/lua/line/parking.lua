@@ -13,14 +13,16 @@
 --              has kept its ticket. A "!" after the stamp marks a pinned lane; see parking.pin
 -- drawn        hash of "bucket tenant!priority" -> the tenant's highest ticket behind that bucket,
 --              and of "bucket !priority" -> the bucket's round; see note_round
--- luacheck: read globals forget key now put state
+-- luacheck: read globals forget head key now put state
 
 local places, classes, turns, ready = use('places'), use('classes'), use('turns'), use('ready')
 local PARKED, WHERE, DRAWN = key.line('parked'), key.line('where'), key.line('drawn')
 local PAGE = 50
--- A new config may make room sooner than expected. So each bucket is looked at again after RECHECK.
--- With many buckets that time is stretched, so that at most PAGE of them are looked at in a second.
-local RECHECK = 5 * SECOND
+-- Something may make room sooner than expected. So each bucket is looked at again after RECHECK. With many buckets that time
+-- is stretched, so that at most PAGE of them are looked at in a second, and one of those that have no room for LONG_WAIT.
+local RECHECK, LONG_WAIT = 5 * SECOND, 60 * SECOND
+-- While workers differ in their configs, all the buckets are looked at again at most this often.
+local CONFIG_RECHECK = 30 * SECOND
 
 local parking = {}
 local known_occupied -- nil until this run of the script has looked
@@ -29,6 +31,9 @@ local function any_lane_is_parked()
   if known_occupied == nil then known_occupied = call('EXISTS', PARKED) == 1 end
   return known_occupied
 end
+
+-- has_no_lanes marks the buckets that this run has found with no lane behind them.
+local has_no_lanes = {}
 
 -- spot_of returns a lane's spot, the ID of the bucket that the lane is behind, and whether the lane is pinned.
 -- The ID is '' for a lane that is ready on its own ticket. All are nil for a lane that is in its tenant's flow.
@@ -55,7 +60,7 @@ end
 local function put_behind(lane, spot, bucket_id, order)
   call('ZADD', key.line('held', bucket_id), order, parked_member(lane, spot))
   call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
-  known_occupied = true
+  known_occupied, has_no_lanes[bucket_id] = true, nil
 end
 
 local function ready_on_ticket(lane, spot)
@@ -127,7 +132,8 @@ function parking.park(entry, bucket, time)
   end
   if not time then return end
   local recheck = bucket.algorithm.recheck or RECHECK
-  if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / PAGE) end
+  local per_second = time > now + LONG_WAIT and not bucket.algorithm.recheck and 1 or PAGE
+  if time > now + recheck then time = min(time, now + recheck + call('ZCARD', PARKED) * SECOND / per_second) end
   call('ZADD', PARKED, format('%d', time), bucket.id)
 end
 
@@ -165,6 +171,7 @@ end
 --
 -- A promoted lane goes back into its tenant's flow, unless a later lane could then take what it has waited for. So it keeps
 -- its own ticket if other lanes compete for the bucket, if it is pinned, or if it has waited for one member of a pool.
+local spare_promotions = 2 * PAGE -- how many lanes that nobody can start this run may still step over
 function parking.promote(bucket_id)
   for _ = 1, PAGE do
     local first = first_behind(bucket_id)
@@ -180,8 +187,23 @@ function parking.promote(bucket_id)
       ready.add_lane(first.lane, true)
       call('HDEL', WHERE, first.lane.name)
     end
-    if can_start or not others_left then return end
+    if can_start or not others_left or spare_promotions == 0 then return end
+    spare_promotions = spare_promotions - 1
   end
+end
+
+-- note_config has every bucket looked at again after a puller has come with another config. The state's "config" is the mark of
+-- the last puller's, when the buckets were last looked at for a change, and 1 if there has been another change since.
+function parking.note_config(mark)
+  local known, looked_at, changed = match(state.config or '- 0 0', '(%S+) (%d+) (%d)')
+  changed = (changed == '1' or mark ~= known) and any_lane_is_parked()
+  if changed and now - looked_at > CONFIG_RECHECK and not state.recheck_line then
+    put('recheck_line', '0')
+    looked_at, changed = state.config and now or 0, false
+  end
+  local raw = format('%s %d %d', mark, looked_at, changed and 1 or 0)
+  -- The state hash expires unless it is written now and then.
+  if raw ~= state.config or head.expires < now + 60 * SECOND then put('config', raw) end
 end
 
 -- promote_due promotes from the buckets that should have room by now. After a limit has changed, any bucket may
@@ -223,7 +245,9 @@ function parking.find_rival(entry, buckets, cost)
   local due = {}
   if not any_lane_is_parked() then return nil, false, due end
   for _, bucket in ipairs(buckets) do
-    local time = bucket.parks and (cost[bucket.limit.unit] or 0) > 0 and call('ZSCORE', PARKED, bucket.id)
+    local may_have_lanes = bucket.parks and (cost[bucket.limit.unit] or 0) > 0 and not has_no_lanes[bucket.id]
+    local time = may_have_lanes and call('ZSCORE', PARKED, bucket.id)
+    if may_have_lanes and not time then has_no_lanes[bucket.id] = true end
     local first = time and first_behind(bucket.id)
     if first then
       local is_due = time + 0 <= now
@@ -270,7 +294,9 @@ end
 -- look_again makes the bucket that a lane is parked behind due now, if the lane is parked.
 function parking.look_again(lane)
   local _, bucket_id = spot_of(lane)
-  if bucket_id and bucket_id ~= '' then call('ZADD', PARKED, 0, bucket_id) end
+  if not bucket_id or bucket_id == '' then return end
+  call('ZADD', PARKED, 0, bucket_id)
+  has_no_lanes[bucket_id] = nil
 end
 
 -- remove_lane takes an empty lane out of the line, whether it is ready or parked.
@@ -288,6 +314,7 @@ function parking.repair(lane)
   if not spot then return ready.repair(lane) end
   if bucket_id == '' then return ready.add_on_ticket(lane, spot) end
   call('ZADD', PARKED, 'NX', 0, bucket_id)
+  has_no_lanes[bucket_id] = nil
   if not call('ZSCORE', key.line('held', bucket_id), parked_member(lane, spot)) then
     put_behind(lane, spot, bucket_id, classes.order(lane))
   end

@@ -112,6 +112,8 @@ return function(request)
     if old then use('waiters').remove(old) end
     return with_wait_state(probe(verdict, time, cause), place, now)
   end
+  if list.options and request.is_caller then use('pool').spare_caller(list) end
+  if list.options then use('pool').limit_handlers(list, use('pool').parse_handlers(request.handlers)) end
   if request.is_caller and places.size > 0 then use('tidy').abandoned() end
   local may_go = request.has_room and not paused and (request.has_turn or not old and passes_nobody(request.class, list, cost))
   local admitted = may_go and try_to_admit(request, place, old, list, cost)

@@ -46,7 +46,7 @@ end
 
 return function(request)
   local limit, value, verb = limits[request.index], request.value, request.verb
-  last.keys = nil
+  last.clear()
   local bucket = get_bucket(limit, limit.per == 'worker' and worker or value)
   if head.resent then return {changed = true} end
   use('journal').drop(bucket)

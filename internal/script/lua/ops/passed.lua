@@ -9,5 +9,5 @@ return function(request)
   local traits = use('scopes').traits(request.keys, request.credential)
   if request.at > (state['ok' .. traits.p] or 0) + 0 then put('ok' .. traits.p, format('%d', request.at)) end
   use('evidence').succeed(traits, request.at)
-  last.keys = nil
+  last.clear()
 end

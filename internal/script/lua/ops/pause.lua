@@ -45,5 +45,5 @@ return function(request)
   end
   paused = call('HGET', key.rules, '@paused')
   head.has_rules, head.dirty = call('EXISTS', key.rules) == 1, true
-  last.keys = nil
+  last.clear()
 end

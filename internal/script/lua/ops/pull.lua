@@ -194,6 +194,8 @@ local function step(pull, source)
     local budget, spent_until = use('budgets').spent(list, cost)
     if budget then return hold_over_budget(pull, source, budget, spent_until) end
   end
+  if list.options and classes.of_callers(source.class.name) then use('pool').spare_caller(list) end
+  if list.options and source.own then use('pool').limit_handlers(list, pull.handlers) end
   -- A trial by a task that has failed before proves nothing, and so could be repeated for ever.
   if list.options and match(entry.place.history, ';') then use('pool').avoid_trial(list) end
 
@@ -244,6 +246,7 @@ end
 local function serve(pull)
   local parking, sources = use('parking'), use('sources')
   local shares_slots = add_foreign_sources(pull) and has_slots()
+  parking.note_config(pull.config)
   parking.promote_due()
   for _ = 1, MAX_STEPS do
     if pull.room == 0 then return now end
@@ -290,11 +293,11 @@ return function(request)
 
   local reply = {turns = {}, expired = {}, audit = {}}
   local pull = {
-    id = request.puller .. '.' .. request.serial .. '.', room = request.room, reply = reply,
-    given = {}, ahead = {}, awaited = {}, sources = {},
+    id = request.puller .. '.' .. request.serial .. '.', room = request.room, config = request.config, reply = reply,
+    handlers = pool and use('pool').parse_handlers(request.handlers), given = {}, ahead = {}, awaited = {}, sources = {},
   }
   reply.more = tidy.overdue(reply, function(place, verdict) return hand_over(pull, own, place, verdict) end)
-  tidy.abandoned(reply.audit)
+  reply.more = tidy.abandoned(reply.audit) or reply.more
   reply.report_success = state.watch and state.watch + 0 > now
   if reply.report_success and own[1] then use('scopes').note_credential() end
 

@@ -96,7 +96,8 @@ return function(request)
     use('journal').drop(gate)
     gate.algorithm.uncount(gate, request.at > 0 and request.at or now)
     judge(gate, request, reply)
-    gate.dirty, last.keys = true, nil
+    gate.dirty = true
+    last.clear()
   end
   reply.cooldown = max(gate.cooldown_end - now, 0)
   reply.passed, reply.refused, reply.episode = gate.passed, gate.refused, gate.episode

@@ -13,6 +13,7 @@ return function(request)
   if verdict then return probe(verdict, time, cause) end
   if paused then return probe(DENIED, now + SECOND, nil, BINDS_PAUSE) end
 
+  if list.options then use('pool').spare_caller(list) end
   local at, binding, firm = decide(list, cost)
   for _, bucket in ipairs(list) do
     local overflows = request.max_wait > 0 and bucket.algorithm.overflows and bucket.algorithm.overflows(bucket)

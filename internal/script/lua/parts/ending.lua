@@ -110,7 +110,9 @@ function ending.apply(request)
     list = give_back(request, keys, parse_cost(record and record.cost or request.cost), record)
   end
 
-  local held_slots = permit.free_slots(keys, request.id)
+  local answered
+  if how == USED then answered = not request.unanswered end
+  local held_slots = permit.free_slots(keys, request.id, answered)
   if keeps_records and how ~= SLOTS_FREED then use('unsettled').close_all(keys, request.id) end
   if held_slots and applies and how == USED and request.at > 0 then note_duration(request.at) end
   permit.freed(list or buckets_for(keys, {}, false))

@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals get_bucket journaling keeps_records key limits now put state ttl value_of
+-- luacheck: read globals get_bucket journaling keeps_records key limits now pool put state ttl value_of
 
 local permit = {}
 
@@ -36,16 +36,18 @@ function permit.model_of(keys)
 end
 
 -- free_slots frees a call's slots, whichever member took it. It reports whether the policy has slots.
-function permit.free_slots(keys, id)
-  local leased = false
+-- answered says whether the member has answered a call that was made, and is nil for any other.
+function permit.free_slots(keys, id, answered)
+  local leased, member = false, pool and match(keys, '^&@member=([^&]*)')
   for i = 1, #limits do
     local limit = limits[i]
-    if limit.kind == 'slots' then
+    if limit.kind == 'slots' and not (member and limit.member and limit.member ~= member) then
       local bucket = get_bucket(limit, value_of(keys, limit.per))
       bucket.algorithm.release(bucket, id)
       leased = true
     end
   end
+  if leased and member then use('share').free(member, keys, id, answered) end
   return leased
 end
 

@@ -1,42 +1,103 @@
 -- Which members of a pool may take a call. Each member is described, for that call, by an option:
 --   name, standby  as in the config
---   list           the buckets that the call would draw on at that member
---   own            those of them that are the member's own
+--   own            the member's own buckets that the call would draw on. The first own.own are those of configured limits
 --   tripped        set if the member is down or held for this call, and so takes only a trial
--- luacheck: read globals list_buckets final_verdict now parse_cost pool value_of
+--
+-- A pool may have many members and many tenants. So a run finds the members' buckets once for all
+-- the calls that are alike, and an operation works out each member's times once until it books a call there.
+-- luacheck: read globals cooldown_per final_verdict key limits list_buckets now parse_cost pool state value_of
+-- luacheck: globals last
 
 -- A member that has no room for so long is out of service to the calls that prefer it.
 local OUT_OF_SERVICE = 60 * SECOND
+local MAX_BREAKERS = 200 -- past so many tripped breakers, any tenant is taken to have one
 local members, all = {}, {}
 
 for standby, name in string.gmatch(pool, ',(!?)([^,]+)') do all[#all + 1] = {name = name, standby = standby ~= ''} end
+
+local every_tenant_differs = cooldown_per == 'tenant'
+for _, limit in ipairs(limits) do
+  every_tenant_differs = every_tenant_differs or limit.per == 'tenant' and (limit.member or limit.kind == 'slots')
+end
 
 -- is_member_wide reports whether every call to a member draws on this bucket of the member's.
 function members.is_member_wide(bucket)
   return not bucket.keyed or string.sub(bucket.value, -1) == '/'
 end
 
--- options returns an option for every member. shared is the call's list of buckets with no member.
-function members.options(shared, keys, cost, reports)
-  local options, is_shared = {}, {}
-  for _, bucket in ipairs(shared) do is_shared[bucket] = true end
+-- tenants_with_breakers returns the set of the tenants that have a tripped breaker of their own, or true for all.
+local function tenants_with_breakers()
+  local tenants = {}
+  local breakers = state.masks and call('ZRANGE', key.line('breakers'), 0, MAX_BREAKERS) or {}
+  for _, value in ipairs(breakers) do
+    if match(value, '^%a*t&') then tenants[match(value, '[^&]*$')] = true end
+  end
+  return #breakers > MAX_BREAKERS or tenants
+end
+
+-- common_keys returns a call's keys without what makes no difference to the members' own buckets. No tenant is called "*".
+local function common_keys(keys, known)
+  keys = string.gsub(keys, '&@p%a+=[^&]*', '') -- a pin, a preference or a member to pass over
+  local differs = every_tenant_differs or known.tenants == true or known.tenants[value_of(keys, 'tenant')]
+  return differs and keys or '&tenant=*' .. string.gsub(keys, '&tenant=[^&]*', '')
+end
+
+-- load_own lists each member's own buckets for a call. The result's narrowed_by joins
+-- the values, such as a model's name, of those that are not member-wide.
+local function load_own(keys, cost, reports)
+  local found, is_shared, seen = {narrowed_by = ''}, {}, {}
+  for _, bucket in ipairs(list_buckets(keys, cost, reports)) do is_shared[bucket] = true end
   for i, member in ipairs(all) do
-    local list = list_buckets('&@member=' .. member.name .. keys, cost, reports)
-    local option = {name = member.name, standby = member.standby, list = list, own = {}}
-    for _, bucket in ipairs(list) do
+    local list, own = list_buckets('&@member=' .. member.name .. keys, cost, reports), {own = 0}
+    for position, bucket in ipairs(list) do
       if not is_shared[bucket] then
-        option.own[#option.own + 1] = bucket
-        option.tripped = option.tripped or bucket.tripped and bucket.kind ~= RATE_LIMITED
+        own[#own + 1] = bucket
+        if position <= list.own then own.own = #own end
+        own.tripped = own.tripped or bucket.tripped and bucket.kind ~= RATE_LIMITED
+        local value = not members.is_member_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
+        if value and not seen[value] then found.narrowed_by, seen[value] = found.narrowed_by .. value, true end
       end
     end
-    options[i] = option
+    found[i], found.any_tripped = own, found.any_tripped or own.tripped
+  end
+  return found
+end
+
+-- own_buckets is load_own, once in a run for all the calls that are alike.
+function members.own_buckets(keys, cost, reports)
+  last.members = last.members or {tenants = tenants_with_breakers()}
+  keys = common_keys(keys, last.members)
+  local name = keys .. (reports and ' +' or ' -')
+  for unit, n in pairs(cost) do name = name .. (n > 0 and ' ' or ' no ') .. unit end
+  last.members[name] = last.members[name] or load_own(keys, cost, reports)
+  return last.members[name]
+end
+
+-- options returns an option for each member, given their own buckets.
+function members.options(own_buckets)
+  local options = {}
+  for i, member in ipairs(all) do
+    options[i] = {name = member.name, standby = member.standby, own = own_buckets[i], tripped = own_buckets[i].tripped}
   end
   return options
+end
+
+local function child(parent, index)
+  parent[index] = parent[index] or {}
+  return parent[index]
+end
+
+-- forget_times comes before a call is booked at a member.
+function members.forget_times(option)
+  child(last, 'member_times')[option.name] = nil
 end
 
 -- time_at returns when a member has room for a call after calls_ahead equal ones, whether
 -- that time is a guess, and the bucket that binds. With only_wide it looks at the member-wide buckets alone.
 function members.time_at(option, cost, calls_ahead, only_wide)
+  local known = child(child(child(child(last, 'member_times'), option.name), option.own), cost)
+  local index = only_wide and -1 - calls_ahead or calls_ahead
+  if known[index] then return unpack(known[index]) end
   local at, guess, binding = now, false, nil
   for _, bucket in ipairs(option.own) do
     if not only_wide or members.is_member_wide(bucket) then
@@ -46,6 +107,7 @@ function members.time_at(option, cost, calls_ahead, only_wide)
       if time > at then at, binding = time, bucket end
     end
   end
+  known[index] = {at, guess or false, binding}
   return at, guess, binding
 end
 
@@ -97,8 +159,12 @@ end
 -- eligible narrows the options to the members that a call may have. If the call is restricted, as by a pin,
 -- the second result has the options that an unrestricted call would have. If the call may have
 -- no member, the third result has the three values of its final verdict.
-function members.eligible(options, keys, cost)
-  for _, option in ipairs(options) do option.refusal = {final_verdict(option.list, cost)} end
+-- is_paused is set for a call whose tenant is paused.
+function members.eligible(options, keys, cost, is_paused)
+  for _, option in ipairs(options) do
+    option.own.paused = is_paused
+    option.refusal = {final_verdict(option.own, cost)}
+  end
   local open = on_duty(filter(options, function(option) return option.refusal[1] ~= SPENT end))
   local pin, names = value_of(keys, '@pin'), value_of(keys, '@prefer')
   -- A pin to a member that the pool does not have is ignored here. The task's worker refuses it.
@@ -106,6 +172,10 @@ function members.eligible(options, keys, cost)
   if pinned[1] then options = pinned end
   local able = on_duty(filter(options, function(option) return not option.refusal[1] end))
   if not able[1] then return able, false, refusal(options) end
+  -- A call that is to pass over a member may have that one only if no other is in service.
+  local passed_over = value_of(keys, '@pass')
+  local others = passed_over ~= '' and filter(able, function(option) return option.name ~= passed_over and not option.tripped end)
+  if others and others[1] then able = others end
   if names ~= '' and not pinned[1] then able = preferred(able, names, cost) end
   local restricted = #able < #open or able[1].standby and not open[#open].standby
   return able, restricted and open
@@ -115,7 +185,7 @@ end
 function members.any_untripped(keys)
   local cost = parse_cost('-')
   keys = match(keys, '^&@member=[^&]*(.*)') or keys
-  local options = members.eligible(members.options(list_buckets(keys, cost, true), keys, cost, true), keys, cost)
+  local options = members.eligible(members.options(members.own_buckets(keys, cost, true)), keys, cost)
   return filter(options, function(option) return not option.tripped end)[1] ~= nil
 end
 

@@ -10,16 +10,17 @@
 --   options      the members that the call may have; see members.lua
 --   others       for a restricted call, the members that an unrestricted call may have
 --   narrowed_by  the KEYS above, or ''
+--   call         the call's keys, whether its reply will be reported, whether it is a caller's, and whether any member is out
 -- luacheck: read globals list_buckets head implicit_limit label now parse_cost value_of
 
 local members = use('members')
 local LIMIT = implicit_limit('@pool', 'pool', 'requests', '@pool')
-local SHARES = 24 -- the calls ahead are dealt to the members in so many parts, which bounds the work
+local PARTS_EACH, MIN_PARTS = 3, 24 -- the calls ahead are dealt to the members in so many parts, which bounds the work
 
 -- look sets when an option has room, in `at` and `guess`, and its `rank`. A time that can be booked ranks before any guess.
 local function look(option, cost, only_wide)
   option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, only_wide)
-  if option.left_to_earlier then option.at, option.guess = max(option.at, now + PULL_LEAD), true end
+  if option.left_to_earlier or option.lacks_handler then option.at, option.guess = max(option.at, now + PULL_LEAD), true end
   option.rank = option.guess and max(option.at, now + HORIZON + 1) or option.at
 end
 
@@ -36,9 +37,9 @@ local function soonest(options, cost, ahead, only_wide)
     option.calls = 0
     look(option, cost, only_wide)
   end
-  local best, share = first(ahead > 0), math.ceil(ahead / SHARES)
+  local best, part = first(ahead > 0), math.ceil(ahead / max(PARTS_EACH * #options, MIN_PARTS))
   while ahead > 0 do
-    best.calls, ahead = best.calls + min(share, ahead), ahead - share
+    best.calls, ahead = best.calls + min(part, ahead), ahead - part
     look(best, cost, only_wide)
     best = first(true)
   end
@@ -70,18 +71,6 @@ local ALGORITHM = {
 
 local pool = {}
 
--- keys_of joins the values, such as a model's name, of a call's buckets that are not member-wide.
-local function keys_of(options)
-  local text, seen = '', {}
-  for _, option in ipairs(options) do
-    for _, bucket in ipairs(option.own) do
-      local value = not members.is_member_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
-      if value and not seen[value] then text, seen[value] = text .. value, true end
-    end
-  end
-  return text
-end
-
 -- add appends to a list the pool's buckets for one member or, with the name '*', for any.
 -- With no options the buckets always have room, and serve only to find the lanes that are parked behind them.
 local function add(list, name, keys, options, cost)
@@ -97,9 +86,10 @@ local function add(list, name, keys, options, cost)
 end
 
 function pool.add_buckets(list, keys, cost, reports)
-  local all = members.options(list, keys, cost, reports)
-  local options, others, refusal = members.eligible(all, keys, cost)
-  list.refusal, list.cost, list.narrowed_by = refusal, cost, keys_of(all)
+  local own_buckets = members.own_buckets(keys, cost, reports)
+  local options, others, refusal = members.eligible(members.options(own_buckets), keys, cost, list.paused)
+  list.refusal, list.cost, list.narrowed_by = refusal, cost, own_buckets.narrowed_by
+  list.call = {keys = keys, reports = reports, any_tripped = own_buckets.any_tripped}
   if refusal then return end
   list.options, list.others = options, others
   add(list, '*', list.narrowed_by, not others and options, cost)
@@ -117,13 +107,38 @@ function pool.leave_to_earlier(entry, list)
   end
 end
 
--- avoid_trial keeps a waiter off the tripped members, if it can have another member.
-function pool.avoid_trial(list)
+-- keep_off keeps a waiter off each tripped member that a test picks, if it can have another member.
+local function keep_off(list, test)
   local options, any_untripped = list.options, false
   for _, option in ipairs(options) do any_untripped = any_untripped or not option.tripped end
   for i = any_untripped and #options or 0, 1, -1 do
-    if options[i].tripped then table.remove(options, i) end
+    if options[i].tripped and test(options[i]) then table.remove(options, i) end
   end
+end
+
+-- avoid_trial keeps a task from making a trial.
+function pool.avoid_trial(list)
+  keep_off(list, function() return true end)
+end
+
+-- spare_caller marks a list as a caller's, and keeps the caller from making a trial unless one is needed.
+function pool.spare_caller(list)
+  list.call.is_caller = true
+  keep_off(list, function(option) return use('trials').spares_caller(option) end)
+end
+
+-- parse_handlers reads a request's "east=3,west=0".
+function pool.parse_handlers(text)
+  local handlers = {}
+  for name, n in string.gmatch(text, '([^,=]+)=(%d+)') do handlers[name] = n + 0 end
+  return handlers
+end
+
+-- limit_handlers keeps a task off the members that hold their share of its worker's handlers.
+-- handlers has how many more of those each member may have, and is counted down.
+function pool.limit_handlers(list, handlers)
+  list.call.handlers = handlers
+  for _, option in ipairs(list.options) do option.lacks_handler = (handlers[option.name] or NEVER) <= 0 end
 end
 
 -- trial_is_due reports whether the call would go to a tripped member now, as its trial.
@@ -135,25 +150,44 @@ function pool.trial_is_due(list)
   end
 end
 
--- choose picks a member that has room at a time, and returns the call's list of buckets there.
--- A member whose trial is due comes first. Otherwise the members take turns.
-function pool.choose(list, at)
+local function is_over_share(option)
+  for _, bucket in ipairs(option.own) do
+    if bucket.algorithm.is_over and bucket.algorithm.is_over(bucket) then return true end
+  end
+end
+
+-- pick returns a member that has room at a time. A member whose trial is due comes first.
+-- Otherwise the members take turns: those that hold less than their share of the slots, if any does.
+local function pick(list, at)
   local first, ready = soonest(list.options, list.cost, 0), {}
   for _, option in ipairs(list.options) do
     if option.at <= at and not option.guess then
-      if option.tripped then return option.list end
+      if option.tripped then return option end
       ready[#ready + 1] = option
     end
   end
   -- The options of a call that prefers some members are in its order of preference.
-  local turn = value_of(first.list.keys, '@prefer') == '' and head.admitted % max(#ready, 1) or 0
-  return (ready[turn + 1] or first).list
+  if not ready[1] or value_of(list.call.keys, '@prefer') ~= '' then return ready[1] or first end
+  for i = 0, #ready - 1 do
+    local option = ready[(head.admitted + i) % #ready + 1]
+    if not is_over_share(option) then return option end
+  end
+  return ready[head.admitted % #ready + 1]
+end
+
+-- choose picks the member for a call that is about to be booked for a time, and returns the call's list of buckets there.
+function pool.choose(list, at)
+  local option = pick(list, at)
+  members.forget_times(option)
+  if list.call.any_tripped then use('trials').note(option, list.call.is_caller) end
+  if list.call.handlers then list.call.handlers[option.name] = (list.call.handlers[option.name] or NEVER) - 1 end
+  return list_buckets('&@member=' .. option.name .. list.call.keys, list.cost, list.call.reports)
 end
 
 -- waited_for lists the pool's buckets that may have room sooner, now that a call has given something back to its member.
 function pool.waited_for(list)
   local keys, cost = match(list.keys, '^&@member=[^&]*(.*)'), parse_cost('-')
-  local narrowed_by = keys_of(members.options(list_buckets(keys, cost, true), keys, cost, true))
+  local narrowed_by = members.own_buckets(keys, cost, true).narrowed_by
   return add(add({}, '*', narrowed_by), list.member, narrowed_by)
 end
 
