@@ -150,6 +150,9 @@ func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {
 	return p.wait()
 }
 
+// PassOver implements line.Remote.
+func (p *proxyRequest) PassOver(member string) { p.asked = p.asked.PassingOver(member) }
+
 // Patience implements line.Remote.
 func (p *proxyRequest) Patience() time.Duration { return time.Until(p.until) }
 

@@ -29,6 +29,17 @@ const (
 	keyPrefer = "&@prefer="
 )
 
+// keyPassOver is the key of a request that names a member which it is not to have, if any other is in service.
+const keyPassOver = "@pass"
+
+// PassingOver returns the request for any member but one.
+func (r Request) PassingOver(member string) Request {
+	keys := map[string]string{}
+	maps.Copy(keys, r.Keys)
+	keys[keyPassOver], r.Keys = member, keys
+	return r
+}
+
 // ErrNoMember is for a request that is pinned to a member which the pool lacks.
 var ErrNoMember = errors.New("sluice: no such member")
 
@@ -62,6 +73,8 @@ func (l *Limiter) memberKey(r Request) string {
 		return ""
 	case r.Member != "":
 		return keyPin + EscapeValue(r.Member)
+	case r.Keys[keyPassOver] != "":
+		return "&" + keyPassOver + "=" + EscapeValue(r.Keys[keyPassOver])
 	case r.Affinity != "":
 		return keyPrefer + l.preferred(r.Affinity)
 	}

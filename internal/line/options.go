@@ -35,6 +35,8 @@ type Outcome struct {
 type Remote interface {
 	// Admit waits for the request's turn, which may have come already. Each further call is for another try.
 	Admit() (*feedback.Call, error)
+	// PassOver has the further tries go to another member than this one.
+	PassOver(member string)
 	// Patience is how long the request may still wait, and Timeout bounds each call.
 	Patience() time.Duration
 	Timeout() time.Duration

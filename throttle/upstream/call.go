@@ -74,7 +74,7 @@ func (c *call) judge(reply Reply) {
 	c.reply = reply
 	if kind := kindOf(reply); kind != "" {
 		_ = c.payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason, Quota: reply.Quota})
-	} else if reply.Class != Transient {
+	} else if reply.Class != Transient && !c.mayPassElsewhere() {
 		c.payer.Accept()
 	}
 	c.caller.heard(c, reply)
@@ -120,6 +120,9 @@ func (c *call) end(cut error) error {
 	} else if c.unjudged != nil {
 		c.judge(c.dialect.Read(c.status, c.unjudged.Header, c.seen.bytes()))
 		c.bodyErr = c.caller.errorInBody(c.reply, c.seen.stream)
+	}
+	if c.status == 0 {
+		c.payer.NoteUnanswered()
 	}
 	charge := c.settle(cut == nil && c.reply.Class > Accepted)
 	if c.hasTasksPermit() {
@@ -184,6 +187,11 @@ func (c *call) forLimits(read price.Amounts, charged limit.Cost) limit.Cost {
 
 // hasTasksPermit reports whether the payer is a task's, which ends with its handler and not with this call.
 func (c *call) hasTasksPermit() bool { return c.payer == c.task }
+
+// mayPassElsewhere reports whether the call was denied, or not found, in a way that another member's key or deployment might mend.
+func (c *call) mayPassElsewhere() bool {
+	return c.reply.Class == Failed && (c.status == http.StatusForbidden || c.status == http.StatusNotFound) && c.hasChoice()
+}
 
 // hasChoice reports whether another member of a pool could take the call.
 func (c *call) hasChoice() bool {

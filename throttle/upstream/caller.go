@@ -23,6 +23,8 @@ type caller interface {
 	errorInBody(reply Reply, stream bool) error
 	// refused decides what follows a call that the API has turned away, or that could not reach its member.
 	refused(c *call, o outcome) decision
+	// passOver has the further calls go to another member than a call's.
+	passOver(c *call)
 }
 
 // decision is what follows a refusal: another call after a time, an error, or else the refusal as it came.
@@ -94,6 +96,8 @@ func (p *plainCaller) heard(c *call, reply Reply) {
 	}
 }
 
+func (p *plainCaller) passOver(c *call) { p.wanted = p.wanted.PassingOver(c.payer.Grant().Member) }
+
 func (*plainCaller) errorInBody(Reply, bool) error { return nil }
 
 func (p *plainCaller) refused(c *call, o outcome) decision {
@@ -126,6 +130,8 @@ func (g *gatewayCaller) admit(ctx context.Context) (*call, error) {
 	c.ctx, c.release = context.WithTimeout(permit.Guard(ctx), g.remote.Timeout())
 	return c, nil
 }
+
+func (g *gatewayCaller) passOver(c *call) { g.remote.PassOver(c.payer.Grant().Member) }
 
 func (*gatewayCaller) heard(*call, Reply) {}
 

@@ -63,6 +63,10 @@ func (t *taskCaller) exchange(ctx context.Context, wanted limit.Request) bool {
 	return fits
 }
 
+func (t *taskCaller) passOver(c *call) {
+	t.first, t.wanted = false, t.wanted.PassingOver(c.payer.Grant().Member)
+}
+
 func (t *taskCaller) heard(c *call, _ Reply) {
 	if !c.hasTasksPermit() {
 		t.task.Adopt(c.payer)

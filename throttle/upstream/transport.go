@@ -31,6 +31,7 @@ import (
 // Outside a task a call stands in line, and when told to slow down it waits and
 // goes again, up to 8 times. So does one that a member of a pool turns away for its
 // key or its quota, or that cannot connect to it. Any other bad reply is returned as it came.
+// In a pool, any call that gets a 403 or a 404 is tried once on another member, unless it names its member.
 //
 // Under a policy with prices, an OpenAI stream is asked for its usage. The event
 // that holds it is kept from a caller who did not ask; see [throttle.Policy.ChargeReserved].
@@ -74,8 +75,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
+	// denied is the request's call that has had a 403 or a 404, while another member is tried.
+	var denied *deniedCall
 	for {
 		c, err := who.admit(r.Context())
+		if denied != nil && (err != nil || !denied.differsFrom(c)) {
+			closeBody(r.Request)
+			return denied.giveUp(c), nil
+		}
 		if err != nil {
 			closeBody(r.Request)
 			return nil, err
@@ -83,6 +90,17 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		c.payer.Attend()
 		c.caller, c.dialect, c.observe = who, &t.Dialect, options.Observe
 		o := t.send(c, r.Request)
+		if denied != nil && o.reply.Class == Accepted {
+			denied.report()
+		}
+		if denied == nil && o.err == nil && o.reply.Class == Failed && c.mayPassElsewhere() && r.canRewind() {
+			denied = setAside(c, o.resp)
+			who.passOver(c)
+			if r.rewind() != nil {
+				return denied.giveUp(nil), nil
+			}
+			continue
+		}
 		if o.reply.Class < SlowDown {
 			return o.resp, o.err
 		}
