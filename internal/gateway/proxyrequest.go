@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/makers"
 	"github.com/sluice/sluice/internal/sentbody"
 	"github.com/sluice/sluice/throttle"
 )
@@ -105,6 +106,9 @@ func (p *proxyRequest) Current() (_ *line.Line, _ limit.Request, err error) {
 }
 
 func (p *proxyRequest) firstTurn() (err error) {
+	if p.asked.Member == "" {
+		p.asked.Member = makers.Find(line.Of(p.api.limiter), p.path.Path, p.described)
+	}
 	err = p.describe()
 	if err == nil {
 		p.turn, err = p.wait()

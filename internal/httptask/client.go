@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/makers"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -22,7 +23,22 @@ func (a *API) NewTransport(limiter *throttle.Limiter, connections int) http.Roun
 	line.Of(limiter).NoteReporter()
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
-	return legible{&upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}, a.Endpoints}
+	paced := &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}
+	return remembering{legible{paced, a.Endpoints}, line.Of(limiter)}
+}
+
+// remembering notes which member of a pool has made the stored things that replies name.
+type remembering struct {
+	next http.RoundTripper
+	line *line.Line
+}
+
+func (r remembering) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := r.next.RoundTrip(req)
+	if err == nil && resp.StatusCode/100 == 2 {
+		ReadThrough(resp, makers.Watch(r.line, resp))
+	}
+	return resp, err
 }
 
 // Address is the URL by which a checked path is called, whichever member takes it. Its host stands for any.

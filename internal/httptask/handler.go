@@ -21,6 +21,7 @@ import (
 	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/makers"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 )
@@ -43,6 +44,9 @@ func (h *Handler) Describe(task *asynq.Task) (throttle.Request, error) {
 	p, err := Parse(task.Payload())
 	if err != nil {
 		return throttle.Request{}, fmt.Errorf("the task's payload: %w", err)
+	}
+	if p.Member == "" {
+		p.Member = makers.Find(line.Of(h.limiter), p.URL, p.Body)
 	}
 	return h.api.Describe(h.limiter, p), nil
 }
