@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
@@ -81,6 +82,9 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 func tooLongAWait(a *api, p throttle.Probe) *refusal {
 	if p.Limit == limit.Paused || p.Limit == limit.TenantPaused {
 		return &refusal{status: http.StatusTooManyRequests, message: "the request waited for " + status.Cause(p.Limit) + ", whose end is not known", retryAfter: defaultMaxWait}
+	}
+	if p.RetryAfter < time.Second/2 && p.Limit == script.BindsLearnedRate || p.RetryAfter == 0 {
+		return refuse(http.StatusTooManyRequests, "the request's turn did not come within its Sluice-Max-Wait")
 	}
 	wait := status.Duration(p.RetryAfter.Seconds())
 	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", status.Cause(p.Limit), wait)

@@ -64,7 +64,7 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	l.onFreed.Store(new([]func(){}))
 	l.credentialMarks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{
-		Policy: spec.Name, Quick: spec.quick(), HasStandIn: spec.Outage != OutageHold, Piggyback: l.piggyback,
+		Policy: spec.Name, Members: len(spec.Pool), Quick: spec.quick(), HasStandIn: spec.Outage != OutageHold, Piggyback: l.piggyback,
 		Header: func(around time.Time) []string { return l.spec.header(l.worker, l.allCredentials(), around) },
 	})
 	return l

@@ -21,6 +21,8 @@ const (
 	tryWhileDown
 	// voidsReservations marks an operation that may void reservations.
 	voidsReservations
+	// yields marks an operation that lets the others go first while too many wait for one run.
+	yields
 )
 
 // signature describes an operation, whatever its types.

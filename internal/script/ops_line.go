@@ -44,7 +44,7 @@ type AskRequest struct {
 	// IsCaller is set for a caller, which takes no place if it is sure to wait over MaxWait.
 	IsCaller bool
 	MaxWait  time.Duration
-	// FromGateway is set for a caller that takes no place if it is merely expected to wait over MaxWait.
+	// FromGateway is set for a caller that takes no place if it is forecast to wait over MaxWait.
 	FromGateway bool
 }
 
@@ -178,7 +178,7 @@ type ClassCount struct {
 
 // The operations on the line.
 var (
-	Ask        = define[AskRequest, Turn]("ask", 0)
+	Ask        = define[AskRequest, Turn]("ask", yields)
 	Join       = define[Position, JoinReply]("join", 0)
 	Outlook    = define[Position, Probe]("outlook", 0)
 	Pull       = define[PullRequest, PullReply]("pull", 0)

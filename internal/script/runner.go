@@ -1,10 +1,12 @@
 package script
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"reflect"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -24,6 +26,8 @@ type Options struct {
 	Policy string
 	// Header returns the arguments that describe the policy, with the calendar around a time.
 	Header func(around time.Time) []string
+	// Members is the size of the policy's pool, or 0.
+	Members int
 	// Quick is set for a policy of one plain token bucket.
 	Quick *Quick
 	// HasStandIn is set if callers have another answer while Redis is down, and so
@@ -162,13 +166,20 @@ func (r *Runner) enqueue(calls ...*Call) {
 	}
 }
 
+// opsPerRun is maxOps, or fewer for a large pool, where each operation looks at every member.
+func (r *Runner) opsPerRun() int { return min(maxOps, maxOps*4/max(r.options.Members, 1)) }
+
 func (r *Runner) nextBatch() []*Call {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	n := min(len(r.queue), maxOps)
+	n := min(len(r.queue), r.opsPerRun())
 	if n == 0 {
 		r.busy, r.queue = false, nil
 		return nil
+	}
+	if n < len(r.queue) {
+		// A crowd of newcomers must not hold up the pulls and the endings, or the quota would idle while they are given places.
+		slices.SortStableFunc(r.queue, func(a, b *Call) int { return cmp.Compare(a.traits&yields, b.traits&yields) })
 	}
 	batch := r.queue[:n:n]
 	r.queue = r.queue[n:]

@@ -61,6 +61,7 @@ local function put_behind(lane, spot, bucket_id, order)
   call('ZADD', key.line('held', bucket_id), order, parked_member(lane, spot))
   call('HSET', WHERE, lane.name, format('%d%s %s', spot.ticket, spot.stamp, bucket_id))
   known_occupied, has_no_lanes[bucket_id] = true, nil
+  places.touch(lane)
 end
 
 local function ready_on_ticket(lane, spot)
@@ -142,6 +143,7 @@ end
 local function take_from_behind(lane, spot, bucket_id)
   local held, field = key.line('held', bucket_id), tenant_field(bucket_id, lane)
   call('ZREM', held, parked_member(lane, spot))
+  places.touch(lane)
   -- The lane with its tenant's highest ticket is the last of that tenant's lanes here.
   local highest = call('HGET', DRAWN, field)
   if highest and highest + 0 <= spot.ticket then call('HDEL', DRAWN, field) end

@@ -13,6 +13,7 @@ local PLACES, DUE = key.line('places'), key.line('due')
 local USUAL = ' 0 0 1 0 - - '
 
 local places = {size = call('HLEN', PLACES), DUE = DUE}
+places.size_at_start = places.size
 local described, tenants, totals = {}, {}, {}
 local last_stamp
 
@@ -63,7 +64,21 @@ function places.read(name)
   return raw and places.decode(name, raw)
 end
 
+-- touch notes a lane whose waiters or whose parking may have changed, for sums.lua. take_touched lists those lanes, once.
+local touched_lanes = {}
+function places.touch(lane)
+  if not lane.is_touched then touched_lanes[#touched_lanes + 1], lane.is_touched = lane, true end
+end
+
+function places.take_touched()
+  local list = touched_lanes
+  for _, lane in ipairs(list) do lane.is_touched = nil end
+  touched_lanes = {}
+  return list
+end
+
 local function count(place, sign)
+  places.touch(place.lane)
   tenants[place.lane.tenant] = (tenants[place.lane.tenant] or 0) + sign
   if place.cost ~= '-' then
     for unit, n in string.gmatch(place.cost, '([^,=]+)=(%d+)') do totals[unit] = (totals[unit] or 0) + sign * n end
@@ -92,6 +107,7 @@ function places.remove(place)
 end
 
 on_save(function()
+  if state.sums then use('sums').update() end
   if last_stamp then put('arrival', format('%d', last_stamp)) end
   for tenant, n in pairs(tenants) do
     if n ~= 0 and call('ZINCRBY', key.line('tenants'), n, tenant) + 0 <= 0 then call('ZREM', key.line('tenants'), tenant) end

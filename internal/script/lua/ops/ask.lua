@@ -36,9 +36,8 @@ end
 -- refusal_of returns the probe for a caller that should not take a place, or nil if it should.
 local function refusal_of(request, place, list, cost)
   local overflowing = request.max_wait > 0 and place.arrival == 0 and use('waiters').overflowing(place, cost)
-  local at, binding = soonest(place, list, cost)
+  local at, binding = (request.from_gateway and place.arrival == 0 and use('forecast') or soonest)(place, list, cost)
   if overflowing then return probe(OVERFLOW, at, overflowing) end
-  if request.from_gateway and place.arrival == 0 then at, binding = use('forecast')(place, list, cost) end
   if at - now > request.max_wait then return probe(DENIED, at, binding, paused and BINDS_PAUSE) end
   if request.max_wait == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end
 end
@@ -80,7 +79,8 @@ local function give_place(request, place, old, list, cost)
   end
   if request.has_room and class.live_until <= now then classes.offer(class, request.puller, 1, request.rank) end
 
-  local reply = aside_until and probe(DENIED, aside_until, nil, BINDS_COOLDOWN) or
+  -- A gateway's request has no use for an estimate of its wait.
+  local reply = aside_until and probe(DENIED, aside_until, nil, BINDS_COOLDOWN) or request.from_gateway and probe(DENIED, now) or
     probe(DENIED, use('pace').fallback(list, cost, before_in_line, before_in_lane))
   reply.placed, reply.first_of_class = true, first_of_class
   return with_wait_state(reply, place, now)

@@ -13,7 +13,8 @@
 -- luacheck: read globals keeps_records paused pool probe put state tightest_bucket with_member
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
-local MAX_STEPS = 200
+-- A step looks at every member of a pool, so a large pool's pull takes fewer.
+local MAX_STEPS = pool and min(200, floor(800 / select(2, string.gsub(pool, ',', '')))) or 200
 local OTHERS_KEEP_UP = -1 -- the reply's count of waiters when it was not worth counting them
 
 -- own_sources lists the classes that the puller serves.
