@@ -10,10 +10,13 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/timers"
 )
 
-// gatherFor collects a flood of new waiters into one pull.
-const gatherFor = 10 * time.Millisecond
+// gatherFor is how long a flood of new waiters is collected into one pull. It is longer where a pull takes long.
+func (p *Puller) gatherFor() time.Duration {
+	return min(max(10*time.Millisecond, 8*p.line.Runner().RoundTrip()), timers.PullEvery/2)
+}
 
 // Puller takes from a line the waiters that one worker, or one process's callers, can start.
 type Puller struct {
@@ -153,7 +156,7 @@ func (p *Puller) Rest(ctx context.Context, wait time.Duration) {
 	}
 	until := time.Now().Add(wait)
 	if p.restUntilWoken(ctx, wait) {
-		p.line.Scheduler().AwaitWithin(ctx, p.freed, min(time.Until(until), gatherFor-time.Since(p.pulledAt)))
+		p.line.Scheduler().AwaitWithin(ctx, p.freed, min(time.Until(until), p.gatherFor()-time.Since(p.pulledAt)))
 	}
 }
 

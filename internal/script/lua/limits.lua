@@ -135,14 +135,27 @@ local function parse_cost(text)
   return cost
 end
 
+-- limits_for lists the limits that apply at a pool's member, or with '' those that apply to all.
+local by_member = {}
+local function limits_for(member)
+  if not pool then return limits end
+  if by_member[member] then return by_member[member] end
+  local list = {}
+  for i = 1, #limits do
+    if (limits[i].member or member) == member then list[#list + 1] = limits[i] end
+  end
+  by_member[member] = list
+  return list
+end
+
 -- list_buckets lists the policy's buckets for some keys, and a pool member's too if the keys name one.
 -- The first list.own of them are those of configured limits. A call that is free draws on no budget.
 local function list_buckets(keys, cost, reports)
   local list, member = {}, pool and value_of(keys, '@member')
-  for i = 1, #limits do
-    local limit = limits[i]
-    local applies = (not limit.member or limit.member == member) and (limit.unit ~= MONEY or cost[MONEY] ~= 0)
-    if applies then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
+  local applying = limits_for(member)
+  for i = 1, #applying do
+    local limit = applying[i]
+    if limit.unit ~= MONEY or cost[MONEY] ~= 0 then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
   end
   list.own = #list
   if member and member ~= '' then

@@ -10,9 +10,12 @@ end
 if keeps_records then use('records').expire() end
 
 local read, result, written = 3 + #limits, {'ok'}, 1
+local previous
 while read < #ARGV do
-  last.member_times = nil -- an operation may give the members room
-  read, written = use(ARGV[read + 1])(read + 1, result, written)
+  -- Questions in a row give no member room, so what one has worked out holds for the next; see pool/members.lua.
+  local name = ARGV[read + 1]
+  if name ~= 'op ask' or name ~= previous then last.operation, previous = read, name end
+  read, written = use(name)(read + 1, result, written)
 end
 for i = 1, #savers do savers[i]() end
 save_buckets()

@@ -6,7 +6,7 @@
 -- share:BUCKET  sorted set of the member's calls that hold a slot, by when each began. The shared limit's leases are
 --               the truth: a call that has none there has ended, or its process has died
 -- A bucket stores "allowed allowed_at answered_at": what answers have allowed and when, and the time of the last answer.
--- luacheck: read globals get_bucket implicit_limit key limits now pool state ttl value_of
+-- luacheck: read globals get_bucket implicit_limit key limits_for now pool state ttl value_of
 
 local ALLOWED_FOR = 10 * SECOND
 local PEAK_KEPT_FOR = 2 * SECOND -- calls often end together, and the last of them says little of how many there were
@@ -19,9 +19,9 @@ local _, member_count = string.gsub(pool, ',', '')
 local sharers = member_count - standbys
 local share = {exact = true, adjust = function() end, saves = function() return true end}
 
--- of returns a member's share of the bucket of a slots limit that a call draws on, or nil if that limit is not shared.
+-- of returns a member's share of the bucket that a call draws on of one of the whole pool's limits, or nil if it needs none.
 local function of(limit, member, keys)
-  if limit.kind ~= 'slots' or limit.member or sharers < 2 then return nil end
+  if limit.kind ~= 'slots' or sharers < 2 then return nil end
   limit.shares = limit.shares or {}
   if not limit.shares[member] then
     limit.shares[member] = implicit_limit('@share:' .. member .. '/' .. limit.name, 'share', SLOTS, limit.per)
@@ -31,7 +31,7 @@ local function of(limit, member, keys)
 end
 
 function share.add_buckets(list, member, keys)
-  for i = 1, #limits do list[#list + 1] = of(limits[i], member, keys) end
+  for _, limit in ipairs(limits_for('')) do list[#list + 1] = of(limit, member, keys) end
 end
 
 function share.load(bucket, raw)

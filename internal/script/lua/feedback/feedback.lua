@@ -6,7 +6,7 @@
 -- "@quota" names, or else on the one that replies on its route have named, which the state keeps as "quota:ROUTE".
 -- The state's "quota" is the only value of "@quota" that has been seen so far, or "*" if there were several.
 -- In a pool, a gate's value is "MEMBER/QUOTA", and a member's whole gate is "MEMBER/".
--- luacheck: read globals get_bucket implicit_limit learning limits now pool put quota_for cooldown_per state value_of
+-- luacheck: read globals get_bucket implicit_limit learning limits_for now pool put quota_for cooldown_per state value_of
 -- luacheck: globals last
 
 local MAX_ROUTES = 64
@@ -87,8 +87,8 @@ end
 -- gate, or 0. Quotas of over a minute say little about pace, and are left out.
 function feedback.configured_gap(gate)
   local gap, member, value = 0, match(gate.value, '^(.*)/(.*)')
-  for _, limit in ipairs(limits) do
-    local covers_gate = (limit.per == '-' or limit.per == gate.limit.per) and (not limit.member or limit.member == member)
+  for _, limit in ipairs(limits_for(member or '')) do
+    local covers_gate = limit.per == '-' or limit.per == gate.limit.per
     if limit.unit == 'requests' and covers_gate then
       local amount, period = quota_for(limit, limit.per == '-' and '' or value or gate.value)
       if period <= 60 * SECOND then gap = max(gap, floor(period / amount), 1) end

@@ -57,7 +57,8 @@ function budgets.spent(list, cost)
   local budget, time = spent_among(list, list.own, price)
   if budget then return budget, time end
   for _, option in ipairs(list.options or {}) do
-    local own, own_time = spent_among(option.own, #option.own, price)
+    local buckets = use('members').own(option)
+    local own, own_time = spent_among(buckets, #buckets, price)
     if not own then return nil end
     if not budget or own_time < time then budget, time = own, own_time end
   end

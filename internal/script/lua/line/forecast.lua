@@ -67,21 +67,24 @@ local function time_of(bucket, cost, ahead, paced)
   if unit == 'requests' and not is_pool then return (earliest(bucket, n, ahead)) end
   local alone, guess = earliest(bucket, n, 0)
   local sure = guess and (is_pool or unit == SLOTS) and now or alone
+  if ahead == 0 then return sure end
   if is_pool then sure = max(sure, by_requests(bucket, cost, ahead)) end
   -- The waiters ahead reserve far more of a budget than they will spend, so they do not count there.
   if paced <= sure or unit == MONEY then return sure end
   return max(sure, min(paced, (earliest(bucket, n, ahead))))
 end
 
--- It returns the time, and the bucket that binds.
-return function(place, list, cost)
+-- It returns the time, and the bucket that binds. It may return too early a time for a caller that is well within its max_wait.
+return function(place, list, cost, max_wait)
   local ahead = places.size > 0 and ahead_of(place, list, cost) or nobody
   local paced = now + floor((ahead(nil, '#calls') + 1) * (use('pace').gap() or 0))
   local at, binding = now, nil
   for _, bucket in ipairs(list) do
     -- A caller that is pinned to a member also waits behind earlier waiters that are not pinned.
     if bucket.limit.kind == 'pool' and not bucket.options and list.others[1] then bucket.options = list.others end
-    local time = bucket.paused and now or time_of(bucket, cost, ahead(bucket, bucket.limit.unit), paced)
+    -- Dealing the calls ahead to a whole pool is much work, and the line's pace says as much.
+    local is_in_time = bucket.id == '@pool:*' and paced > now and paced - now < max_wait / 2
+    local time = bucket.paused and now or time_of(bucket, cost, is_in_time and 0 or ahead(bucket, bucket.limit.unit), paced)
     if time > at then at, binding = min(time, now + NEVER), bucket end
   end
   return at, binding

@@ -32,6 +32,8 @@ local function any_lane_is_parked()
   return known_occupied
 end
 
+parking.any_lane_is_parked = any_lane_is_parked
+
 -- has_no_lanes marks the buckets that this run has found with no lane behind them.
 local has_no_lanes = {}
 

@@ -36,7 +36,8 @@ end
 -- refusal_of returns the probe for a caller that should not take a place, or nil if it should.
 local function refusal_of(request, place, list, cost)
   local overflowing = request.max_wait > 0 and place.arrival == 0 and use('waiters').overflowing(place, cost)
-  local at, binding = (request.from_gateway and place.arrival == 0 and use('forecast') or soonest)(place, list, cost)
+  local estimate = request.from_gateway and place.arrival == 0 and use('forecast') or soonest
+  local at, binding = estimate(place, list, cost, request.max_wait)
   if overflowing then return probe(OVERFLOW, at, overflowing) end
   if at - now > request.max_wait then return probe(DENIED, at, binding, paused and BINDS_PAUSE) end
   if request.max_wait == 0 then return probe(DENIED, use('pace').wait_for(list, cost, 0, 0)) end

@@ -14,7 +14,8 @@
 
 local places, classes, tidy = use('places'), use('classes'), use('tidy')
 -- A step looks at every member of a pool, so a large pool's pull takes fewer.
-local MAX_STEPS = pool and min(200, floor(800 / select(2, string.gsub(pool, ',', '')))) or 200
+local MAX_STEPS = pool and min(200, floor(512 / select(2, string.gsub(pool, ',', '')))) or 200
+local STEPS_PER_LOAD = 4 -- what it costs to list all members' buckets
 local OTHERS_KEEP_UP = -1 -- the reply's count of waiters when it was not worth counting them
 
 -- own_sources lists the classes that the puller serves.
@@ -249,8 +250,9 @@ local function serve(pull)
   local shares_slots = add_foreign_sources(pull) and has_slots()
   parking.note_config(pull.config)
   parking.promote_due()
-  for _ = 1, MAX_STEPS do
-    if pull.room == 0 then return now end
+  for steps = 1, MAX_STEPS do
+    local is_spent = pool and pull.given[1] and steps + STEPS_PER_LOAD * use('members').loads > MAX_STEPS
+    if pull.room == 0 or is_spent then return now end
     local source, needs_another_run = sources.first(pull.sources)
     if needs_another_run then return now end
     if not source then

@@ -1,38 +1,41 @@
 -- Which members of a pool may take a call. Each member is described, for that call, by an option:
 --   name, standby  as in the config
---   own            the member's own buckets that the call would draw on. The first own.own are those of configured limits
 --   tripped        set if the member is down or held for this call, and so takes only a trial
+--   like           the member's own buckets for this call, or for one that is like it; see members.own
 --
--- A pool may have many members and many tenants. So a run finds the members' buckets once for all
--- the calls that are alike, and an operation works out each member's times once until it books a call there.
--- luacheck: read globals cooldown_per final_verdict key limits list_buckets now parse_cost pool state value_of
+-- A pool may have many members, tenants and models. So a run lists all members' buckets once for the calls that are alike,
+-- and an operation works out each member's times once until it books a call there.
+-- luacheck: read globals cooldown_per final_verdict head key limits list_buckets now parse_cost pool state strict value_of
 -- luacheck: globals last
 
 -- A member that has no room for so long is out of service to the calls that prefer it.
 local OUT_OF_SERVICE = 60 * SECOND
+local NO_REFUSAL = {}
 local MAX_BREAKERS = 200 -- past so many tripped breakers, any tenant is taken to have one
-local members, all = {}, {}
+local members, all = {loads = 0}, {} -- loads counts the times that this run has listed all members' buckets
+local bookings = {} -- member -> how many calls this run has booked there
 
 for standby, name in string.gmatch(pool, ',(!?)([^,]+)') do all[#all + 1] = {name = name, standby = standby ~= ''} end
 
-local every_tenant_differs = cooldown_per == 'tenant'
+local every_tenant_differs, values_differ = cooldown_per == 'tenant', strict or head.has_rules
 for _, limit in ipairs(limits) do
   every_tenant_differs = every_tenant_differs or limit.per == 'tenant' and (limit.member or limit.kind == 'slots')
+  values_differ = values_differ or limit.member and string.find(limit.extra, '=', 1, true)
 end
 
 -- is_member_wide reports whether every call to a member draws on this bucket of the member's.
-function members.is_member_wide(bucket)
+local function is_member_wide(bucket)
   return not bucket.keyed or string.sub(bucket.value, -1) == '/'
 end
 
--- tenants_with_breakers returns the set of the tenants that have a tripped breaker of their own, or true for all.
-local function tenants_with_breakers()
+-- read_breakers returns whether any breaker is tripped, and the set of the tenants that have one of their own, or true for all.
+local function read_breakers()
   local tenants = {}
   local breakers = state.masks and call('ZRANGE', key.line('breakers'), 0, MAX_BREAKERS) or {}
   for _, value in ipairs(breakers) do
     if match(value, '^%a*t&') then tenants[match(value, '[^&]*$')] = true end
   end
-  return #breakers > MAX_BREAKERS or tenants
+  return {any_breaker = breakers[1] ~= nil, tenants = #breakers > MAX_BREAKERS or tenants}
 end
 
 -- common_keys returns a call's keys without what makes no difference to the members' own buckets. No tenant is called "*".
@@ -42,85 +45,127 @@ local function common_keys(keys, known)
   return differs and keys or '&tenant=*' .. string.gsub(keys, '&tenant=[^&]*', '')
 end
 
--- load_own lists each member's own buckets for a call. The result's narrowed_by joins
--- the values, such as a model's name, of those that are not member-wide.
-local function load_own(keys, cost, reports)
-  local found, is_shared, seen = {narrowed_by = ''}, {}, {}
-  for _, bucket in ipairs(list_buckets(keys, cost, reports)) do is_shared[bucket] = true end
-  for i, member in ipairs(all) do
-    local list, own = list_buckets('&@member=' .. member.name .. keys, cost, reports), {own = 0}
-    for position, bucket in ipairs(list) do
-      if not is_shared[bucket] then
-        own[#own + 1] = bucket
-        if position <= list.own then own.own = #own end
-        own.tripped = own.tripped or bucket.tripped and bucket.kind ~= RATE_LIMITED
-        local value = not members.is_member_wide(bucket) and ':' .. match(bucket.value, '[^/]*$')
-        if value and not seen[value] then found.narrowed_by, seen[value] = found.narrowed_by .. value, true end
-      end
-    end
-    found[i], found.any_tripped = own, found.any_tripped or own.tripped
+-- load_own lists one member's own buckets for some calls. The first own.own are those of configured limits.
+-- own.wide has those that are member-wide, and own.narrow the others.
+local function load_own(calls, index)
+  if not calls.is_shared then
+    calls.is_shared = {}
+    for _, bucket in ipairs(list_buckets(calls.keys, calls.cost, calls.reports)) do calls.is_shared[bucket] = true end
   end
-  return found
+  local list = list_buckets('&@member=' .. all[index].name .. calls.keys, calls.cost, calls.reports)
+  local own = {own = 0, wide = {}, narrow = {}}
+  for position, bucket in ipairs(list) do
+    if not calls.is_shared[bucket] then
+      own[#own + 1] = bucket
+      table.insert(is_member_wide(bucket) and own.wide or own.narrow, bucket)
+      if position <= list.own then own.own = #own end
+      own.tripped = own.tripped or bucket.tripped and bucket.kind ~= RATE_LIMITED
+    end
+  end
+  calls[index] = own
+  return own
 end
 
--- own_buckets is load_own, once in a run for all the calls that are alike.
-function members.own_buckets(keys, cost, reports)
-  last.members = last.members or {tenants = tenants_with_breakers()}
-  keys = common_keys(keys, last.members)
-  local name = keys .. (reports and ' +' or ' -')
-  for unit, n in pairs(cost) do name = name .. (n > 0 and ' ' or ' no ') .. unit end
-  last.members[name] = last.members[name] or load_own(keys, cost, reports)
-  return last.members[name]
+-- load_all lists every member's own buckets for some calls.
+local function load_all(calls)
+  local seen = {}
+  calls.like, calls.narrowed_by, members.loads = calls, '', members.loads + 1
+  for index = 1, #all do
+    local own = load_own(calls, index)
+    calls.any_tripped = calls.any_tripped or own.tripped
+    for _, bucket in ipairs(own.narrow) do
+      local value = ':' .. match(bucket.value, '[^/]*$')
+      if not seen[value] then calls.narrowed_by, seen[value] = calls.narrowed_by .. value, true end
+    end
+  end
 end
 
--- options returns an option for each member, given their own buckets.
-function members.options(own_buckets)
+-- follow makes some calls like others that differ only in the values of their keys.
+local function follow(calls, like)
+  local values = {}
+  for name, value in string.gmatch(like.keys, '&([^=]+)=([^&]*)') do values[':' .. value] = ':' .. value_of(calls.keys, name) end
+  calls.like, calls.narrowed_by = like, string.gsub(like.narrowed_by, ':[^:]*', values)
+end
+
+-- calls_like returns what a run knows of the calls with some keys and units:
+--   [INDEX]      a member's own buckets, once they have been needed
+--   narrowed_by  the values, such as a model's name, of those that are not member-wide
+--   like         calls for which every member's buckets have been listed. Their member-wide buckets and their capacities
+--                are these calls' too. They are these calls themselves if a breaker or a rule may tell values apart
+function members.calls_like(keys, cost, reports)
+  last.members = last.members or read_breakers()
+  local known, units = last.members, reports and ' +' or ' -'
+  for unit, n in pairs(cost) do units = units .. (n > 0 and ' ' or ' no ') .. unit end
+  keys = common_keys(keys, known)
+  if known[keys .. units] then return known[keys .. units] end
+  local calls = {keys = keys, cost = cost, reports = reports}
+  local shape = 'like ' .. string.gsub(keys, '=[^&]*', '') .. value_of(keys, '@route') .. units
+  if known[shape] and not values_differ and not known.any_breaker then follow(calls, known[shape]) else load_all(calls) end
+  known[keys .. units], known[shape] = calls, calls.like
+  return calls
+end
+
+-- own returns the member's own buckets that an option's call would draw on.
+function members.own(option)
+  return option.calls_like[option.index] or load_own(option.calls_like, option.index)
+end
+
+-- options returns an option for each member, for some calls.
+function members.options(calls)
   local options = {}
   for i, member in ipairs(all) do
-    options[i] = {name = member.name, standby = member.standby, own = own_buckets[i], tripped = own_buckets[i].tripped}
+    options[i] = {
+      name = member.name, standby = member.standby, index = i, calls_like = calls, like = calls.like[i],
+      tripped = calls.like[i].tripped, refusal = NO_REFUSAL, calls = 0, at = 0, guess = false, rank = 0,
+    }
   end
   return options
 end
 
-local function child(parent, index)
-  parent[index] = parent[index] or {}
-  return parent[index]
+-- known_times returns what this operation has worked out of the times of some of a member's buckets, for a cost.
+local function known_times(buckets, booked, cost)
+  if buckets.operation ~= last.operation or buckets.booked ~= booked then
+    buckets.times, buckets.operation, buckets.booked = {}, last.operation, booked
+  end
+  buckets.times[cost] = buckets.times[cost] or {}
+  return buckets.times[cost]
 end
 
 -- forget_times comes before a call is booked at a member.
 function members.forget_times(option)
-  child(last, 'member_times')[option.name] = nil
+  bookings[option.name] = (bookings[option.name] or 0) + 1
 end
 
 -- time_at returns when a member has room for a call after calls_ahead equal ones, whether
--- that time is a guess, and the bucket that binds. With only_wide it looks at the member-wide buckets alone.
-function members.time_at(option, cost, calls_ahead, only_wide)
-  local known = child(child(child(child(last, 'member_times'), option.name), option.own), cost)
-  local index = only_wide and -1 - calls_ahead or calls_ahead
-  if known[index] then return unpack(known[index]) end
+-- that time is a guess, and the bucket that binds. part is 'wide' or 'narrow' to look at those buckets alone.
+function members.time_at(option, cost, calls_ahead, part)
+  local buckets = part == 'wide' and option.like.wide or part and members.own(option)[part] or members.own(option)
+  local known = known_times(buckets, bookings[option.name], cost)
+  local found = known[calls_ahead]
+  if found then return found[1], found[2], found[3] end
   local at, guess, binding = now, false, nil
-  for _, bucket in ipairs(option.own) do
-    if not only_wide or members.is_member_wide(bucket) then
-      local n = cost[bucket.limit.unit] or 0
-      local time, unsure = bucket.algorithm.earliest(bucket, n, min(calls_ahead * n, 1e15))
-      guess = guess or unsure
-      if time > at then at, binding = time, bucket end
-    end
+  for i = 1, #buckets do
+    local bucket = buckets[i]
+    local n = cost[bucket.limit.unit] or 0
+    local time, unsure = bucket.algorithm.earliest(bucket, n, min(calls_ahead * n, 1e15))
+    guess = guess or unsure
+    if time > at then at, binding = time, bucket end
   end
-  known[index] = {at, guess or false, binding}
+  known[calls_ahead] = {at, guess or false, binding}
   return at, guess, binding
 end
 
 local function filter(options, test)
   local kept = {}
-  for _, option in ipairs(options) do
-    if test(option) then kept[#kept + 1] = option end
+  for i = 1, #options do
+    if test(options[i]) then kept[#kept + 1] = options[i] end
   end
   return kept
 end
 
 -- on_duty leaves out the standbys, unless every other member is tripped.
 local function on_duty(options)
+  if not string.find(pool, '!', 1, true) then return options end
   local others = filter(options, function(option) return not option.standby end)
   return filter(others, function(option) return not option.tripped end)[1] and others or options
 end
@@ -162,8 +207,9 @@ end
 -- is_paused is set for a call whose tenant is paused.
 function members.eligible(options, keys, cost, is_paused)
   for _, option in ipairs(options) do
-    option.own.paused = is_paused
-    option.refusal = {final_verdict(option.own, cost)}
+    option.like.paused = is_paused
+    local verdict, time, bucket = final_verdict(option.like, cost)
+    option.refusal = verdict and {verdict, time, bucket} or NO_REFUSAL
   end
   local open = on_duty(filter(options, function(option) return option.refusal[1] ~= SPENT end))
   local pin, names = value_of(keys, '@pin'), value_of(keys, '@prefer')
@@ -185,7 +231,7 @@ end
 function members.any_untripped(keys)
   local cost = parse_cost('-')
   keys = match(keys, '^&@member=[^&]*(.*)') or keys
-  local options = members.eligible(members.options(members.own_buckets(keys, cost, true)), keys, cost)
+  local options = members.eligible(members.options(members.calls_like(keys, cost, true)), keys, cost)
   return filter(options, function(option) return not option.tripped end)[1] ~= nil
 end
 

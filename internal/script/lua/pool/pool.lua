@@ -18,30 +18,44 @@ local LIMIT = implicit_limit('@pool', 'pool', 'requests', '@pool')
 local PARTS_EACH, MIN_PARTS = 3, 24 -- the calls ahead are dealt to the members in so many parts, which bounds the work
 
 -- look sets when an option has room, in `at` and `guess`, and its `rank`. A time that can be booked ranks before any guess.
-local function look(option, cost, only_wide)
-  option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, only_wide)
+local function look(option, cost, part)
+  option.at, option.guess, option.binding = members.time_at(option, cost, option.calls, part)
   if option.left_to_earlier or option.lacks_handler then option.at, option.guess = max(option.at, now + PULL_LEAD), true end
   option.rank = option.guess and max(option.at, now + HORIZON + 1) or option.at
 end
 
+-- first returns the option with the best rank, after each has been dealt so many calls. The second result has the worst.
+local function first(options, cost, calls, part)
+  local best, worst = options[1], options[1]
+  for i = 1, #options do
+    local option = options[i]
+    option.calls = calls
+    look(option, cost, part)
+    if option.rank < best.rank then best = option end
+    if option.rank > worst.rank then worst = option end
+  end
+  return best, worst
+end
+
 -- soonest returns the option that can take a call first, after `ahead` equal calls have been dealt to the members.
-local function soonest(options, cost, ahead, only_wide)
-  local function first(skip_tripped)
-    local best
-    for _, option in ipairs(options) do
-      if not (skip_tripped and option.tripped) and (not best or option.rank < best.rank) then best = option end
-    end
-    return best or first(false)
+local function soonest(options, cost, ahead, part)
+  if ahead == 0 then return (first(options, cost, 0, part)) end
+  local untripped = {}
+  for _, option in ipairs(options) do untripped[#untripped + 1] = not option.tripped and option or nil end
+  options = untripped[1] and untripped or options
+  if ahead > PARTS_EACH * #options then
+    -- With the calls dealt equally, the answer is between the best and the worst time. For like members, those are close.
+    local best, worst = first(options, cost, floor(ahead / #options), part)
+    if worst.rank - best.rank <= max((best.rank - now) / 8, SECOND / 2) then return best end
   end
-  for _, option in ipairs(options) do
-    option.calls = 0
-    look(option, cost, only_wide)
-  end
-  local best, part = first(ahead > 0), math.ceil(ahead / max(PARTS_EACH * #options, MIN_PARTS))
+  local best, dealt = first(options, cost, 0, part), math.ceil(ahead / max(PARTS_EACH * #options, MIN_PARTS))
   while ahead > 0 do
-    best.calls, ahead = best.calls + min(part, ahead), ahead - part
-    look(best, cost, only_wide)
-    best = first(true)
+    best.calls, ahead = best.calls + min(dealt, ahead), ahead - dealt
+    look(best, cost, part)
+    best = options[1]
+    for i = 2, #options do
+      if options[i].rank < best.rank then best = options[i] end
+    end
   end
   return best
 end
@@ -57,11 +71,19 @@ local ALGORITHM = {
   earliest = function(bucket, n, ahead)
     if not bucket.options then return now end
     ahead = floor(ahead / max(n, 1))
-    local option = soonest(bucket.options, bucket.cost, ahead, true)
-    local at, guess = option.at, option.guess
+    -- A list's two buckets are asked the same question one after the other.
+    local wide = bucket.options.wide
+    if not (bucket.narrow and wide and wide.cost == bucket.cost and wide.ahead == ahead) then
+      local found = soonest(bucket.options, bucket.cost, ahead, 'wide')
+      wide = {cost = bucket.cost, ahead = ahead, at = found.at, guess = found.guess, binding = found.binding, option = found}
+      bucket.options.wide = wide
+    end
+    local option, at, guess = wide, wide.at, wide.guess
     if bucket.narrow then
       -- The bucket for KEYS binds only where it is later than the member-wide one, which is in the list too.
-      option = soonest(bucket.options, bucket.cost, ahead, false)
+      local narrow_at, narrow_guess = members.time_at(wide.option, bucket.cost, ahead, 'narrow')
+      if narrow_at <= at and not narrow_guess then return now end
+      option = soonest(bucket.options, bucket.cost, ahead)
       if option.at <= at and (guess or not option.guess) then return now end
     end
     bucket.label = bucket.value ~= '*' and option.binding and label(option.binding) or nil
@@ -86,10 +108,10 @@ local function add(list, name, keys, options, cost)
 end
 
 function pool.add_buckets(list, keys, cost, reports)
-  local own_buckets = members.own_buckets(keys, cost, reports)
-  local options, others, refusal = members.eligible(members.options(own_buckets), keys, cost, list.paused)
-  list.refusal, list.cost, list.narrowed_by = refusal, cost, own_buckets.narrowed_by
-  list.call = {keys = keys, reports = reports, any_tripped = own_buckets.any_tripped}
+  local calls = members.calls_like(keys, cost, reports)
+  local options, others, refusal = members.eligible(members.options(calls), keys, cost, list.paused)
+  list.refusal, list.cost, list.narrowed_by = refusal, cost, calls.narrowed_by
+  list.call = {keys = keys, reports = reports, any_tripped = calls.any_tripped}
   if refusal then return end
   list.options, list.others = options, others
   add(list, '*', list.narrowed_by, not others and options, cost)
@@ -99,7 +121,7 @@ end
 -- leave_to_earlier keeps an unrestricted waiter off each member that an earlier waiter is parked for.
 -- If that earlier waiter should be promoted now, it returns the bucket that the waiter is parked behind.
 function pool.leave_to_earlier(entry, list)
-  if list.others then return nil end
+  if list.others or not use('parking').any_lane_is_parked() then return nil end
   for _, option in ipairs(list.options) do
     local rival, promote = use('parking').find_rival(entry, add({}, option.name, list.narrowed_by), list.cost)
     option.left_to_earlier = rival ~= nil
@@ -144,14 +166,14 @@ end
 -- trial_is_due reports whether the call would go to a tripped member now, as its trial.
 function pool.trial_is_due(list)
   for _, option in ipairs(list.options) do
-    for _, bucket in ipairs(option.own) do
+    for _, bucket in ipairs(option.like) do
       if bucket.tripped and not option.left_to_earlier and members.time_at(option, list.cost, 0) <= now then return true end
     end
   end
 end
 
 local function is_over_share(option)
-  for _, bucket in ipairs(option.own) do
+  for _, bucket in ipairs(members.own(option)) do
     if bucket.algorithm.is_over and bucket.algorithm.is_over(bucket) then return true end
   end
 end
@@ -159,20 +181,26 @@ end
 -- pick returns a member that has room at a time. A member whose trial is due comes first.
 -- Otherwise the members take turns: those that hold less than their share of the slots, if any does.
 local function pick(list, at)
-  local first, ready = soonest(list.options, list.cost, 0), {}
+  local function has_room(option, part)
+    look(option, list.cost, part)
+    return option.at <= at and not option.guess
+  end
+  local candidates = {}
   for _, option in ipairs(list.options) do
-    if option.at <= at and not option.guess then
-      if option.tripped then return option end
-      ready[#ready + 1] = option
-    end
+    option.calls = 0
+    if option.tripped and has_room(option) then return option end
+    if not option.tripped and has_room(option, 'wide') then candidates[#candidates + 1] = option end
   end
   -- The options of a call that prefers some members are in its order of preference.
-  if not ready[1] or value_of(list.call.keys, '@prefer') ~= '' then return ready[1] or first end
-  for i = 0, #ready - 1 do
-    local option = ready[(head.admitted + i) % #ready + 1]
-    if not is_over_share(option) then return option end
+  local takes_turns, over_share = value_of(list.call.keys, '@prefer') == '', nil
+  for i = 0, #candidates - 1 do
+    local option = candidates[((takes_turns and head.admitted or 0) + i) % #candidates + 1]
+    if has_room(option) then
+      if not (takes_turns and is_over_share(option)) then return option end
+      over_share = over_share or option
+    end
   end
-  return ready[head.admitted % #ready + 1]
+  return over_share or soonest(list.options, list.cost, 0)
 end
 
 -- choose picks the member for a call that is about to be booked for a time, and returns the call's list of buckets there.
@@ -187,7 +215,7 @@ end
 -- waited_for lists the pool's buckets that may have room sooner, now that a call has given something back to its member.
 function pool.waited_for(list)
   local keys, cost = match(list.keys, '^&@member=[^&]*(.*)'), parse_cost('-')
-  local narrowed_by = members.own_buckets(keys, cost, true).narrowed_by
+  local narrowed_by = members.calls_like(keys, cost, true).narrowed_by
   return add(add({}, '*', narrowed_by), list.member, narrowed_by)
 end
 

@@ -17,7 +17,7 @@ local function read()
 end
 
 local function is_overdue(option)
-  for _, bucket in ipairs(option.own) do
+  for _, bucket in ipairs(option.like) do
     if bucket.tripped and now - bucket.next_trial < OVERDUE then return false end
   end
   return true
