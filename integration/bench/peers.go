@@ -78,6 +78,10 @@ func (t *trial) bullWorkers(f *rig.Fleet, workers, jobs, millis int) {
 	}
 }
 
-func (t *trial) bullEnqueue(f *rig.Fleet, n int, tenant string) {
-	t.bullMQ(f, "add", fmt.Sprint(n), tenant).Await("added")
+func (t *trial) bullEnqueue(f *rig.Fleet, n int, tenant string, callMillis ...int) {
+	args := []string{"add", fmt.Sprint(n), tenant}
+	for _, millis := range callMillis {
+		args = append(args, fmt.Sprint(millis))
+	}
+	t.bullMQ(f, args...).Await("added")
 }

@@ -22,6 +22,7 @@ var speed = []scenario{
 	{"one-caller", "the same with one caller", 5, decisions(1, 1, 0.85)},
 	{"unbound", "4 × 10,000 empty tasks when no limit binds, 32 at once", 5, unbound},
 	{"cpu", "Redis CPU a task, to enqueue and drain 4,000 at 200/s", 3, redisCPU},
+	{"cpu-backlog", "Redis CPU a task, to drain at 200/s 4,000 that a plain asynq client sent beforehand, with calls of 5 to 150 ms", 3, backlogCPU},
 	{"top-rate", "4 workers, a burst of 100 ms, 15 s of tasks in line", 3, topRate},
 }
 
@@ -98,6 +99,32 @@ func redisCPU(t *trial) {
 		t.note("BullMQ", used.cpu/4000, " µs")
 		t.note("Sluice's client against BullMQ", ours*4000/used.cpu, "×").atMost(1.1)
 		t.note("a plain client against BullMQ", plain*4000/used.cpu, "×").atMost(2.5)
+	}
+}
+
+func backlogCPU(t *trial) {
+	const tasks = 4000
+	callMillis := []int{5, 50, 20, 150, 10, 80, 35}
+	drain := func(t *trial, f *rig.Fleet, startWorkers func()) float64 {
+		before := t.load(f.Redis)
+		startWorkers()
+		f.AwaitCalls(tasks, 5*time.Minute)
+		used, _ := t.since(f.Redis, before)
+		return used.cpu / tasks
+	}
+	var ours float64
+	t.part(func(t *trial) {
+		f := t.bucketFleet(0, 200, 20)
+		f.Enqueue(rig.Tasks{N: tasks, Plain: true, Vary: func(i int, body *mockapi.Body) { body.Millis = callMillis[i%len(callMillis)] }})
+		ours = drain(t, f, func() { f.AddWorkers(4) })
+	})
+	t.note("Sluice", ours, " µs")
+	if hasBullMQ() {
+		f := t.bucketFleet(0, 200, 20)
+		t.bullEnqueue(f, tasks, "", callMillis...)
+		theirs := drain(t, f, func() { t.bullWorkers(f, 4, 20, 100) })
+		t.note("BullMQ", theirs, " µs")
+		t.note("against BullMQ", ours/theirs, "×").atMost(1.25)
 	}
 }
 

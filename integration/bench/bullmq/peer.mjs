@@ -1,6 +1,6 @@
 // BullMQ doing the benchmark's job with its built-in limiter.
 //   peer.mjs REDIS work API JOBS MILLIS
-//   peer.mjs REDIS add COUNT TENANT
+//   peer.mjs REDIS add COUNT TENANT [CALL_MILLIS ...]
 import { Queue, Worker } from 'bullmq';
 
 const [redis, role, ...args] = process.argv.slice(2);
@@ -9,11 +9,14 @@ const connection = { host, port: Number(port) };
 const queue = new Queue('api', { connection });
 
 if (role === 'add') {
-  const [count, tenant] = args;
+  const [count, tenant, ...lengths] = args;
   // As many at once as the benchmark sends to Sluice.
   let next = 0;
   await Promise.all(Array.from({ length: 1 + Math.floor(count / 1000) }, async () => {
-    while (next < Number(count)) await queue.add('call', { id: tenant + next++, tenant }, { removeOnComplete: true });
+    while (next < Number(count)) {
+      const millis = lengths.length ? Number(lengths[next % lengths.length]) : undefined;
+      await queue.add('call', { id: tenant + next++, tenant, millis }, { removeOnComplete: true });
+    }
   }));
   await queue.close();
   console.log('added');
