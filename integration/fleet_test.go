@@ -4,14 +4,11 @@ package integration
 
 import (
 	"fmt"
-	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/hibiken/asynq"
 
@@ -31,33 +28,19 @@ func TestFleetDrainsTasksWithNoRetriesOnceEach(t *testing.T) {
 	}
 }
 
-const nginxConfig = `daemon off; master_process off; pid nginx.pid; error_log stderr error;
-events {}
-http {
-  client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
-  log_format status $status; access_log access.log status;
-  limit_req_zone $server_port zone=api:1m rate=20r/s; limit_req_status 429;
-  server { listen %s; location / { limit_req zone=api burst=25 nodelay; proxy_pass %s; } }
-}`
-
 func TestNginxRefusesNothingUnlessTheConfigIsWrong(t *testing.T) {
 	t.Parallel()
 	for rate, refusals := range map[int]bool{20: false, 200: true} {
 		t.Run(fmt.Sprint(rate), func(t *testing.T) {
 			t.Parallel()
 			f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, "")
-			address := "127.0.0.1:" + testredis.FreePort(t)
-			config := rig.WriteFile(t, "nginx.conf", fmt.Sprintf(nginxConfig, address, f.API.URL))
-			rig.Start(t, exec.Command(testredis.Program(t, "nginx"), "-e", "stderr", "-p", filepath.Dir(config), "-c", config))
-			testredis.Eventually(t, time.Minute, "nginx listens", func() bool {
-				conn, err := net.Dial("tcp", address)
-				return err == nil && conn.Close() == nil
-			})
+			address, dir := startNginx(t, "limit_req_zone $server_port zone=api:1m rate=20r/s; limit_req_status 429;",
+				"location / { limit_req zone=api burst=25 nodelay; proxy_pass "+f.API.URL+"; }")
 			f.Config = rig.WriteFile(t, "sluice.yaml", fmt.Sprintf("apis: {api: {base_url: 'http://%s', limits: [{name: r, rate: %d/s, burst: 5}]}}", address, rate))
 			f.AddWorkers(3)
 			f.Enqueue(rig.Tasks{N: 250, Plain: true, Options: []asynq.Option{asynq.MaxRetry(0)}})
 			drains(t, f, 0)
-			log, err := os.ReadFile(filepath.Join(filepath.Dir(config), "access.log"))
+			log, err := os.ReadFile(filepath.Join(dir, "access.log"))
 			rig.Must(t, err)
 			if n := strings.Count(string(log), "429"); (n > 0) != refusals || n > 60 {
 				t.Errorf("nginx refused %d calls", n)
