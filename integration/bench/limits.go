@@ -59,7 +59,7 @@ func fair(t *trial) {
 	})
 	if hasBullMQ() {
 		f := t.bucketFleet(0, 50, 5)
-		t.bullWorkers(f, 4, 5, 100)
+		t.bullWorkers(f, 5, 100)
 		t.bullEnqueue(f, 5000, "busy")
 		t.bullEnqueue(f, 10, "quiet")
 		time.Sleep(15 * time.Second)

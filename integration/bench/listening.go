@@ -31,7 +31,7 @@ func refusals(t *trial) {
 	})
 	if hasBullMQ() {
 		f := t.fleet(0, realQuota, tooFast)
-		t.bullWorkers(f, 4, 200, 1000)
+		t.bullWorkers(f, 200, 1000)
 		t.bullEnqueue(f, 1500, "")
 		t.count("BullMQ: refusals", f.AwaitCalls(1500, 5*time.Minute).Refused)
 	}

@@ -71,9 +71,9 @@ func (t *trial) bullMQ(f *rig.Fleet, args ...string) *rig.Process {
 	return rig.Start(t, exec.Command("node", append([]string{filepath.Join(rig.Bin, "bullmq", "peer.mjs"), f.RedisURL}, args...)...))
 }
 
-// bullWorkers starts workers whose queue allows so many jobs in each span of milliseconds.
-func (t *trial) bullWorkers(f *rig.Fleet, workers, jobs, millis int) {
-	for range workers {
+// bullWorkers starts four workers whose queue allows so many jobs in each span of milliseconds.
+func (t *trial) bullWorkers(f *rig.Fleet, jobs, millis int) {
+	for range 4 {
 		t.bullMQ(f, "work", f.API.URL, fmt.Sprint(jobs), fmt.Sprint(millis)).Await("ready")
 	}
 }

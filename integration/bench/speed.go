@@ -91,7 +91,7 @@ func redisCPU(t *trial) {
 	t.note("from a plain asynq client", plain, " µs")
 	if hasBullMQ() {
 		f := t.bucketFleet(0, 200, 20)
-		t.bullWorkers(f, 4, 20, 100)
+		t.bullWorkers(f, 20, 100)
 		before := t.load(f.Redis)
 		t.bullEnqueue(f, 4000, "")
 		f.AwaitCalls(4000, 5*time.Minute)
@@ -122,7 +122,7 @@ func backlogCPU(t *trial) {
 	if hasBullMQ() {
 		f := t.bucketFleet(0, 200, 20)
 		t.bullEnqueue(f, tasks, "", callMillis...)
-		theirs := drain(t, f, func() { t.bullWorkers(f, 4, 20, 100) })
+		theirs := drain(t, f, func() { t.bullWorkers(f, 20, 100) })
 		t.note("BullMQ", theirs, " µs")
 		t.note("against BullMQ", ours/theirs, "×").atMost(1.25)
 	}
