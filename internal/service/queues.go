@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/script"
 )
 
 // When a reload gives an API another queue, tasks may be left in the one before. The worker goes on serving
@@ -19,7 +20,7 @@ import (
 type moves map[string][]string
 
 // movesKey names a sorted set of an API's such queues, by when each was noted.
-func movesKey(api string) string { return "sluice:v3:{" + api + "}:queues" }
+func movesKey(api string) string { return script.RecordsPrefix(api) + "queues" }
 
 // movedFor is how long a queue with no task to run stays noted. A gateway keeps results for a day.
 const movedFor = 25 * time.Hour
