@@ -56,7 +56,7 @@ func startAlone(t *testing.T, apiKeys, gatewayKeys string, api http.HandlerFunc)
 	s := &site{T: t, redis: testredis.AnyClient(t)}
 	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		s.mu.Lock()
-		s.calls = append(s.calls, r)
+		s.calls = append(s.calls, r.Clone(r.Context())) // the server goes on using its own
 		s.mu.Unlock()
 		api(w, r)
 	}))
