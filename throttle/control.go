@@ -60,10 +60,14 @@ func (l *Limiter) Reset(ctx context.Context, name, value string) error {
 }
 
 func (l *Limiter) change(ctx context.Context, name, value string, verb limit.Verb, n int64) error {
-	_, index, err := l.find(name, value)
-	if err == nil {
-		_, err = l.core().Change(ctx, index, value, verb, limit.Quota{Amount: n})
+	found, index, err := l.find(name, value)
+	if err != nil {
+		return err
 	}
+	if verb != limit.Unset && value != "" && len(limit.PartsOf(found.Per, value)) < len(limit.KeysOf(found.Per)) {
+		return &PolicyError{l.Name(), index, "per", fmt.Sprintf("%.60q: %s", value, partsRule(found.Per))}
+	}
+	_, err = l.core().Change(ctx, index, value, verb, limit.Quota{Amount: n})
 	return err
 }
 
@@ -79,6 +83,9 @@ func (l *Limiter) find(name, value string) (*limit.Limit, int, error) {
 	}
 	if value != "" && (found.Per == "" || found.Per == PerWorker) {
 		return nil, 0, &PolicyError{spec.Name, index, "per", fmt.Sprintf("%q has no key, so it has no value %q", name, value)}
+	}
+	if limit.PartsOf(found.Per, value) == nil {
+		return nil, 0, &PolicyError{spec.Name, index, "per", fmt.Sprintf("%.60q: %s", value, partsRule(found.Per))}
 	}
 	return found, index, nil
 }

@@ -21,7 +21,7 @@ func (l *Limiter) Level(ctx context.Context, name, value string) (Level, error) 
 	if err != nil {
 		return Level{}, err
 	}
-	status, err := l.core().Status(ctx, limit.Request{Keys: map[string]string{found.Per: value}})
+	status, err := l.core().Status(ctx, limit.RequestFor(found.Per, value))
 	if err != nil {
 		return Level{}, err
 	}

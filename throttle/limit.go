@@ -46,8 +46,13 @@ type Limit struct {
 
 	// Per gives each value of a key its own allowance: [PerTenant], [PerWorker],
 	// or a name in [Request.Keys]. Requests that lack the key share one.
+	// Up to four keys can be joined by commas, as in "tenant,base".
 	Per string
-	// Values gives up to 1,000 values of the key other numbers than the rest.
+	// Route has the limit count only the calls of a route, or of several joined by commas.
+	// A call's route is its key "route", which package upstream reads from its path.
+	Route string
+	// Values gives up to 1,000 values of the key other numbers than the rest. A value of several
+	// keys is written like "acme,app1", and "acme" stands for all that begin so.
 	// [Limiter.Override] has no such bound.
 	Values map[string]Quota
 
@@ -101,10 +106,9 @@ var algorithms = map[Algorithm]algorithm{
 
 func (l Limit) compile() (limit.Limit, *PolicyError) {
 	out := limit.Limit{Name: l.Name, Unit: cmp.Or(l.Unit, limit.UnitRequests), Per: l.Per, OwnBurst: l.Burst != 0, FailWhenSpent: l.FailWhenSpent}
-	for _, name := range [][2]string{{"name", l.Name}, {"unit", out.Unit}, {"per", cmp.Or(l.Per, PerTenant)}} {
-		if !limit.ValidName(name[1]) {
-			return out, invalid(name[0], limit.NameRule)
-		}
+	out.Routes = limit.KeysOf(l.Route)
+	if err := l.checkNames(); err != nil {
+		return out, err
 	}
 	kind, a, err := l.algorithm()
 	if err == nil {
@@ -123,6 +127,22 @@ func (l Limit) compile() (limit.Limit, *PolicyError) {
 		return out, invalid("initial", fmt.Sprintf("must be between 0 and the burst, %d", out.Burst))
 	}
 	return out, l.compileValues(&out)
+}
+
+func (l Limit) checkNames() *PolicyError {
+	switch {
+	case !limit.ValidName(l.Name):
+		return invalid("name", limit.NameRule)
+	case l.Unit != "" && !limit.ValidName(l.Unit):
+		return invalid("unit", limit.NameRule)
+	case l.Per != "" && checkKeys(l.Per) != "":
+		return invalid("per", checkKeys(l.Per))
+	case l.Route != "" && !areNames(l.Route):
+		return invalid("route", limit.NameRule)
+	case l.Route != "" && l.Per == PerWorker:
+		return invalid("route", "cannot go with per: worker")
+	}
+	return nil
 }
 
 func (l Limit) algorithm() (string, algorithm, *PolicyError) {
@@ -175,10 +195,13 @@ func (l Limit) compileValues(out *limit.Limit) *PolicyError {
 		if err == nil && value == "" {
 			err = invalid("value", "must not be empty")
 		}
+		if err == nil && limit.PartsOf(l.Per, value) == nil {
+			err = invalid("value", partsRule(l.Per))
+		}
 		if err != nil {
 			return invalid("values", fmt.Sprintf("%.60q: %s: %s", value, err.Field, err.Reason))
 		}
-		out.Values[value] = limit.Quota{
+		out.Values[limit.NormalValue(l.Per, value)] = limit.Quota{
 			Amount: cmp.Or(own.Amount, out.Amount), Period: cmp.Or(own.Period, out.Period), Burst: cmp.Or(own.Burst, out.Burst),
 		}
 	}

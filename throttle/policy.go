@@ -35,7 +35,7 @@ type Policy struct {
 	ChargeReserved bool
 
 	// CooldownPer narrows cooldowns, the learned rate and the API's reported
-	// quota to one value of a key, such as "model". By default they are those of
+	// quota to one value of a key or of several, as [Limit.Per] names them. By default they are those of
 	// the quota that a call draws on, where its dialect knows that, and else the
 	// whole policy's. With [PerPolicy] they are always the whole policy's.
 	CooldownPer string
@@ -151,7 +151,7 @@ func (p Policy) checkSettings() *PolicyError {
 		return invalid("name", limit.NameRule)
 	case len(p.Limits) > maxLimits:
 		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), maxLimits))
-	case p.CooldownPer != "" && p.CooldownPer != PerPolicy && (!limit.ValidName(p.CooldownPer) || p.CooldownPer == PerWorker):
+	case p.CooldownPer != "" && p.CooldownPer != PerPolicy && (checkKeys(p.CooldownPer) != "" || p.CooldownPer == PerWorker):
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")

@@ -99,7 +99,9 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 			plan.Tokens += dialect.Estimate(r.payload.Body)[upstream.Tokens]
 		}
 		for i, rule := range spec.Limits {
-			totals[demand{i, request.Value(rule.Per)}] += float64(limit.CostOf(request.Cost, rule.Unit))
+			if rule.Applies(request) {
+				totals[demand{i, request.Value(rule.Per)}] += float64(limit.CostOf(request.Cost, rule.Unit))
+			}
 		}
 		return nil
 	})
@@ -143,8 +145,8 @@ func slowest(spec *limit.Spec, totals map[demand]float64) (binding string, longe
 func tooCostly(spec *limit.Spec, r limit.Request) error {
 	faults := map[string]error{}
 	for _, rule := range spec.Limits {
-		cost, most := limit.CostOf(r.Cost, rule.Unit), rule.QuotaOf(r.Value(rule.Per)).Burst
-		if cost > most && rule.Kind != limit.KindLeaky {
+		if rule.IsTooSmallFor(r) {
+			cost, most := limit.CostOf(r.Cost, rule.Unit), rule.QuotaOf(r.Value(rule.Per)).Burst
 			faults[rule.Member] = &throttle.CostError{Limit: rule.Name, Unit: rule.Unit, Cost: cost, Capacity: most}
 		}
 	}

@@ -36,7 +36,7 @@ func limitCommand(s *settings) *cobra.Command {
 			})
 		}),
 	})
-	cmd.PersistentFlags().StringVar(&value, "value", "", "change only this `VALUE` of the limit's key, such as one tenant or model")
+	cmd.PersistentFlags().StringVar(&value, "value", "", "change only this `VALUE` of the limit's key, such as one tenant or model; of several keys, as in acme,app1")
 	return cmd
 }
 
@@ -124,7 +124,7 @@ func changeLimit(ctx context.Context, f *fleet, target, value string, change fun
 	}
 	core := line.Of(limiter)
 	found, index := core.Spec().Find(name)
-	state, err := core.Status(ctx, limit.Request{Keys: map[string]string{found.Per: value}})
+	state, err := core.Status(ctx, limit.RequestFor(found.Per, value))
 	if err != nil {
 		return err
 	} else if value != "" {

@@ -101,7 +101,7 @@ func noteTopRate(apis []*httptask.API) {
 	for _, api := range apis {
 		var rates []float64
 		for _, l := range api.Policy.Limits {
-			if l.Rate.N > 0 && l.Per == "" && cmp.Or(l.Unit, limit.UnitRequests) == limit.UnitRequests {
+			if l.Rate.N > 0 && l.Per == "" && l.Route == "" && cmp.Or(l.Unit, limit.UnitRequests) == limit.UnitRequests {
 				rates = append(rates, float64(l.Rate.N)/l.Rate.Period.Seconds())
 			}
 		}

@@ -60,7 +60,7 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		"timeout":            func(n node) { api.Timeout = n.duration() },
 		"max_reply_bytes":    func(n node) { api.MaxReplyBytes = n.integer(1, 256<<20) },
 		"idempotency_header": func(n node) { api.IdempotencyHeader = headerName(n.text(), n) },
-		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.text(), true },
+		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.names(), true },
 		"max_cooldown":       func(n node) { policy.MaxCooldown = n.duration() },
 		"max_down": func(n node) {
 			policy.MaxDown = -1

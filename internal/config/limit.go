@@ -15,7 +15,8 @@ func readLimit(n node) throttle.Limit {
 	maps.Copy(fields, map[string]func(node){
 		"name":      func(n node) { l.Name = n.text() },
 		"unit":      func(n node) { l.Unit = n.text() },
-		"per":       func(n node) { l.Per = n.text() },
+		"per":       func(n node) { l.Per = n.names() },
+		"route":     func(n node) { l.Route = n.names() },
 		"algorithm": func(n node) { l.Algorithm = throttle.Algorithm(n.text()) },
 		"initial":   func(n node) { l.Initial = new(n.integer(0, limit.MaxUnits)) },
 		"stepped":   func(n node) { l.Stepped = n.boolean() },

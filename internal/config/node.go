@@ -144,6 +144,27 @@ func (n node) items(visit func(node)) {
 	}
 }
 
+// oneOrMore visits a list's items, or a single value in place of a list.
+func (n node) oneOrMore(visit func(node)) {
+	if n.yaml.Kind != yaml.SequenceNode {
+		visit(n)
+		return
+	}
+	if len(n.yaml.Content) == 0 {
+		n.fail("is an empty list")
+	}
+	n.items(visit)
+}
+
+// texts reads one value, or a list of them.
+func (n node) texts() (all []string) {
+	n.oneOrMore(func(n node) { all = append(all, n.text()) })
+	return all
+}
+
+// names reads one name or several, and joins them as package throttle takes them.
+func (n node) names() string { return strings.ReplaceAll(strings.Join(n.texts(), ","), ", ", ",") }
+
 var variable = regexp.MustCompile(`\$\$?\{[^}]*\}?`)
 
 // text is a value with ${VAR} and ${file:PATH} expanded. That is done after parsing,

@@ -23,7 +23,8 @@ const (
 // and reports whether anything changed.
 func (l *Limiter) Change(ctx context.Context, index int, value string, verb Verb, q Quota) (bool, error) {
 	defer l.Freed()
-	reply, err := script.Change.Run(ctx, l.runner, script.ChangeRequest{Quota: q, Index: index + 1, Value: EscapeValue(value), Verb: string(verb)})
+	value = encodeValue(l.spec.Limits[index].Per, value)
+	reply, err := script.Change.Run(ctx, l.runner, script.ChangeRequest{Quota: q, Index: index + 1, Value: value, Verb: string(verb)})
 	return reply.Changed, err
 }
 

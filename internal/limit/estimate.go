@@ -10,7 +10,18 @@ func (l *Limit) QuotaOf(value string) Quota {
 	if q, own := l.Values[value]; own {
 		return q
 	}
+	parts := PartsOf(l.Per, value)
+	for n := len(parts) - 1; n > 0; n-- {
+		if q, own := l.Values[joinParts(parts[:n])]; own {
+			return q
+		}
+	}
 	return l.Quota
+}
+
+// IsTooSmallFor reports whether a request can never fit the limit's configured numbers.
+func (l *Limit) IsTooSmallFor(r Request) bool {
+	return l.Kind != KindLeaky && l.Applies(r) && CostOf(r.Cost, l.Unit) > l.QuotaOf(r.Value(l.Per)).Burst
 }
 
 // PerSecond is a quota's rate, or 0 for a concurrency.

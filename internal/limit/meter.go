@@ -64,14 +64,14 @@ func (m *meter) add(limits []Limit, member string, r Request, used Cost, took ti
 	}
 	w.calls, w.busy = w.calls+1, w.busy+took.Seconds()
 	for _, l := range limits {
-		if l.Member != "" && l.Member != member {
+		if l.Member != "" && l.Member != member || !l.Applies(r) {
 			continue
 		}
 		n, settled := used[l.Unit]
 		if !settled {
 			n = CostOf(r.Cost, l.Unit)
 		}
-		key, units := usedOf{l.Name, Unescape(EscapeValue(r.Value(l.Per)))}, float64(n)
+		key, units := usedOf{l.Name, DecodeValue(l.Per, encodeValue(l.Per, r.Value(l.Per)))}, float64(n)
 		if l.Kind == KindSlots {
 			units *= took.Seconds()
 		}

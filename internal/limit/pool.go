@@ -85,7 +85,7 @@ func (l *Limiter) memberKey(r Request) string {
 func (s *Spec) sizeKey(r Request) string {
 	over := 0
 	for i := 0; len(s.Pool) > 0 && i < len(s.Limits); i++ {
-		if l := &s.Limits[i]; l.Member != "" && l.Kind != KindLeaky && CostOf(r.Cost, l.Unit) > l.QuotaOf(r.Value(l.Per)).Burst {
+		if l := &s.Limits[i]; l.Member != "" && l.IsTooSmallFor(r) {
 			over++
 		}
 	}
@@ -119,7 +119,7 @@ func (s *Spec) sizes() map[string]float64 {
 				continue
 			}
 			for _, l := range s.Limits {
-				if rate := PerSecond(l.Quota); l.Member == m.Name && l.Unit == unit {
+				if rate := PerSecond(l.Quota); l.Member == m.Name && l.Unit == unit && len(l.Routes) == 0 {
 					sizes[m.Name] = min(cmp.Or(sizes[m.Name], rate), rate)
 				}
 			}

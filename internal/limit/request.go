@@ -98,14 +98,6 @@ func (s *Spec) Prepare(r Request) (Request, error) {
 	return r, cmp.Or(err, s.CheckMember(r.Member), r.Validate())
 }
 
-// Value returns the request's value for a limit's key.
-func (r Request) Value(key string) string {
-	if key == PerTenant && r.Tenant != "" {
-		return r.Tenant
-	}
-	return r.Keys[key]
-}
-
 // Demand encodes a request, with only the keys and units that the policy uses.
 func (l *Limiter) Demand(r Request) script.Demand {
 	var keys strings.Builder

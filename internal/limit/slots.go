@@ -17,7 +17,7 @@ func (p *Permit) SlotsCover(r Request) bool {
 	}
 	for _, l := range p.limiter.spec.Limits {
 		mayChangeMember := l.Member != "" && r.Member != p.grant.Member
-		if l.Kind == KindSlots && (mayChangeMember || r.Value(l.Per) != p.request.Value(l.Per)) {
+		if l.Kind == KindSlots && (mayChangeMember || r.Value(l.Per) != p.request.Value(l.Per) || l.Applies(r) != l.Applies(p.request)) {
 			return false
 		}
 	}

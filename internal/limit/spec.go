@@ -51,6 +51,8 @@ type Limit struct {
 	Kind string `json:"kind"`
 	Unit string `json:"unit"`
 	Per  string `json:"per,omitempty"`
+	// Routes names the routes whose calls the limit counts, or is empty for all calls.
+	Routes []string `json:"routes,omitempty"`
 	Quota
 	// OwnBurst is set if the user chose the burst, which then outlasts a change of rate.
 	OwnBurst bool `json:"own_burst,omitempty"`
@@ -87,21 +89,6 @@ type Spec struct {
 	Turns string `json:"turns,omitempty"`
 }
 
-// KeyNames lists the keys of a request that the policy tells apart.
-func (s *Spec) KeyNames() []string {
-	names := []string{PerTenant}
-	for _, l := range s.Limits {
-		if l.Per != "" && l.Per != PerWorker {
-			names = append(names, l.Per)
-		}
-	}
-	if s.Scope != "" && s.Scope != PerPolicy {
-		names = append(names, s.Scope)
-	}
-	slices.Sort(names)
-	return slices.Compact(names)
-}
-
 // ReadsBodies reports whether anything in a request's body can change what the call asks of the policy.
 func (s *Spec) ReadsBodies() bool {
 	return s.CountsMoney() || len(s.Units) > 0 || len(s.KeyNames()) > 1
@@ -111,7 +98,8 @@ func (s *Spec) ReadsBodies() bool {
 // would hold the other limits for that key, unless there are none.
 func (s *Spec) slack() time.Duration {
 	for _, l := range s.Limits {
-		if len(s.Pool) > 0 && l.Member == "" || l.Per != s.Limits[0].Per || s.Scope != "" && s.Scope != PerPolicy && l.Per != s.Scope {
+		differs := l.scriptPer() != s.Limits[0].scriptPer() || s.Scope != "" && s.Scope != PerPolicy && l.scriptPer() != s.Scope
+		if differs || len(s.Pool) > 0 && l.Member == "" {
 			return 15 * time.Millisecond
 		}
 	}
@@ -159,9 +147,9 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 		var values strings.Builder
 		for _, value := range slices.Sorted(maps.Keys(l.Values)) {
 			q := l.Values[value]
-			fmt.Fprintf(&values, " %s=%d,%d,%d", EscapeValue(value), q.Amount, q.Period.Microseconds(), q.Burst)
+			fmt.Fprintf(&values, " %s=%d,%d,%d", encodeValue(l.Per, value), q.Amount, q.Period.Microseconds(), q.Burst)
 		}
-		args = append(args, words(l.Name, l.Kind, l.Unit, orDash(l.Per),
+		args = append(args, words(l.Name, l.Kind, l.Unit, l.scriptPer(),
 			itoa(l.Amount), micros(l.Period), itoa(l.Burst), extra+values.String()))
 	}
 	valid := "-"
@@ -202,7 +190,7 @@ func (s *Spec) quick() *script.Quick {
 		return nil
 	}
 	l := &s.Limits[0]
-	if l.Kind != KindBucket || l.Param >= 0 || l.Per == PerWorker || len(l.Values) > 0 {
+	if l.Kind != KindBucket || l.Param >= 0 || l.Per == PerWorker || len(l.Values) > 0 || len(l.Routes) > 0 || hasSeveralKeys(l.Per) {
 		return nil
 	}
 	return script.NewQuick(s.Name, l.Name, l.Per, l.Amount, l.Period, l.Burst)

@@ -47,9 +47,9 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, pool: l.spec.Pool,
 	}
 	for _, gate := range reply.Gates {
-		g := Gate{Value: Unescape(gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}
+		g := Gate{Value: DecodeValue(l.spec.Scope, gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}
 		if member, value, pooled := strings.Cut(gate.Value, "/"); pooled {
-			g.Member, g.Value = member, Unescape(value)
+			g.Member, g.Value = member, DecodeValue(l.spec.Scope, value)
 		}
 		if gate.Gap > 0 {
 			g.Learned = 1 / gate.Gap.Seconds()

@@ -17,7 +17,7 @@ func (l *Line) Survey(ctx context.Context) (script.SurveyReply, error) {
 		s.Busiest[i].Tenant = limit.Unescape(s.Busiest[i].Tenant)
 	}
 	for i := range s.Binds {
-		s.Binds[i].Value = limit.Unescape(s.Binds[i].Value)
+		s.Binds[i].Value = limit.DecodeValue(s.Binds[i].Per, s.Binds[i].Value)
 	}
 	for i := range s.Classes {
 		queue, _, _ := strings.Cut(s.Classes[i].Name, "/")

@@ -124,7 +124,7 @@ func allowed(p status.Policy) float64 {
 	least := map[string]float64{"": p.Learned}
 	for _, l := range p.Limits {
 		pace := l.Name == p.Binding || float64(l.Capacity) < 3600*l.PerSecond
-		if pace && l.Per == "" && l.Unit == limit.UnitRequests {
+		if pace && l.Per == "" && len(l.Routes) == 0 && l.Unit == limit.UnitRequests {
 			least[l.Member] = min(cmp.Or(least[l.Member], l.PerSecond), l.PerSecond)
 		}
 	}

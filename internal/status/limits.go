@@ -16,11 +16,13 @@ import (
 
 // Limit is the state of one limit.
 type Limit struct {
-	Name       string `json:"name"`
-	Unit       string `json:"unit"`
-	Per        string `json:"per,omitempty"`
-	Member     string `json:"member,omitempty"`
-	Configured string `json:"configured"`
+	Name   string `json:"name"`
+	Unit   string `json:"unit"`
+	Per    string `json:"per,omitempty"`
+	Member string `json:"member,omitempty"`
+	// Routes names the routes whose calls it counts, if it does not count all.
+	Routes     []string `json:"routes,omitempty"`
+	Configured string   `json:"configured"`
 	// InForce differs from Configured after worker limit set.
 	InForce   string  `json:"in_force"`
 	PerSecond float64 `json:"per_second"`
@@ -64,12 +66,14 @@ type PausedTenant struct {
 }
 
 // readRules lists by limit the values that have overrides, and the paused tenants, from one page of them.
-func readRules(ctx context.Context, rdb redis.UniversalClient, policy string) (map[string][]string, []PausedTenant, error) {
-	fields, _, err := rdb.HScan(ctx, script.LimitsPrefix(policy)+"rules", 0, "*=*", 200).Result()
+func readRules(ctx context.Context, rdb redis.UniversalClient, spec *limit.Spec) (map[string][]string, []PausedTenant, error) {
+	fields, _, err := rdb.HScan(ctx, script.LimitsPrefix(spec.Name)+"rules", 0, "*=*", 200).Result()
 	values, paused := map[string][]string{}, []PausedTenant{}
 	for ; len(fields) > 0; fields = fields[2:] {
 		name, value, _ := strings.Cut(fields[0], "=")
-		values[name] = append(values[name], limit.Unescape(value))
+		if rule, _ := spec.Find(name); rule != nil {
+			values[name] = append(values[name], limit.DecodeValue(rule.Per, value))
+		}
 		if name == limit.Paused {
 			paused = append(paused, PausedTenant{limit.Unescape(value), limit.UnescapeReason(fields[1])})
 		}
@@ -92,7 +96,7 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 					continue
 				}
 				var state limit.Status
-				state, err = limiter.Status(ctx, limit.Request{Keys: map[string]string{rule.Per: value}})
+				state, err = limiter.Status(ctx, limit.RequestFor(rule.Per, value))
 				if err == nil {
 					level := state.Levels[i]
 					list = append(list, Value{
@@ -131,7 +135,8 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 
 func limitOf(rule limit.Limit, level script.Level) Limit {
 	l := Limit{
-		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, Member: rule.Member, PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
+		Name: rule.Name, Unit: rule.Unit, Per: rule.Per, Member: rule.Member, Routes: rule.Routes,
+		PerSecond: limit.PerSecond(level.Quota), Capacity: level.Burst,
 		Configured: Quota(rule, rule.Quota), InForce: Quota(rule, level.Quota),
 	}
 	if rule.Kind == limit.KindSlots {

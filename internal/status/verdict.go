@@ -60,7 +60,7 @@ func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 	f.line, errs[0] = limiter.Survey(ctx)
 	f.pulse, errs[1] = registry.FleetPulse(ctx, rdb, f.spec.Name)
 	f.spend, errs[2] = readSpend(ctx, rdb, f.spec)
-	f.overrides, f.paused, errs[3] = readRules(ctx, rdb, f.spec.Name)
+	f.overrides, f.paused, errs[3] = readRules(ctx, rdb, f.spec)
 	return f, cmp.Or(errs[:]...)
 }
 

@@ -56,7 +56,7 @@ for i = 1, tonumber(ARGV[3]) do
     name = name, kind = kind, unit = unit, per = per, extra = extra, buckets = {},
     amount = tonumber(amount), period = tonumber(period), burst = tonumber(burst),
   }
-  has_worker_limits = has_worker_limits or per == 'worker'
+  has_worker_limits, limits[i].routes = has_worker_limits or per == 'worker', match(per, ':(.*)')
   if pool or strict or unit == MONEY then
     local limit = limits[i]
     limit.member, limit.strict = match(name, '^(.*)/'), strict and string.find(strict, ',' .. name .. ',', 1, true)
@@ -68,17 +68,18 @@ end
 local paused = head.has_rules and call('HGET', key.rules, '@paused')
 local touched = {}
 
--- quota_for returns a bucket's amount, period and burst. The first of these counts: an operator's
--- numbers for this value, the config's for this value, an operator's for the limit, the config's for the limit.
+-- quota_for returns a bucket's amount, period and burst. The first of these counts: an operator's numbers for this value,
+-- the config's for this value, the same two for the value's first parts, an operator's for the limit, the config's for the limit.
 local function quota_for(limit, value)
   if limit.amount + limit.burst == 0 then return 0, 0, 0 end
   local rule
-  if value ~= '' then
+  while value ~= '' and not rule do
     rule = head.has_rules and call('HGET', key.rules, limit.name .. '=' .. value)
     if not rule and limit.extra ~= '' then
       local _, last = string.find(limit.extra, ' ' .. value .. '=', 1, true)
       rule = last and match(limit.extra, '%S+', last + 1)
     end
+    value = match(value, '^(.*),') or ''
   end
   if not rule and head.has_rules then
     if limit.rule == nil then limit.rule = call('HGET', key.rules, limit.name) end
@@ -117,12 +118,21 @@ local function get_bucket(limit, value)
   return bucket
 end
 
--- value_of reads one key from a list such as "&model=m&tenant=t".
+-- value_of reads one key from a list such as "&model=m&tenant=t". Of several keys, as in "tenant,base", it joins the values
+-- by commas. The per of a limit on some routes ends in their names, as in "tenant:search,list", so that limit is always keyed.
 local function value_of(keys, per)
   if per == '-' then return '' end
   if per == 'worker' then return worker end
   local _, last = string.find(keys, '&' .. per .. '=', 1, true)
-  return last and match(keys, '^[^&]*', last + 1) or ''
+  if last then return match(keys, '^[^&]*', last + 1) end
+  if not string.find(per, '[,:]') then return '' end
+  return (string.gsub(match(per, '^[^:]*'), '[^,]+', function(name) return value_of(keys, name) end))
+end
+
+-- bucket_of returns the bucket of a limit that a call with some keys draws on, or nil if the limit is for other routes.
+local function bucket_of(limit, keys)
+  local applies = not limit.routes or string.find(',' .. limit.routes .. ',', ',' .. value_of(keys, 'route') .. ',', 1, true)
+  return applies and get_bucket(limit, value_of(keys, limit.per)) or nil
 end
 
 -- parse_cost reads "tokens=9,requests=2". A call is one request and takes one slot, unless its cost says otherwise.
@@ -155,7 +165,7 @@ local function list_buckets(keys, cost, reports)
   local applying = limits_for(member)
   for i = 1, #applying do
     local limit = applying[i]
-    if limit.unit ~= MONEY or cost[MONEY] ~= 0 then list[#list + 1] = get_bucket(limit, value_of(keys, limit.per)) end
+    if limit.unit ~= MONEY or cost[MONEY] ~= 0 then list[#list + 1] = bucket_of(limit, keys) end
   end
   list.own = #list
   if member and member ~= '' then

@@ -6,7 +6,7 @@
 -- share:BUCKET  sorted set of the member's calls that hold a slot, by when each began. The shared limit's leases are
 --               the truth: a call that has none there has ended, or its process has died
 -- A bucket stores "allowed allowed_at answered_at": what answers have allowed and when, and the time of the last answer.
--- luacheck: read globals get_bucket implicit_limit key limits_for now pool state ttl value_of
+-- luacheck: read globals bucket_of get_bucket implicit_limit key limits_for now pool state ttl
 
 local ALLOWED_FOR = 10 * SECOND
 local PEAK_KEPT_FOR = 2 * SECOND -- calls often end together, and the last of them says little of how many there were
@@ -21,13 +21,14 @@ local share = {exact = true, adjust = function() end, saves = function() return 
 
 -- of returns a member's share of the bucket that a call draws on of one of the whole pool's limits, or nil if it needs none.
 local function of(limit, member, keys)
-  if limit.kind ~= 'slots' or sharers < 2 then return nil end
+  local whole = limit.kind == 'slots' and sharers > 1 and bucket_of(limit, keys)
+  if not whole then return nil end
   limit.shares = limit.shares or {}
   if not limit.shares[member] then
     limit.shares[member] = implicit_limit('@share:' .. member .. '/' .. limit.name, 'share', SLOTS, limit.per)
     limit.shares[member].whole = limit
   end
-  return get_bucket(limit.shares[member], value_of(keys, limit.per))
+  return get_bucket(limit.shares[member], whole.value)
 end
 
 function share.add_buckets(list, member, keys)

@@ -11,7 +11,7 @@
 -- The state's "sums" is "began size cursor": when the sums were begun, the line's size as they know it,
 -- and the cursor of the scan that builds them, or "-" once that is done.
 -- An older worker changes the line's size behind their back, and they are then begun anew.
--- luacheck: read globals forget get_bucket head key limits now parse_cost put state ttl value_of
+-- luacheck: read globals bucket_of forget head key limits now parse_cost put state ttl
 
 local places, lanes, turns = use('places'), use('lanes'), use('turns')
 local READY = '-'
@@ -81,7 +81,7 @@ local function can_go_soon(lane, cost, holder)
   local calls = math.huge
   for _, limit in ipairs(limits) do
     local n, is_keyed = cost[limit.unit] or 0, limit.per ~= '-' and limit.per ~= 'worker'
-    local bucket = n > 0 and is_keyed and not limit.member and get_bucket(limit, value_of(lane.keys, limit.per))
+    local bucket = n > 0 and is_keyed and not limit.member and bucket_of(limit, lane.keys)
     if bucket and bucket.id ~= holder then
       local refill = bucket.period > 0 and bucket.amount * REFILL_COUNTED / bucket.period or 0
       calls = min(calls, floor((max(bucket.algorithm.level(bucket), 0) + refill) / n))

@@ -1,5 +1,5 @@
 -- Puts waiters in the line and takes them out, keeping the places, lanes, turns and parking in step.
--- luacheck: read globals get_bucket limits value_of
+-- luacheck: read globals bucket_of limits
 
 local places, lanes = use('places'), use('lanes')
 local waiters = {}
@@ -54,8 +54,8 @@ end
 -- overflowing returns a leaky bucket whose queue has no room for a waiter.
 function waiters.overflowing(place, cost)
   for _, limit in ipairs(limits) do
-    if limit.kind == 'leaky' and not limit.member then
-      local bucket = get_bucket(limit, value_of(place.lane.keys, limit.per))
+    local bucket = limit.kind == 'leaky' and not limit.member and bucket_of(limit, place.lane.keys)
+    if bucket then
       local queued = bucket.keyed and lanes.length(place.lane) or places.size
       local line_is_full = queued * (cost[limit.unit] or 0) >= bucket.algorithm.queue(bucket)
       if line_is_full or bucket.algorithm.overflows(bucket) then return bucket end

@@ -37,6 +37,7 @@ local function set_rule(limit, value, bucket, verb, amount, period, burst)
   if value ~= '' then
     permit.void_reservations(bucket)
     permit.freed({bucket})
+    if match(limit.per, '^[^:]*,') then recheck_line() end -- the value may be the first part of many
   else
     permit.void_reservations()
     recheck_line()

@@ -1,12 +1,12 @@
 -- Extends the leases of a call's slots and of its record. A call that knows its bill already is charged it.
--- luacheck: read globals get_bucket keeps_records limits value_of
+-- luacheck: read globals bucket_of keeps_records limits value_of
 
 local function renew_slots(request)
   local held = true
   for _, limit in ipairs(limits) do
     if limit.kind == 'slots' and (not limit.member or limit.member == value_of(request.keys, '@member')) then
-      local bucket = get_bucket(limit, value_of(request.keys, limit.per))
-      if not bucket.algorithm.renew(bucket, request.id, request.retake) then held = false end
+      local bucket = bucket_of(limit, request.keys)
+      if bucket and not bucket.algorithm.renew(bucket, request.id, request.retake) then held = false end
     end
   end
   return held

@@ -53,8 +53,8 @@ local function binds(busiest)
     local first = bucket.algorithm.earliest(bucket, n, 0)
     if last > now then
       found[#found + 1] = {
-        limit = label(bucket), per = bucket.keyed and bucket.limit.per or '', value = bucket.keyed and bucket.value or '',
-        waiting = waiting, cost = n,
+        limit = label(bucket), waiting = waiting, cost = n,
+        per = bucket.keyed and match(bucket.limit.per, '^[^:]*') or '', value = bucket.keyed and bucket.value or '',
         drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER),
       }
     end

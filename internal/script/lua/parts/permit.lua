@@ -1,5 +1,5 @@
 -- What the operations on a granted call share.
--- luacheck: read globals get_bucket journaling keeps_records key limits now pool put state ttl value_of
+-- luacheck: read globals bucket_of journaling keeps_records key limits now pool put state ttl value_of
 
 local permit = {}
 
@@ -41,8 +41,9 @@ function permit.free_slots(keys, id, answered)
   local leased, member = false, pool and match(keys, '^&@member=([^&]*)')
   for i = 1, #limits do
     local limit = limits[i]
-    if limit.kind == 'slots' and not (member and limit.member and limit.member ~= member) then
-      local bucket = get_bucket(limit, value_of(keys, limit.per))
+    local is_of_other_member = member and limit.member and limit.member ~= member
+    local bucket = limit.kind == 'slots' and not is_of_other_member and bucket_of(limit, keys)
+    if bucket then
       bucket.algorithm.release(bucket, id)
       leased = true
     end

@@ -5,7 +5,7 @@
 -- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their reservations. That time
 --                   comes only for a call with no record, which a worker of format version 2 has admitted
 -- reserved:BUCKET   hash of call -> its estimate, and of "-" -> their sum
--- luacheck: read globals get_bucket key limits now ttl value_of
+-- luacheck: read globals bucket_of key limits now ttl value_of
 
 local GIVEN_UP = 600 * SECOND
 local PAGE = 100
@@ -34,7 +34,7 @@ function unsettled.buckets_of(keys)
   local buckets, member = {}, value_of(keys, '@member')
   for _, limit in ipairs(limits) do
     if limit.settles and (not limit.member or limit.member == member) then
-      buckets[#buckets + 1] = get_bucket(limit, value_of(keys, limit.per))
+      buckets[#buckets + 1] = bucket_of(limit, keys)
     end
   end
   return buckets

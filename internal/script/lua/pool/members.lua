@@ -17,10 +17,15 @@ local bookings = {} -- member -> how many calls this run has booked there
 
 for standby, name in string.gmatch(pool, ',(!?)([^,]+)') do all[#all + 1] = {name = name, standby = standby ~= ''} end
 
-local every_tenant_differs, values_differ = cooldown_per == 'tenant', strict or head.has_rules
+local function is_per_tenant(per) return string.find(',' .. per .. ',', ',tenant[,:]') end
+local function is_compound(per) return string.find(per, '[,:]') end
+
+local every_tenant_differs, values_differ = is_per_tenant(cooldown_per), strict or head.has_rules or is_compound(cooldown_per)
 for _, limit in ipairs(limits) do
-  every_tenant_differs = every_tenant_differs or limit.per == 'tenant' and (limit.member or limit.kind == 'slots')
-  values_differ = values_differ or limit.member and string.find(limit.extra, '=', 1, true)
+  local is_members = limit.member or limit.kind == 'slots'
+  every_tenant_differs = every_tenant_differs or is_members and is_per_tenant(limit.per)
+  local lists_values = limit.member and string.find(limit.extra, '=', 1, true)
+  values_differ = values_differ or lists_values or is_members and is_compound(limit.per)
 end
 
 -- is_member_wide reports whether every call to a member draws on this bucket of the member's.
@@ -74,7 +79,7 @@ local function load_all(calls)
     local own = load_own(calls, index)
     calls.any_tripped = calls.any_tripped or own.tripped
     for _, bucket in ipairs(own.narrow) do
-      local value = ':' .. match(bucket.value, '[^/]*$')
+      local value = ':' .. match(bucket.value, '[^/]*$') .. (bucket.limit.routes or '')
       if not seen[value] then calls.narrowed_by, seen[value] = calls.narrowed_by .. value, true end
     end
   end
