@@ -105,7 +105,7 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	if err != nil {
 		return nil, usagef("--base-url %w", err)
 	}
-	api.BasePath, api.DialectName = e.BaseURL.Path, dialect
+	api.Dialect.BasePath, api.DialectName = e.BaseURL.Path, dialect
 	if dialect == "anthropic" {
 		e.Headers.Set("Anthropic-Version", "2023-06-01")
 	}

@@ -93,7 +93,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return dryRun(ctx, job)
 	}
 
-	if base := strings.TrimSuffix(api.BasePath, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
+	if base := strings.TrimSuffix(api.Dialect.BasePath, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
 		notef("The base URL ends in %[1]s and the rows' url begins with it, so the calls go to %[1]s%[1]s/…", base)
 	}
 	// On a terminal the bar says what the run waits for, and warnings of retries would scroll over it.

@@ -43,7 +43,8 @@ func checkCommand(s *settings) *cobra.Command {
 					fmt.Fprintf(&text, "  member %s\t%s%s\n", m.Name, origin(api, m.Name), map[bool]string{true: ", standby"}[m.Standby])
 				}
 				for _, l := range line.Of(limiter).Spec().Limits {
-					fmt.Fprintf(&text, "  %s\t%s%s\n", l.Name, status.Quota(l, l.Quota), strings.TrimSuffix(", per "+l.Per, ", per "))
+					fmt.Fprintf(&text, "  %s\t%s%s%s\n", l.Name, status.Quota(l, l.Quota),
+						strings.TrimSuffix(", per "+l.Per, ", per "), strings.TrimSuffix(", on "+strings.Join(l.Routes, " and "), ", on "))
 				}
 				for _, warning := range api.Warnings(line.Of(limiter).Spec()) {
 					notef("Warning: %s: %s.", api.Policy.Name, warning)

@@ -99,7 +99,7 @@ func (e *enqueueRun) target(ctx context.Context, f *fleet, name string) (*httpta
 	if f.config != nil {
 		configured, _ := f.config.API(name)
 		if configured != nil {
-			configured.BasePath, api = api.BasePath, configured
+			configured.Dialect.BasePath, api = api.Dialect.BasePath, configured
 		}
 	}
 	api.Queue = cmp.Or(e.queue, api.Queue)

@@ -14,19 +14,6 @@ import (
 	"github.com/sluice/sluice/throttle/upstream"
 )
 
-var dialects = map[string]func() upstream.Dialect{
-	"generic": upstream.Generic, "openai": upstream.OpenAI, "azure-openai": upstream.AzureOpenAI,
-	"anthropic": upstream.Anthropic, "gemini": upstream.Gemini, "groq": upstream.Groq, "github": upstream.GitHub,
-}
-
-// Dialect finds a dialect by its name in a config.
-func Dialect(name string) (upstream.Dialect, error) {
-	if dialect, ok := dialects[name]; ok {
-		return dialect(), nil
-	}
-	return upstream.Dialect{}, fmt.Errorf("%.40q is not a dialect; there are: %s", name, strings.Join(slices.Sorted(maps.Keys(dialects)), ", "))
-}
-
 // NewAPI returns an API with the defaults.
 func NewAPI(name string) *httptask.API {
 	return &httptask.API{
@@ -35,28 +22,21 @@ func NewAPI(name string) *httptask.API {
 	}
 }
 
-func readAPI(name string, n node, purpose Purpose) *httptask.API {
+func (c *Config) readAPI(name string, n node, purpose Purpose) {
 	api := NewAPI(name)
+	dialect := &dialectReader{api: api}
 	policy := &api.Policy
 	scoped := false
 	var common httptask.Endpoint
 	var members []member
 	fields := map[string]func(node){
-		"dialect": func(n node) {
-			var err error
-			api.DialectName = n.text()
-			api.Dialect, err = Dialect(api.DialectName)
-			if err != nil {
-				n.fail("%v", err)
-			}
-		},
 		"queue": func(n node) {
 			api.Queue = n.text()
 			if !limit.ValidName(api.Queue) {
 				n.fail("%s", limit.NameRule)
 			}
 		},
-		"limits":             func(n node) { n.items(func(n node) { policy.Limits = append(policy.Limits, readLimit(n)) }) },
+		"limits":             func(n node) { policy.Limits = readLimits(n, dialect) },
 		"timeout":            func(n node) { api.Timeout = n.duration() },
 		"max_reply_bytes":    func(n node) { api.MaxReplyBytes = n.integer(1, 256<<20) },
 		"idempotency_header": func(n node) { api.IdempotencyHeader = headerName(n.text(), n) },
@@ -77,7 +57,7 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		"prices":        func(n node) { policy.Prices = readPrices(n) },
 		"units":         func(n node) { policy.Units = readUnits(n) },
 		"unknown_usage": func(n node) { policy.ChargeReserved = readUnknownUsage(n) },
-		"pool":          func(n node) { n.items(func(n node) { members = append(members, readMember(n, purpose)) }) },
+		"pool":          func(n node) { n.items(func(n node) { members = append(members, readMember(n, purpose, dialect)) }) },
 		"learn":         func(n node) { policy.NoLearning = !n.boolean() },
 		"outage":        func(n node) { policy.Outage = throttle.OutageMode(n.text()) },
 		"fleet_size":    func(n node) { policy.FleetSize = int(n.integer(1, 10_000)) },
@@ -87,7 +67,9 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		},
 	}
 	maps.Copy(fields, endpointFields(&common, purpose))
+	maps.Copy(fields, dialect.fields())
 	n.fields(fields)
+	dialect.finish(n)
 	setEndpoints(api, n, common, members)
 	limits := policy.Limits
 	for _, m := range policy.Pool {
@@ -100,7 +82,7 @@ func readAPI(name string, n node, purpose Purpose) *httptask.API {
 		policy.CooldownPer = throttle.PerPolicy
 	}
 	checkPolicy(*policy, n)
-	return api
+	c.APIs, c.requestSettings[name] = append(c.APIs, api), dialect.request
 }
 
 // checkPolicy reports a policy's fault at the line of its field, or of the

@@ -34,6 +34,8 @@ type Config struct {
 	name   string
 	source []byte
 	files  map[string]string
+	// requestSettings has each API's, by its name.
+	requestSettings map[string]requestSettings
 }
 
 // Purpose says how much of the config a command needs.
@@ -110,7 +112,7 @@ func read(root node, purpose Purpose) *Config {
 		},
 		"gateway": func(n node) { gateway = &n },
 		"apis": func(n node) {
-			n.each(func(name string, api node) { c.APIs = append(c.APIs, readAPI(name, api, purpose)) })
+			n.each(func(name string, api node) { c.readAPI(name, api, purpose) })
 		},
 	})
 	if len(c.APIs) == 0 {
@@ -126,7 +128,7 @@ func read(root node, purpose Purpose) *Config {
 
 // Of returns a config that has some APIs, and else the defaults.
 func Of(apis ...*httptask.API) *Config {
-	c := &Config{Queues: map[string]int{}, APIs: apis, Gateway: newGateway()}
+	c := &Config{Queues: map[string]int{}, APIs: apis, Gateway: newGateway(), requestSettings: map[string]requestSettings{}}
 	c.addQueues()
 	return c
 }

@@ -66,13 +66,13 @@ type member struct {
 	at node
 }
 
-func readMember(n node, purpose Purpose) member {
+func readMember(n node, purpose Purpose, dialect *dialectReader) member {
 	m := member{at: n}
 	fields := endpointFields(&m.Endpoint, purpose)
 	maps.Copy(fields, map[string]func(node){
 		"name":    func(n node) { m.Name = n.text() },
 		"standby": func(n node) { m.Standby = n.boolean() },
-		"limits":  func(n node) { n.items(func(n node) { m.Limits = append(m.Limits, readLimit(n)) }) },
+		"limits":  func(n node) { m.Limits = readLimits(n, dialect) },
 	})
 	n.fields(fields)
 	if m.Name == "" {
@@ -100,6 +100,6 @@ func setEndpoints(api *httptask.API, n node, common httptask.Endpoint, members [
 		}
 	}
 	if first := cmp.Or(common.BaseURL, members[0].BaseURL); first != nil {
-		api.BasePath = first.Path
+		api.Dialect.BasePath = first.Path
 	}
 }

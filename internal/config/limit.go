@@ -8,7 +8,12 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
-func readLimit(n node) throttle.Limit {
+func readLimits(n node, dialect *dialectReader) (limits []throttle.Limit) {
+	n.items(func(n node) { limits = append(limits, readLimit(n, dialect)) })
+	return limits
+}
+
+func readLimit(n node, dialect *dialectReader) throttle.Limit {
 	var l throttle.Limit
 	var q throttle.Quota
 	fields := quotaFields(&q)
@@ -16,7 +21,7 @@ func readLimit(n node) throttle.Limit {
 		"name":      func(n node) { l.Name = n.text() },
 		"unit":      func(n node) { l.Unit = n.text() },
 		"per":       func(n node) { l.Per = n.names() },
-		"route":     func(n node) { l.Route = n.names() },
+		"route":     func(n node) { l.Route, dialect.uses = n.names(), append(dialect.uses, n) },
 		"algorithm": func(n node) { l.Algorithm = throttle.Algorithm(n.text()) },
 		"initial":   func(n node) { l.Initial = new(n.integer(0, limit.MaxUnits)) },
 		"stepped":   func(n node) { l.Stepped = n.boolean() },

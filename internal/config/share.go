@@ -21,6 +21,7 @@ type shared struct {
 	Timeout time.Duration `json:"timeout"`
 	// Path opens the route of each call. It is only the start of the base URL's, which may go on to hold a key.
 	Path string `json:"path,omitempty"`
+	requestSettings
 }
 
 // publicPath matches the parts of a path that providers document: words, versions, and the name of a model.
@@ -28,11 +29,12 @@ var publicPath = regexp.MustCompile(`^(?:/(?:models|deployments)/[^/]+|/(?:v\d[a
 
 const apisKey = script.KeyPrefix + "apis"
 
-// Share stores each API's queue, dialect and timeout, for as long as a policy is published.
+// Share stores what a producer needs of each API, for as long as a policy is published.
 func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, api := range c.APIs {
-			data, _ := json.Marshal(shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.BasePath)}) // strings and integers cannot fail
+			s := shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.Dialect.BasePath), c.requestSettings[api.Policy.Name]}
+			data, _ := json.Marshal(s) // strings and integers cannot fail
 			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
 		}
 		pipe.Expire(ctx, apisKey, registry.PublishedFor)
@@ -53,9 +55,11 @@ func Recall(ctx context.Context, rdb redis.UniversalClient, api *httptask.API) e
 	if err := json.Unmarshal(data, &s); err != nil {
 		return err
 	}
-	api.Queue, api.Timeout, api.BasePath = s.Queue, s.Timeout, s.Path
+	api.Queue, api.Timeout = s.Queue, s.Timeout
 	if dialect, err := Dialect(s.Dialect); err == nil { // a later release may know more
 		api.Dialect = dialect
 	}
-	return nil
+	api.Dialect.BasePath = s.Path
+	api.Dialect, err = s.apply(api.Dialect)
+	return err
 }

@@ -82,9 +82,9 @@ func (p *proxyRequest) readOptions() error {
 }
 
 func (p *proxyRequest) describe() (err error) {
-	seen := p.api.Dialect.Describe(p.api.limiter, p.api.Address(p.path).Path, p.described)
+	seen := p.api.Dialect.Describe(p.api.limiter, p.Method+" "+p.api.Address(p.path).EscapedPath(), p.described)
 	p.asked.Keys, p.asked.Cost = seen.Keys, seen.Cost
-	p.api.WarnOfUncounted(p.api.limiter, seen.Cost)
+	p.api.WarnOfUncounted(p.api.limiter, p.asked)
 	p.asked, err = line.Of(p.api.limiter).Spec().Prepare(p.asked)
 	return err
 }

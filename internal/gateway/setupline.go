@@ -17,7 +17,7 @@ func SetupLine(a *httptask.API, address *net.TCPAddr, token string) string {
 	switch a.DialectName {
 	case "openai", "groq":
 		// OpenAI's SDKs leave the version to the base URL.
-		if !strings.Contains(a.BasePath, "/v1") {
+		if !strings.Contains(a.Dialect.BasePath, "/v1") {
 			base += "/v1"
 		}
 		return fmt.Sprintf("export OPENAI_BASE_URL=%s OPENAI_API_KEY=%s", base, token)

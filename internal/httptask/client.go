@@ -43,14 +43,14 @@ func (r remembering) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // Address is the URL by which a checked path is called, whichever member takes it. Its host stands for any.
 func (a *API) Address(path *url.URL) *url.URL {
-	return Endpoint{BaseURL: &url.URL{Scheme: "http", Host: "member.invalid", Path: a.BasePath}}.resolve(path)
+	return Endpoint{BaseURL: &url.URL{Scheme: "http", Host: "member.invalid", Path: a.Dialect.BasePath}}.resolve(path)
 }
 
 func (a *API) direct(req *http.Request, member string) {
 	to := a.Endpoints.Of(member)
 	// A redirect has its whole URL already.
 	if req.Response == nil {
-		req.URL = to.resolve(under(&url.URL{Path: a.BasePath}, req.URL))
+		req.URL = to.resolve(under(&url.URL{Path: a.Dialect.BasePath}, req.URL))
 	}
 	maps.Copy(req.Header, to.Headers)
 	req.Host = cmp.Or(to.Headers.Get("Host"), req.URL.Host)

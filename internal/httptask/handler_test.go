@@ -55,7 +55,7 @@ func serve(t *testing.T) *httptask.API {
 
 	api := config.NewAPI("api")
 	base, _ := config.BaseURL(server.URL + "/base?v=1")
-	api.BasePath = base.Path
+	api.Dialect.BasePath = base.Path
 	api.Endpoints.Set("", httptask.Endpoint{BaseURL: base, Headers: http.Header{"Authorization": {"Bearer " + key}}})
 	api.MaxReplyBytes, api.IdempotencyHeader = 1000, "Idempotency-Key"
 	return api

@@ -9,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/route"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -24,20 +25,37 @@ func (a *API) supplies(spec *limit.Spec, unit string) bool {
 }
 
 // WarnOfUncounted logs, once for each limit, that a call gives nothing of the limit's unit, and so passes it freely.
-func (a *API) WarnOfUncounted(limiter *throttle.Limiter, cost limit.Cost) {
+func (a *API) WarnOfUncounted(limiter *throttle.Limiter, r limit.Request) {
 	core := line.Of(limiter)
 	for _, l := range core.Spec().Limits {
-		if _, given := cost[l.Unit]; !given && !limit.IsBuiltIn(l.Unit) && !a.settles(core.Spec(), l.Unit) && core.FirstTime("limit "+l.Name) {
+		if _, given := r.Cost[l.Unit]; !given && l.Applies(r) && !limit.IsBuiltIn(l.Unit) && !a.settles(core.Spec(), l.Unit) && core.FirstTime("limit "+l.Name) {
 			slog.Warn("sluice: a call gives no amount of a limit's unit, so the limit does not count it; say under units where to read it",
 				"policy", a.Policy.Name, "limit", l.Name, "unit", l.Unit)
 		}
 	}
 }
 
-// Warnings lists the prices that no usage can settle, and the limits that nothing supplies.
-func (a *API) Warnings(spec *limit.Spec) (warnings []string) {
+// keyWarnings lists the keys of a limit or of the cooldowns that no path supplies. routes is empty for all.
+func (a *API) keyWarnings(place, per string, routes []string) (warnings []string) {
+	for _, key := range limit.KeysOf(per) {
+		switch {
+		case slices.Contains([]string{limit.PerTenant, limit.PerWorker, limit.PerPolicy, "model"}, key):
+		case key == route.Key && a.Routes.IsEmpty():
+			warnings = append(warnings, place+": the API has no routes, so a call's route is guessed from the start of its path")
+		case key != route.Key && !a.Routes.HasWildcard(key, routes):
+			warnings = append(warnings, fmt.Sprintf(
+				"%s: no route supplies {%s}, so all calls share one value unless their bodies have a field %[2]s", place, key))
+		}
+	}
+	return warnings
+}
+
+// Warnings lists the prices that no usage can settle, and the units and keys that nothing supplies.
+func (a *API) Warnings(spec *limit.Spec) []string {
+	warnings := a.keyWarnings("cooldown_per", spec.Scope, nil)
 	const onlyByCost = "only a task's own cost can give %s; say under units where to read it"
 	for _, l := range spec.Limits {
+		warnings = append(warnings, a.keyWarnings("the limit "+l.Name+", per "+l.Per, l.Per, l.Routes)...)
 		if !a.supplies(spec, l.Unit) {
 			warnings = append(warnings, fmt.Sprintf("the limit %s: "+onlyByCost, l.Name, l.Unit))
 		}

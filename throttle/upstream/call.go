@@ -3,6 +3,7 @@ package upstream
 import (
 	"context"
 	"errors"
+	"maps"
 	"net"
 	"net/http"
 	"sync"
@@ -148,9 +149,11 @@ func (c *call) settle(saidNo bool) price.Charge {
 	if c.reads || limiter.Spec().IsBodiless(request) {
 		reading = c.withoutOtherWork(reading)
 	}
+	isFree := c.dialect.isFree(request.Keys)
+	maps.DeleteFunc(reading.Amounts, func(unit string, _ price.Quantity) bool { return isFree && price.IsTokens(unit) })
 	used := c.forLimits(reading.Amounts, request.Cost)
 	reading = reading.WithStatus(c.status, saidNo)
-	reading.Unbilled = reading.Unbilled || !c.sent
+	reading.Unbilled = reading.Unbilled || !c.sent || isFree
 	if !reading.Queued {
 		reading.ID = ""
 	}

@@ -13,23 +13,13 @@ import (
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/prompt"
+	"github.com/sluice/sluice/internal/route"
 	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/throttle"
 )
 
 // modelInPath finds the model where Gemini and Azure put it.
 var modelInPath = regexp.MustCompile(`/(?:models|deployments)/([^/:?]+)`)
-
-// A route is the start of a path, up to the first segment that is no version or prefix.
-var (
-	routePrefix = regexp.MustCompile(`^(?:(?:/[^/]+){0,2}/v\d[a-z0-9.]*(?:/openai)?|/api|/rest)?/[^/]*`)
-	identifier  = regexp.MustCompile(`/[^/]*\d[^/]*$`)
-)
-
-func routeOf(path string) string {
-	path, _, _ = strings.Cut(path, "?")
-	return identifier.ReplaceAllString(routePrefix.FindString("/"+strings.TrimPrefix(path, "/")), "/*")
-}
 
 func (d Dialect) modelOf(path string, body []byte) string {
 	var inPath string
@@ -47,25 +37,42 @@ func (d Dialect) modelOf(path string, body []byte) string {
 }
 
 // Describe works out what a call with this path and JSON body asks of a limiter:
-// its estimated cost, the value of each key that the policy uses, such as "model",
-// from the top of the body, and under keys that begin with "@", what a bad reply
-// may be charged to and how the call is priced. It suits a worker.Describer.
+// its estimated cost, its route, the value of each key that the policy uses, such as "model",
+// from a wildcard or else the top of the body, and under keys that begin with "@", what a bad
+// reply may be charged to and how the call is priced. It suits a worker.Describer.
+//
+// The path may follow a method, as in "PUT /v1/files". With none, a call that has a body is a POST, and any other a GET.
 func (d Dialect) Describe(limiter *throttle.Limiter, path string, body []byte) throttle.Request {
-	spec := line.Of(limiter).Spec()
-	return throttle.Request(d.withCost(spec, limit.Request{Keys: d.keysOf(spec, path, body)}, path, body))
+	core, t := line.Of(limiter).Limiter, parseTarget(path, len(body) > 0)
+	return throttle.Request(d.withCost(core, limit.Request{Keys: d.keysOf(core.Spec(), t, body)}, t, body))
 }
 
-func (d Dialect) keysOf(spec *limit.Spec, path string, body []byte) map[string]string {
-	keys := map[string]string{limit.KeyRoute: routeOf(path)}
+func (d Dialect) keysOf(spec *limit.Spec, t target, body []byte) map[string]string {
+	name, wildcards := d.match(t)
+	guessed := guessRoute(t.path)
+	keys := map[string]string{limit.KeyRoute: guessed}
 	modelKey := limit.KeyModel
 	for _, key := range spec.KeyNames() {
-		if key == "model" {
+		switch {
+		case key == "model":
 			modelKey = key
-		} else if key != limit.PerTenant {
+		case wildcards[key] != "" || key == limit.PerTenant:
+			keys[key] = wildcards[key]
+		case key == route.Key && !d.routes.IsEmpty():
+			keys[key] = guessed // a body cannot put its call on a route
+		case key == route.Key:
+			keys[key] = cmp.Or(gjson.GetBytes(body, key).String(), guessed)
+		default:
 			keys[key] = gjson.GetBytes(body, gjson.Escape(key)).String()
 		}
 	}
-	model := d.modelOf(path, body)
+	if keys[limit.PerTenant] == "" {
+		delete(keys, limit.PerTenant)
+	}
+	if name != "" {
+		keys[route.Key] = name
+	}
+	model := cmp.Or(wildcards["model"], d.modelOf(t.path, body))
 	keys[modelKey] = model
 	if d.PerModel && spec.Scope == "" {
 		delete(keys, limit.KeyModel)
@@ -75,16 +82,18 @@ func (d Dialect) keysOf(spec *limit.Spec, path string, body []byte) map[string]s
 }
 
 // withCost gives a request the cost that its call shows, in place of any other.
-func (d Dialect) withCost(spec *limit.Spec, r limit.Request, path string, body []byte) limit.Request {
+func (d Dialect) withCost(limiter *limit.Limiter, r limit.Request, t target, body []byte) limit.Request {
+	spec := limiter.Spec()
 	r.Cost = nil
 	var amounts price.Amounts
-	onlyCounts := endsInAny(path, d.countingRoutes)
+	onlyCounts, isFree := t.endsInAny(d.countingRoutes), d.isFree(r.Keys)
+	if d.Estimate != nil && !onlyCounts && !isFree {
+		r.Cost = d.Estimate(body)
+		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
+	}
 	if !onlyCounts {
-		if d.Estimate != nil {
-			r.Cost = d.Estimate(body)
-			maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
-		}
 		amounts = usage.InRequest(spec.Units, body)
+		maps.DeleteFunc(amounts, func(unit string, _ price.Quantity) bool { return isFree && price.IsTokens(unit) })
 		r = r.WithCounts(amounts)
 	}
 	if !spec.CountsMoney() {
@@ -92,14 +101,9 @@ func (d Dialect) withCost(spec *limit.Spec, r limit.Request, path string, body [
 	}
 	quote := usage.QuoteOf(body)
 	onlyAsksOfModel := len(body) == 0 && r.Model() != "" // as a poll does whose path names the model
-	quote.Free, quote.Stated = onlyCounts || onlyAsksOfModel || endsInAny(path, d.freeRoutes), amounts
+	quote.Free, quote.Stated = isFree || onlyCounts || onlyAsksOfModel || t.endsInAny(d.freeRoutes), amounts
 	quote.Tier = cmp.Or(r.Keys[limit.KeyTier], quote.Tier)
 	return spec.Quoted(r, quote)
-}
-
-func endsInAny(path string, endings []string) bool {
-	path, _, _ = strings.Cut(path, "?")
-	return slices.ContainsFunc(endings, func(ending string) bool { return strings.HasSuffix(path, ending) })
 }
 
 // counts reports whether a limit or the API's headers keep track of a unit.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/route"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -68,7 +69,12 @@ type Dialect struct {
 	Estimate func(body []byte) throttle.Cost
 	// Usage says where replies give the actual cost.
 	Usage Usage
+	// BasePath is the path under which the routes are; see [Dialect.WithRoutes].
+	BasePath string
 
+	routes route.Table
+	// free names those of the routes that cost no money and no tokens.
+	free []string
 	// freeRoutes are the ends of the paths that cost no money. countingRoutes cost no tokens either.
 	freeRoutes, countingRoutes []string
 	// hidesUsage reports whether a stream from a URL has its usage only on request. It is nil for never.

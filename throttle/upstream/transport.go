@@ -151,7 +151,8 @@ func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, erro
 
 // describe works out what a request asks of the limiter. What its context has given comes first.
 func (t *Transport) describe(r *request, given limit.Request) (limit.Request, error) {
-	spec := line.Of(t.Limiter).Spec()
+	limiter := line.Of(t.Limiter).Limiter
+	spec := limiter.Spec()
 	body, err := r.describingJSON(spec)
 	if err != nil {
 		return given, err
@@ -159,9 +160,9 @@ func (t *Transport) describe(r *request, given limit.Request) (limit.Request, er
 	if given.Tenant == "" && t.Tenant != nil {
 		given.Tenant = t.Tenant(r.Request)
 	}
-	keys := t.Dialect.keysOf(spec, r.URL.Path, body)
+	keys := t.Dialect.keysOf(spec, targetOf(r.Request), body)
 	maps.Copy(keys, given.Keys)
 	stated := price.AmountsOf(given.Cost)
 	given.Keys = keys
-	return spec.WithStated(t.Dialect.withCost(spec, given, r.URL.Path, body), stated), nil
+	return spec.WithStated(t.Dialect.withCost(limiter, given, targetOf(r.Request), body), stated), nil
 }
