@@ -41,6 +41,7 @@ func (s requestSettings) apply(d upstream.Dialect) (upstream.Dialect, error) {
 type dialectReader struct {
 	api     *httptask.API
 	request requestSettings
+	rules   []upstream.Rule
 	// routeAt has each route's place, and uses the places that name a route.
 	routeAt map[string]node
 	uses    []node
@@ -56,6 +57,7 @@ func (r *dialectReader) fields() map[string]func(node) {
 				n.fail("%v", err)
 			}
 		},
+		"rules":  func(n node) { r.rules = readRules(n) },
 		"routes": r.readRoutes,
 		"free": func(n node) {
 			n.oneOrMore(func(n node) { r.request.Free, r.uses = append(r.request.Free, n.text()), append(r.uses, n) })
@@ -87,7 +89,7 @@ func (r *dialectReader) finish(n node) {
 	if fault, ok := errors.AsType[*route.Error](err); ok {
 		r.routeAt[fault.Route].fail("%s", fault.Reason)
 	}
-	r.api.Dialect, err = r.request.apply(r.api.Dialect)
+	r.api.Dialect, err = r.request.apply(r.api.Dialect.WithRules(r.rules...))
 	if err != nil {
 		n.fail("%v", err)
 	}

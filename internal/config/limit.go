@@ -2,7 +2,6 @@ package config
 
 import (
 	"maps"
-	"time"
 
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
@@ -33,13 +32,7 @@ func readLimit(n node, dialect *dialectReader) throttle.Limit {
 				n.fail("must be wait or fail, not %.40q", n.yaml.Value)
 			}
 		},
-		"timezone": func(n node) {
-			var err error
-			l.Location, err = time.LoadLocation(n.text())
-			if err != nil || l.Location == time.Local {
-				n.fail("%.60q is not a time zone such as America/Los_Angeles", n.yaml.Value)
-			}
-		},
+		"timezone": func(n node) { l.Location = n.timeZone() },
 		"values": func(n node) {
 			l.Values = map[string]throttle.Quota{}
 			n.each(func(value string, numbers node) {

@@ -214,6 +214,14 @@ func (n node) boolean() bool {
 	return value
 }
 
+func (n node) timeZone() *time.Location {
+	zone, err := time.LoadLocation(n.text())
+	if err != nil || zone == time.Local {
+		n.fail("%.60q is not a time zone such as America/Los_Angeles", n.yaml.Value)
+	}
+	return zone
+}
+
 func (n node) duration() time.Duration {
 	value, err := time.ParseDuration(strings.Replace(strings.ReplaceAll(n.text(), " ", ""), "min", "m", 1))
 	if err != nil || value <= 0 {

@@ -107,6 +107,7 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 // batchResult is what a batch keeps of a reply. fault is what is wrong with the reply, if anything.
 func (h *Handler) batchResult(resp *http.Response, body []byte, fault error) (result Result) {
 	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
+	result.Response.Accepted = fault == nil && !isGoodStatus(resp.StatusCode)
 	result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 	if fault != nil && result.OK() {
 		result.Error = &Failure{Code: "error_in_reply", Message: fault.Error()}

@@ -32,6 +32,8 @@ type Response struct {
 	BodyEncoding string          `json:"body_encoding,omitempty"`
 	// Member is that of the pool which answered.
 	Member string `json:"member,omitempty"`
+	// Accepted is set if a rule makes a success of a status that is not one.
+	Accepted bool `json:"accepted,omitempty"`
 }
 
 // Failure says why a row has no reply.
@@ -49,8 +51,10 @@ func Failed(code, message string) Result {
 
 // OK reports whether the call succeeded.
 func (r Result) OK() bool {
-	return r.Error == nil && r.Response != nil && (r.Response.StatusCode/100 == 2 || r.Response.StatusCode == http.StatusNotModified)
+	return r.Error == nil && r.Response != nil && (r.Response.Accepted || isGoodStatus(r.Response.StatusCode))
 }
+
+func isGoodStatus(status int) bool { return status/100 == 2 || status == http.StatusNotModified }
 
 func (r *Response) setBody(body []byte, contentType string) {
 	switch {

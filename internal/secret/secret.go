@@ -22,12 +22,12 @@ func IsCredential(name string) bool {
 // Refused is the reason for a reply that refuses a call's key.
 const Refused = "the API key was refused"
 
-// Explain corrects a reason that speaks of a key, if the call had none.
+// Explain strikes a call's credentials out of the reason for its bad reply. It corrects a reason that speaks of a key, if the call had none.
 func Explain(reason string, sent *http.Request) string {
-	if !strings.Contains(reason, Refused) || Of(sent.Header, sent.URL) != "" {
-		return reason
+	if Of(sent.Header, sent.URL) == "" {
+		return strings.Replace(reason, Refused, "no API key was sent, and the API wants one", 1)
 	}
-	return strings.Replace(reason, Refused, "no API key was sent, and the API wants one", 1)
+	return Set{}.With(sent.Header, sent.URL).RedactText(reason)
 }
 
 // Of joins the credentials of a call, in an order that does not change.

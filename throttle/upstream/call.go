@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/internal/usage"
 )
 
@@ -30,6 +31,8 @@ type call struct {
 	dialect *Dialect
 	// observe, if not nil, is told of the call's end.
 	observe func(line.Outcome)
+	// request is as it was sent.
+	request *http.Request
 	// reads is set for a GET or a HEAD. The usage in its reply is other work's, such as a stored batch's.
 	reads bool
 
@@ -72,6 +75,9 @@ func (c *call) report(reply Reply) {
 
 // judge passes a reply's meaning to the fleet, and to the caller.
 func (c *call) judge(reply Reply) {
+	if reply.Class != Accepted {
+		reply.Reason = secret.Explain(reply.Reason, c.request)
+	}
 	c.reply = reply
 	if kind := kindOf(reply); kind != "" {
 		_ = c.payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason, Quota: reply.Quota})
@@ -119,7 +125,7 @@ func (c *call) end(cut error) error {
 	if c.unjudged != nil && cut != nil {
 		c.judgeCut(cut)
 	} else if c.unjudged != nil {
-		c.judge(c.dialect.Read(c.status, c.unjudged.Header, c.seen.bytes()))
+		c.judge(c.dialect.read(heard{status: c.status, header: c.unjudged.Header, body: c.seen.kept, unread: c.seen.large}))
 		c.bodyErr = c.caller.errorInBody(c.reply, c.seen.stream)
 	}
 	if c.status == 0 {

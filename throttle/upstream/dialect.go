@@ -1,15 +1,8 @@
 package upstream
 
 import (
-	"cmp"
 	"fmt"
-	"net/http"
 	"net/url"
-	"slices"
-	"strings"
-	"time"
-
-	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/route"
 	"github.com/sluice/sluice/throttle"
@@ -72,6 +65,8 @@ type Dialect struct {
 	// BasePath is the path under which the routes are; see [Dialect.WithRoutes].
 	BasePath string
 
+	// first has the rules that come before all others.
+	first  []Rule
 	routes route.Table
 	// free names those of the routes that cost no money and no tokens.
 	free []string
@@ -79,122 +74,4 @@ type Dialect struct {
 	freeRoutes, countingRoutes []string
 	// hidesUsage reports whether a stream from a URL has its usage only on request. It is nil for never.
 	hidesUsage func(*url.URL) bool
-}
-
-// Rule classifies the replies that meet all of its conditions.
-type Rule struct {
-	// Statuses is empty for any.
-	Statuses []int
-	// Header must be present, with the value Equals if that is set.
-	Header, Equals string
-	// Field is a gjson path into the body, whose value must contain Contains in any case.
-	Field, Contains string
-	// Unless lists gjson paths of which the body must have none, such as that of an answer.
-	Unless []string
-	// Event is the name that a stream's last event must have. It is for [Dialect.Hidden].
-	Event string
-
-	// Class defaults to what the status alone would give.
-	Class Class
-	// Reason is shown in the log and the status. It is fixed text, because a
-	// provider's own words may quote the key.
-	Reason string
-	// Wait is the wait if the reply names none.
-	Wait time.Duration
-	// Midnight, if set, waits for the next midnight there, whatever the reply says.
-	Midnight *time.Location
-}
-
-// Reply is what a [Dialect] reads from a response.
-type Reply struct {
-	Class  Class
-	Reason string
-	// Wait is the time that the API asked for, or 0.
-	Wait       time.Duration
-	Allowances []Allowance
-	// Quota is the name of the quota that the call drew on, if the reply gives one.
-	Quota string
-	// Down is set if the API itself failed, as with any 5xx. That says nothing of its rate.
-	Down bool
-}
-
-// Anthropic's and Groq's ways to say that they have no capacity.
-const (
-	statusOverloaded = 529
-	statusFlexFull   = 498
-)
-
-// Read classifies a response. Values that are malformed, negative, past or absurd are ignored.
-func (d Dialect) Read(status int, header http.Header, body []byte) Reply {
-	now := replyTime(header)
-	reply := Reply{Class: Accepted, Allowances: d.quotas(header, now)}
-	for _, name := range d.QuotaName {
-		reply.Quota = cmp.Or(reply.Quota, header.Get(name))
-	}
-	var found Rule
-	heading := fmt.Sprintf("HTTP %d", status)
-	switch {
-	case status == http.StatusNotModified:
-		return reply
-	case status/100 == 2:
-		found, body, status = d.hidden(status, header, body)
-		if status == 0 {
-			return reply
-		}
-		heading += " with an error"
-	default:
-		body = unwrap(body[:min(len(body), maxErrorBytes)])
-	}
-	reply.Wait = d.wait(header, body, now)
-	rule := standardRule(status, reply.Wait > 0)
-	if i := slices.IndexFunc(d.Rules, func(r Rule) bool { return r.matches(status, header, body) }); found.Class != 0 {
-		rule = found
-	} else if i >= 0 {
-		standard := rule.Class
-		rule = d.Rules[i]
-		rule.Class = cmp.Or(rule.Class, standard)
-	}
-	reply.Class = rule.Class
-	reply.Down = (status >= 500 || status == http.StatusRequestTimeout || status == statusFlexFull) && (rule.Class == Transient || rule.Class == SlowDown)
-	reply.Reason = strings.TrimSuffix(heading+": "+cmp.Or(rule.Reason, http.StatusText(status)), ": ")
-	for i, a := range reply.Allowances {
-		if reply.Wait > 0 && a.Remaining == 0 && !a.Refills {
-			reply.Allowances[i].Reset = reply.Wait // Retry-After wins
-		}
-	}
-	if rule.Midnight != nil {
-		year, month, day := now.In(rule.Midnight).Date()
-		reply.Wait = time.Date(year, month, day+1, 0, 0, 0, 0, rule.Midnight).Sub(now)
-	}
-	reply.Wait = cmp.Or(reply.Wait, waitForReset(reply.Allowances), rule.Wait)
-	return reply
-}
-
-func (r Rule) matches(status int, header http.Header, body []byte) bool {
-	text := header.Get(r.Header)
-	if len(r.Statuses) > 0 && !slices.Contains(r.Statuses, status) || r.Header != "" && text == "" {
-		return false
-	}
-	if r.Equals != "" && !strings.EqualFold(text, r.Equals) {
-		return false
-	}
-	if slices.ContainsFunc(r.Unless, func(path string) bool { return gjson.GetBytes(body, path).Type != gjson.Null }) {
-		return false
-	}
-	value := gjson.GetBytes(body, r.Field)
-	return r.Field == "" || value.Type != gjson.Null && strings.Contains(strings.ToLower(value.String()), strings.ToLower(r.Contains))
-}
-
-func standardRule(status int, namesWait bool) Rule {
-	switch {
-	case status == http.StatusTooManyRequests, status == http.StatusServiceUnavailable && namesWait:
-		return Rule{Class: SlowDown}
-	case status == http.StatusUnauthorized:
-		return Rule{Class: Blocked, Reason: keyRefused}
-	case status == http.StatusPaymentRequired:
-		return Rule{Class: Blocked, Reason: noCredit}
-	case status == http.StatusRequestTimeout, status >= 500:
-		return Rule{Class: Transient}
-	}
-	return Rule{Class: Failed}
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -19,7 +18,25 @@ func isStream(header http.Header) bool {
 // excerpt keeps the part of a body that can hold such an error: all of a small one, or the end of a stream.
 type excerpt struct {
 	stream, large bool
-	kept          []byte
+	// most is the size of the largest body that is kept.
+	most int
+	kept []byte
+}
+
+// maxRuledBytes is the largest JSON of a 2xx that the rules of WithRules see.
+const maxRuledBytes = 16 << 20
+
+func (d Dialect) newExcerpt(resp *http.Response) excerpt {
+	e := excerpt{stream: isStream(resp.Header), most: maxErrorBytes}
+	if isJSON(resp.Header) && d.looksIntoAnswers(heard{status: resp.StatusCode, header: resp.Header}) {
+		e.most = maxRuledBytes
+	}
+	return e
+}
+
+func isJSON(header http.Header) bool {
+	kind, _, _ := strings.Cut(strings.ToLower(header.Get("Content-Type")), ";")
+	return strings.HasSuffix(kind, "/json") || strings.HasSuffix(kind, "+json")
 }
 
 func (e *excerpt) add(chunk []byte) {
@@ -29,12 +46,10 @@ func (e *excerpt) add(chunk []byte) {
 	e.kept = append(e.kept, chunk...)
 	if len(e.kept) > 2*maxErrorBytes && e.stream {
 		e.kept = e.kept[:copy(e.kept, e.kept[len(e.kept)-maxErrorBytes:])]
-	} else if len(e.kept) > maxErrorBytes && !e.stream {
+	} else if len(e.kept) > e.most && !e.stream {
 		e.large, e.kept = true, nil
 	}
 }
-
-func (e *excerpt) bytes() []byte { return e.kept }
 
 // lastEvent returns the name and data of a stream's last event, not counting "[DONE]".
 func lastEvent(stream []byte) (name string, data []byte) {
@@ -95,29 +110,25 @@ func statusOf(body []byte) int {
 	return 0
 }
 
-// hidden finds the error in a 2xx. It returns the rule that found it, the error's own body, and the status that stands for it.
-func (d Dialect) hidden(status int, header http.Header, body []byte) (rule Rule, inner []byte, as int) {
-	var event string
-	stream := isStream(header)
+// hidden finds the error in a 2xx. It returns the rule that found it, and the error with the status that stands for it.
+func (d Dialect) hidden(h heard) (Rule, heard) {
+	stream := isStream(h.header)
+	if !stream && len(h.body) > maxErrorBytes {
+		h.body, h.unread = nil, true
+	}
+	h.body = unwrap(h.body)
+	rule := firstMatch(d.Hidden, h)
+	kind := gjson.GetBytes(h.body, "type").Str
+	if h.event == "response.failed" || kind == "response.failed" {
+		h.event, h.body = "error", []byte(gjson.GetBytes(h.body, "response").Raw)
+	}
+	endsInError := stream && (h.event == "error" || kind == "error" || gjson.GetBytes(h.body, "error").IsObject())
+	if rule == nil && !endsInError {
+		return Rule{Class: Accepted}, h
+	}
+	h.status = cmp.Or(statusOf(h.body), http.StatusBadRequest)
 	if stream {
-		event, body = lastEvent(body)
-	} else if len(body) > maxErrorBytes {
-		return rule, nil, 0
+		h.status = cmp.Or(statusOf(h.body), http.StatusInternalServerError)
 	}
-	body = unwrap(body)
-	i := slices.IndexFunc(d.Hidden, func(r Rule) bool {
-		return (r.Event == "" || r.Event == event) && r.matches(status, header, body)
-	})
-	if failed := gjson.GetBytes(body, "response"); event == "response.failed" || gjson.GetBytes(body, "type").Str == "response.failed" {
-		event, body = "error", []byte(failed.Raw)
-	}
-	if i >= 0 {
-		rule = d.Hidden[i]
-	} else if !stream || event != "error" && !gjson.GetBytes(body, "error").IsObject() && gjson.GetBytes(body, "type").Str != "error" {
-		return rule, nil, 0
-	}
-	if stream {
-		return rule, body, cmp.Or(statusOf(body), http.StatusInternalServerError)
-	}
-	return rule, body, cmp.Or(statusOf(body), http.StatusBadRequest)
+	return *cmp.Or(rule, &Rule{}), h
 }

@@ -60,6 +60,9 @@ func count(text string) int64 {
 	return int64(n)
 }
 
+// assumedReset is how long a count is believed if its reply names no reset.
+const assumedReset = time.Second
+
 func (h QuotaHeaders) read(size, remaining, reset string, now time.Time) (Allowance, bool) {
 	q := Allowance{Unit: h.Unit, Remaining: count(remaining), Limit: max(count(size), 0)}
 	if q.Remaining < 0 || count(size) == 0 {
@@ -69,8 +72,10 @@ func (h QuotaHeaders) read(size, remaining, reset string, now time.Time) (Allowa
 	q.Refills = h.Refills && q.Limit > q.Remaining
 	wait, coarse := parseTime(reset, now)
 	switch {
+	case reset == "" && q.Refills && h.Period > 0:
+		wait = h.Period
 	case reset == "":
-		q.Refills, wait = false, time.Second
+		q.Refills, wait = false, assumedReset
 	case coarse && q.Refills:
 		wait += time.Second
 	}

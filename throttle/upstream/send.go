@@ -72,6 +72,7 @@ func (t *Transport) send(c *call, req *http.Request) outcome {
 	}
 	var w wire
 	req = t.outgoing(c, req, &w)
+	c.request = &http.Request{Header: req.Header, URL: req.URL}
 	req, copied, askedForUsage, err := t.askForUsage(req)
 	if err != nil {
 		return c.fail(err)
@@ -107,29 +108,36 @@ func (c *call) fail(err error) outcome {
 	return o
 }
 
+// readStart reads as much of a reply's body as its meaning should wait for. whole is set if that is all of it.
+// If the read fails, the caller meets the error when it reads on.
+func (c *call) readStart(resp *http.Response) (start []byte, whole bool) {
+	isSmall := !c.seen.stream && (resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes || resp.Body == http.NoBody)
+	// A reply that was compressed has no length, and a refusal in it must be known before it is passed on.
+	mayBeRefusal := resp.ContentLength < 0 && c.seen.most > maxErrorBytes
+	if resp.StatusCode == http.StatusSwitchingProtocols || resp.StatusCode/100 == 2 && !isSmall && !mayBeRefusal {
+		return nil, false
+	}
+	start, err := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
+	return start, err == nil && (isSmall || len(start) < maxErrorBytes)
+}
+
 // receive reads what a reply means. An error or a small answer is read at once, and any other body as the caller reads it.
 func (c *call) receive(req *http.Request, resp *http.Response) outcome {
-	stream, failed := isStream(resp.Header), resp.StatusCode/100 != 2
 	c.status, c.reads = resp.StatusCode, req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == ""
-	c.meter = usage.MeterFor(c.payer.Limiter().Spec(), c.payer.Request(), c.dialect.Usage.fields(), stream)
-	upgraded := resp.StatusCode == http.StatusSwitchingProtocols
-	small := !stream && resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes
-	var start []byte
-	var err error
-	if (failed || small) && !upgraded {
-		// If this fails, the caller meets the error when it reads on.
-		start, err = io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-	}
-	reply := c.dialect.Read(resp.StatusCode, resp.Header, start)
-	reply.Reason = secret.Explain(reply.Reason, req)
-	c.report(reply)
-	if failed || small && err == nil {
+	c.seen = c.dialect.newExcerpt(resp)
+	c.meter = usage.MeterFor(c.payer.Limiter().Spec(), c.payer.Request(), c.dialect.Usage.fields(), c.seen.stream)
+	start, whole := c.readStart(resp)
+	if whole || resp.StatusCode/100 != 2 {
+		reply := c.dialect.Read(resp.StatusCode, resp.Header, start)
+		c.report(reply)
 		c.judge(reply)
 	} else {
-		c.reply, c.unjudged, c.seen.stream = reply, resp, stream
+		c.reply, c.unjudged = c.dialect.readHeader(resp.Header), resp
+		c.report(c.reply)
 	}
-	c.feed(start, small && err == nil)
-	if upgraded {
+	reply := c.reply
+	c.feed(start, whole)
+	if resp.StatusCode == http.StatusSwitchingProtocols {
 		_ = c.end(nil) // the body is now a connection, which must stay writable
 	} else {
 		rest := c.watch(resp.Body)

@@ -81,12 +81,15 @@ func parseTime(text string, now time.Time) (wait time.Duration, coarse bool) {
 }
 
 // waitForReset is the wait that spent windows imply. A quota that refills is
-// left out: its reset is when it is full, not when the next call may go.
-func waitForReset(quotas []Allowance) (wait time.Duration) {
+// left out: its reset is when it is full, not when the next call may go. usual is the wait if no reset is known.
+func waitForReset(quotas []Allowance, usual time.Duration) (wait time.Duration) {
 	for _, q := range quotas {
 		if q.Remaining == 0 && !q.Refills {
 			wait = max(wait, q.Reset)
 		}
+	}
+	if wait == 0 || wait == assumedReset {
+		return max(wait, usual)
 	}
 	return wait
 }
