@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -30,12 +29,7 @@ func (c *Config) readAPI(name string, n node, purpose Purpose) {
 	var common httptask.Endpoint
 	var members []member
 	fields := map[string]func(node){
-		"queue": func(n node) {
-			api.Queue = n.text()
-			if !limit.ValidName(api.Queue) {
-				n.fail("%s", limit.NameRule)
-			}
-		},
+		"queue":              func(n node) { api.Queue = n.name() },
 		"limits":             func(n node) { policy.Limits = readLimits(n, dialect) },
 		"timeout":            func(n node) { api.Timeout = n.duration() },
 		"max_reply_bytes":    func(n node) { api.MaxReplyBytes = n.integer(1, 256<<20) },

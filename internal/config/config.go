@@ -82,6 +82,9 @@ func Parse(name string, data []byte, purpose Purpose) (*Config, error) {
 			_, fault.Reason, _ = strings.Cut(fault.Reason, ": ")
 		}
 		fault.Reason = "not valid YAML: " + fault.Reason
+		if strings.Contains(fault.Reason, "expected ',' or") {
+			fault.Reason += `; between brackets, a value that has a brace needs quotes, as in ["/v0/{base}/"]`
+		}
 		return nil, fault
 	}
 	if len(document.Content) == 0 {

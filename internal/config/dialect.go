@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -30,10 +31,20 @@ func Dialect(name string) (upstream.Dialect, error) {
 type requestSettings struct {
 	Routes map[string][]string `json:"routes,omitempty"`
 	Free   []string            `json:"free,omitempty"`
+	// The rest are empty for what the dialect has.
+	Estimate    string          `json:"estimate,omitempty"`
+	PerModel    *bool           `json:"per_model,omitempty"`
+	ModelInPath *bool           `json:"model_in_path,omitempty"`
+	Usage       *upstream.Usage `json:"usage,omitempty"`
 }
 
 // apply returns a dialect with the settings.
 func (s requestSettings) apply(d upstream.Dialect) (upstream.Dialect, error) {
+	if like := estimates[s.Estimate]; like != nil {
+		d.Estimate = like().Estimate
+	}
+	d.PerModel, d.ModelInPath = *cmp.Or(s.PerModel, &d.PerModel), *cmp.Or(s.ModelInPath, &d.ModelInPath)
+	d.Usage = *cmp.Or(s.Usage, &d.Usage)
 	return d.WithRoutes(s.Routes, s.Free...)
 }
 
@@ -41,7 +52,8 @@ func (s requestSettings) apply(d upstream.Dialect) (upstream.Dialect, error) {
 type dialectReader struct {
 	api     *httptask.API
 	request requestSettings
-	rules   []upstream.Rule
+	// replies has what the config gives of Rules, WaitField, Quotas and QuotaName.
+	replies upstream.Dialect
 	// routeAt has each route's place, and uses the places that name a route.
 	routeAt map[string]node
 	uses    []node
@@ -57,8 +69,15 @@ func (r *dialectReader) fields() map[string]func(node) {
 				n.fail("%v", err)
 			}
 		},
-		"rules":  func(n node) { r.rules = readRules(n) },
-		"routes": r.readRoutes,
+		"rules":         func(n node) { r.replies.Rules = readRules(n) },
+		"wait_field":    func(n node) { r.replies.WaitField = n.jsonPath() },
+		"quota_headers": func(n node) { r.replies.Quotas = readQuotaHeaders(n) },
+		"quota_name":    func(n node) { r.replies.QuotaName = headerNames(n) },
+		"usage":         func(n node) { r.request.Usage = readUsage(n) },
+		"estimate":      func(n node) { r.request.Estimate = readEstimate(n) },
+		"per_model":     func(n node) { r.request.PerModel = new(n.boolean()) },
+		"model_in_path": func(n node) { r.request.ModelInPath = new(n.boolean()) },
+		"routes":        r.readRoutes,
 		"free": func(n node) {
 			n.oneOrMore(func(n node) { r.request.Free, r.uses = append(r.request.Free, n.text()), append(r.uses, n) })
 		},
@@ -89,7 +108,15 @@ func (r *dialectReader) finish(n node) {
 	if fault, ok := errors.AsType[*route.Error](err); ok {
 		r.routeAt[fault.Route].fail("%s", fault.Reason)
 	}
-	r.api.Dialect, err = r.request.apply(r.api.Dialect.WithRules(r.rules...))
+	d := r.api.Dialect.WithRules(r.replies.Rules...)
+	d.WaitField = cmp.Or(r.replies.WaitField, d.WaitField)
+	if r.replies.Quotas != nil {
+		d.Quotas = r.replies.Quotas
+	}
+	if r.replies.QuotaName != nil {
+		d.QuotaName = r.replies.QuotaName
+	}
+	r.api.Dialect, err = r.request.apply(d)
 	if err != nil {
 		n.fail("%v", err)
 	}

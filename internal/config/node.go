@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/sluice/sluice/internal/limit"
 )
 
 // Error is a fault in a config, with its place.
@@ -160,6 +162,13 @@ func (n node) oneOrMore(visit func(node)) {
 func (n node) texts() (all []string) {
 	n.oneOrMore(func(n node) { all = append(all, n.text()) })
 	return all
+}
+
+func (n node) name() string {
+	if !limit.ValidName(n.text()) {
+		n.fail("%s", limit.NameRule)
+	}
+	return n.text()
 }
 
 // names reads one name or several, and joins them as package throttle takes them.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -22,6 +23,8 @@ type QuotaHeaders struct {
 	Period time.Duration
 	// RoundedTo is set if Remaining is rounded to the nearest multiple of it.
 	RoundedTo int64
+	// Used stands in for Remaining. Its header gives what is used, or that and the limit, as in "32/40" or "api-usage=18/5000".
+	Used string
 }
 
 // Allowance is what a reply says is left of one unit.
@@ -40,12 +43,40 @@ func (d Dialect) quotas(header http.Header, now time.Time) []Allowance {
 	}
 	var quotas []Allowance
 	for _, names := range d.Quotas {
-		if q, ok := names.read(header.Get(names.Limit), header.Get(names.Remaining), header.Get(names.Reset), now); ok {
-			quotas = append(quotas, q)
+		if q, ok := names.readFrom(header, now); ok {
+			quotas = withLeast(quotas, q)
 		}
 	}
 	return quotas
 }
+
+// withLeast adds an allowance. Of two for one unit, it keeps the one with less left.
+func withLeast(all []Allowance, q Allowance) []Allowance {
+	i := slices.IndexFunc(all, func(other Allowance) bool { return other.Unit == q.Unit })
+	if i < 0 {
+		return append(all, q)
+	}
+	if q.Remaining < all[i].Remaining || q.Remaining == all[i].Remaining && q.Reset > all[i].Reset {
+		all[i] = q
+	}
+	return all
+}
+
+var usedOfLimit = regexp.MustCompile(`(\d+)(?:\s*/\s*(\d+))?`)
+
+func (h QuotaHeaders) readFrom(header http.Header, now time.Time) (Allowance, bool) {
+	size, remaining := header.Get(h.Limit), header.Get(h.Remaining)
+	if found := usedOfLimit.FindStringSubmatch(header.Get(h.Used)); found != nil {
+		size = cmp.Or(found[2], size)
+		if count(size) > 0 {
+			remaining = strconv.FormatInt(max(count(size)-count(found[1]), 0), 10)
+		}
+	}
+	return h.read(size, remaining, header.Get(h.Reset), now)
+}
+
+// shopify gives what is used of a bucket that empties in 20 seconds.
+var shopify = QuotaHeaders{Unit: limit.UnitRequests, Used: "X-Shopify-Shop-Api-Call-Limit", Refills: true, Period: 20 * time.Second}
 
 // count reads a whole number, or gives -1. The first IETF drafts follow the
 // limit with its policies.
@@ -102,30 +133,27 @@ func parameters(text string) map[string]string {
 // commonQuota reads every common form, and keeps the quota with the least left.
 func commonQuota(header http.Header, now time.Time) []Allowance {
 	var least []Allowance
-	consider := func(h QuotaHeaders, size, remaining, reset string) {
-		h.Unit = limit.UnitRequests
-		q, ok := h.read(size, remaining, reset, now)
-		if ok && (least == nil || q.Remaining < least[0].Remaining || q.Remaining == least[0].Remaining && q.Reset > least[0].Reset) {
-			least = []Allowance{q}
+	consider := func(size, remaining, reset string) {
+		if q, ok := (QuotaHeaders{Unit: limit.UnitRequests}).read(size, remaining, reset, now); ok {
+			least = withLeast(least, q)
 		}
 	}
 	for _, prefix := range []string{"Ratelimit-", "X-Ratelimit-", "X-Rate-Limit-"} {
 		if remaining := header.Get(prefix + "Remaining"); remaining != "" {
-			consider(QuotaHeaders{}, header.Get(prefix+"Limit"), remaining, cmp.Or(header.Get(prefix+"Reset-After"), header.Get(prefix+"Reset")))
+			consider(header.Get(prefix+"Limit"), remaining, cmp.Or(header.Get(prefix+"Reset-After"), header.Get(prefix+"Reset")))
 		}
 	}
 	if field := strings.Join(header.Values("Ratelimit"), ","); field != "" && len(field) < 4096 {
 		field = quoted.ReplaceAllString(field, `""`)
 		p := parameters(field)
-		consider(QuotaHeaders{}, p["limit"], p["remaining"], p["reset"])
+		consider(p["limit"], p["remaining"], p["reset"])
 		for item := range strings.SplitSeq(field, ",") {
 			p = parameters(item)
-			consider(QuotaHeaders{}, "", p["r"], p["t"])
+			consider("", p["r"], p["t"])
 		}
 	}
-	// Shopify gives what is used of a bucket that empties in 20 seconds.
-	if used, size, ok := strings.Cut(header.Get("X-Shopify-Shop-Api-Call-Limit"), "/"); ok && count(used) >= 0 {
-		consider(QuotaHeaders{Refills: true, Period: 20 * time.Second}, size, strconv.FormatInt(count(size)-count(used), 10), "20")
+	if q, ok := shopify.readFrom(header, now); ok {
+		least = withLeast(least, q)
 	}
 	return least
 }
