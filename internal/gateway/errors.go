@@ -61,6 +61,8 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 		return refuse(http.StatusRequestEntityTooLarge, "%s", text)
 	case denial.IsFinal(err):
 		return refuse(http.StatusBadRequest, "%s", text)
+	case errors.As(err, new(*line.NoAnswerError)):
+		return refuse(http.StatusBadGateway, "the API sent %s", text)
 	case errors.Is(err, throttle.ErrQueueFull):
 		return refuse(http.StatusTooManyRequests, "the queue of a limit is full")
 	case errors.Is(err, context.Canceled):

@@ -31,6 +31,11 @@ type Outcome struct {
 	Spend int64
 }
 
+// NoAnswerError takes the place of a good status whose body lacks the answer, or of that body's end.
+type NoAnswerError struct{ Reason string }
+
+func (e *NoAnswerError) Error() string { return e.Reason }
+
 // Remote is a request that the gateway passes on. It has a GetBody if it has a body.
 type Remote interface {
 	// Admit waits for the request's turn, which may have come already. Each further call is for another try.

@@ -16,6 +16,8 @@ type answer struct {
 	// finished counts the choices that have had their last part. ended is set once the whole answer has.
 	finished int64
 	ended    bool
+	// marked is set once an event's name has said so, whatever its data.
+	marked bool
 	// countsAsItGoes is set for a stream that gives its usage so far, long before its end.
 	countsAsItGoes bool
 	tier           string
@@ -42,6 +44,8 @@ func (a *answer) readEvent(event gjson.Result) {
 			a.countsAsItGoes = a.countsAsItGoes || key.Str == "candidates"
 		case "usage":
 			a.ended = a.ended || value.IsObject() && !event.Get("choices.0").Exists()
+		case "promptFeedback":
+			a.ended = a.ended || value.Get("blockReason").Exists()
 		case "delta":
 			if !isAudio {
 				a.textBytes += textBytes(value, 0)

@@ -38,8 +38,9 @@ type Meter struct {
 	answer  answer
 	amounts price.Amounts
 	// part is the start of the reply or, in a stream, of the line that is arriving. maxPart is 0 if none is needed.
-	part    []byte
-	maxPart int
+	part        []byte
+	maxPart     int
+	looksForEnd bool
 }
 
 // NewMeter returns a meter.
@@ -63,6 +64,27 @@ func MeterFor(spec *limit.Spec, r limit.Request, fields Fields, stream bool) *Me
 		options.Answers = spec.QuoteOf(r).Answers
 	}
 	return NewMeter(options)
+}
+
+// LookForEnd has the meter tell whether a stream's answer has ended. It must come before Feed.
+func (m *Meter) LookForEnd() { m.looksForEnd, m.maxPart = true, max(m.maxPart, maxPartBytes) }
+
+// IsUnfinishedStream reports whether all of a stream has passed with no end marker or finish reason. It needs LookForEnd.
+func (m *Meter) IsUnfinishedStream() bool {
+	if m.options.Stream {
+		m.readLine()
+		return m.looksForEnd && !m.answerEnded() && !m.answer.marked
+	}
+	// Gemini's other stream is one list, of which the meter has only the start if it is long.
+	list := gjson.ParseBytes(m.part)
+	if !m.looksForEnd || !list.IsArray() || len(m.part) == m.maxPart {
+		return false
+	}
+	var a answer
+	for _, item := range list.Array() {
+		a.readEvent(item)
+	}
+	return a.finished == 0 && !a.ended
 }
 
 // Feed takes the next bytes of the reply.
@@ -94,6 +116,8 @@ func (m *Meter) readLine() {
 		m.answer.ended = true
 	} else if isData {
 		m.readEvent(gjson.ParseBytes(data))
+	} else if name, isName := bytes.CutPrefix(data, []byte("event:")); isName && lastEvent.Match(bytes.TrimSpace(name)) {
+		m.answer.marked = true
 	}
 	m.part = m.part[:0]
 }

@@ -35,6 +35,8 @@ type call struct {
 	request *http.Request
 	// reads is set for a GET or a HEAD. The usage in its reply is other work's, such as a stored batch's.
 	reads bool
+	// owesAnswer is set if the reply is a success only with a whole answer in its body.
+	owesAnswer bool
 
 	mu sync.Mutex
 	// sent is set if a byte of the request may have been written. status is 0 with no reply.
@@ -125,13 +127,17 @@ func (c *call) end(cut error) error {
 	if c.unjudged != nil && cut != nil {
 		c.judgeCut(cut)
 	} else if c.unjudged != nil {
-		c.judge(c.dialect.read(heard{status: c.status, header: c.unjudged.Header, body: c.seen.kept, unread: c.seen.large}))
+		h := heard{status: c.status, header: c.unjudged.Header, body: c.seen.kept, unread: c.seen.large}
+		c.judge(c.withAnswer(c.dialect.read(h), h))
+	}
+	saidNo := cut == nil && c.reply.Class > Accepted && c.bodyErr == nil
+	if saidNo && c.unjudged != nil {
 		c.bodyErr = c.caller.errorInBody(c.reply, c.seen.stream)
 	}
 	if c.status == 0 {
 		c.payer.NoteUnanswered()
 	}
-	charge := c.settle(cut == nil && c.reply.Class > Accepted)
+	charge := c.settle(saidNo)
 	if c.hasTasksPermit() {
 		c.task.ReturnSlot()
 	} else {

@@ -72,6 +72,8 @@ type Dialect struct {
 	free []string
 	// freeRoutes are the ends of the paths that cost no money. countingRoutes cost no tokens either.
 	freeRoutes, countingRoutes []string
+	// generates is set for an AI provider; see generationRoutes.
+	generates bool
 	// hidesUsage reports whether a stream from a URL has its usage only on request. It is nil for never.
 	hidesUsage func(*url.URL) bool
 }

@@ -70,7 +70,7 @@ func openAIQuota(unit string) QuotaHeaders {
 // OpenAI charges the greater of the prompt and its max_tokens.
 func OpenAI() Dialect {
 	return Dialect{
-		PerModel: true, Hidden: []Rule{bareError},
+		PerModel: true, generates: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
 			{Field: "error.code", Contains: "billing_hard_limit_reached", Class: Blocked, Reason: spendLimit},
 			{Statuses: []int{401}, Field: "error.message", Contains: "Missing scopes", Reason: "the API key may not use this route"},
@@ -131,7 +131,7 @@ func Anthropic() Dialect {
 		}
 	}
 	return Dialect{
-		PerModel: true, Hidden: []Rule{bareError},
+		PerModel: true, generates: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
 			{Statuses: []int{400}, Field: "error.message", Contains: "API usage limits", Class: Blocked, Reason: spendLimit},
 			{Field: "error.details.error_code", Contains: "enforced_spend_limit_reached", Class: Blocked, Reason: spendLimit},
@@ -172,7 +172,7 @@ var pacific = sync.OnceValue(func() *time.Location {
 // Gemini charges input alone, and explains a refusal only in its body.
 func Gemini() Dialect {
 	return Dialect{
-		WaitField: "error.details.#.retryDelay|0", PerModel: true, ModelInPath: true, Hidden: []Rule{bareError},
+		WaitField: "error.details.#.retryDelay|0", PerModel: true, ModelInPath: true, generates: true, Hidden: []Rule{bareError},
 		Rules: []Rule{
 			{Statuses: []int{503}, Class: SlowDown, Reason: overloaded},
 			{Statuses: []int{403}, Field: "error.message", Contains: "leaked", Class: Blocked, Reason: keyRefused},

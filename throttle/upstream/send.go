@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptrace"
+	"strings"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/feedback"
@@ -84,7 +85,7 @@ func (t *Transport) send(c *call, req *http.Request) outcome {
 		return c.fail(err)
 	}
 	o := c.receive(req, resp)
-	if askedForUsage && isStream(resp.Header) {
+	if o.err == nil && askedForUsage && isStream(resp.Header) {
 		resp.Body, resp.ContentLength = joined{usage.Withhold(resp.Body), resp.Body}, -1
 		resp.Header.Del("Content-Length")
 	}
@@ -126,22 +127,34 @@ func (c *call) receive(req *http.Request, resp *http.Response) outcome {
 	c.status, c.reads = resp.StatusCode, req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == ""
 	c.seen = c.dialect.newExcerpt(resp)
 	c.meter = usage.MeterFor(c.payer.Limiter().Spec(), c.payer.Request(), c.dialect.Usage.fields(), c.seen.stream)
-	start, whole := c.readStart(resp)
-	if whole || resp.StatusCode/100 != 2 {
-		reply := c.dialect.Read(resp.StatusCode, resp.Header, start)
-		c.report(reply)
-		c.judge(reply)
-	} else {
-		c.reply, c.unjudged = c.dialect.readHeader(resp.Header), resp
-		c.report(c.reply)
+	c.owesAnswer = c.dialect.owesAnswer(targetOf(req), resp.StatusCode)
+	if c.owesAnswer && (c.seen.stream || strings.HasSuffix(req.URL.Path, ":streamGenerateContent")) {
+		c.meter.LookForEnd()
 	}
-	reply := c.reply
+	start, whole := c.readStart(resp)
+	if !whole && resp.StatusCode/100 == 2 {
+		c.reply, c.unjudged = c.dialect.readHeader(resp.Header), resp
+	}
 	c.feed(start, whole)
+	reply := c.reply
+	if c.unjudged == nil {
+		h := heard{status: resp.StatusCode, header: resp.Header, body: start}
+		reply = c.withAnswer(c.dialect.read(h), h)
+	}
+	c.report(reply)
+	if c.unjudged == nil {
+		c.judge(reply)
+	}
+	reply, noAnswer := c.reply, c.bodyErr
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		_ = c.end(nil) // the body is now a connection, which must stay writable
 	} else {
 		rest := c.watch(resp.Body)
 		resp.Body = joined{io.MultiReader(bytes.NewReader(start), rest), rest}
+	}
+	if noAnswer != nil {
+		_ = resp.Body.Close()
+		return outcome{err: noAnswer, reply: reply}
 	}
 	return outcome{resp: resp, reply: reply}
 }
