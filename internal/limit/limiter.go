@@ -12,12 +12,22 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/recent"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
+const (
+	// prefixCachedFor is how long Anthropic keeps a prompt in its cache, at the least.
+	prefixCachedFor   = 5 * time.Minute
+	maxCachedPrefixes = 100_000
+)
+
 // Limiter runs one policy for one worker. It is safe for concurrent use.
 type Limiter struct {
+	// CachedPrefixes has the starts of prompts that the API has lately cached, by their IDs.
+	CachedPrefixes recent.Map[bool]
+
 	spec     Spec
 	runner   *script.Runner
 	sched    sched.Scheduler
@@ -61,6 +71,7 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 		l.leased = l.leased || limit.Kind == KindSlots
 	}
 	l.sizes, l.credentials, l.notices = spec.sizes(), map[string]credentials{}, map[string]bool{}
+	l.CachedPrefixes.Lasts, l.CachedPrefixes.Most = prefixCachedFor/2, maxCachedPrefixes
 	l.onFreed.Store(new([]func(){}))
 	l.credentialMarks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{

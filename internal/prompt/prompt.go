@@ -111,7 +111,7 @@ func promptBytes(value gjson.Result, depth int) (size int64) {
 	}
 	value.ForEach(func(key, item gjson.Result) bool {
 		switch key.Str {
-		case "role", "type":
+		case "role", "type", "cache_control":
 		case "data":
 			size += min(promptBytes(item, depth+1), mediaTokens*bytesPerToken)
 		default:

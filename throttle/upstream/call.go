@@ -161,6 +161,7 @@ func (c *call) settle(saidNo bool) price.Charge {
 	if c.reads || limiter.Spec().IsBodiless(request) {
 		reading = c.withoutOtherWork(reading)
 	}
+	noteCached(limiter, request, reading.Amounts)
 	isFree := c.dialect.isFree(request.Keys)
 	maps.DeleteFunc(reading.Amounts, func(unit string, _ price.Quantity) bool { return isFree && price.IsTokens(unit) })
 	used := c.forLimits(reading.Amounts, request.Cost)

@@ -90,6 +90,9 @@ func (d Dialect) withCost(limiter *limit.Limiter, r limit.Request, t target, bod
 	if d.Estimate != nil && !onlyCounts && !isFree {
 		r.Cost = d.Estimate(body)
 		maps.DeleteFunc(r.Cost, func(unit string, _ int64) bool { return !d.counts(spec, unit) })
+		if len(d.Usage.CacheRead) > 0 {
+			leaveOutCached(limiter, r, body)
+		}
 	}
 	if !onlyCounts {
 		amounts = usage.InRequest(spec.Units, body)
