@@ -17,12 +17,17 @@ import (
 )
 
 func checkCommand(s *settings) *cobra.Command {
-	return &cobra.Command{
-		Use:     "check",
-		Short:   "Check the config, and that Redis runs the limiter if one is named",
-		Example: "  worker check --config sluice.yaml",
-		Args:    cobra.NoArgs,
+	var reply replyFlags
+	cmd := &cobra.Command{
+		Use:   "check",
+		Short: "Check the config, and that Redis runs the limiter if one is named; or show how a reply is read",
+		Example: `  worker check --config sluice.yaml
+  worker check --config sluice.yaml --api crm --reply refusal.txt`,
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if reply != (replyFlags{}) {
+				return reply.run(cmd.Context(), s)
+			}
 			c, err := s.load(config.ToCall)
 			if err != nil {
 				return err
@@ -53,6 +58,8 @@ func checkCommand(s *settings) *cobra.Command {
 			return status.Align(os.Stdout, text.String()+s.configPath()+" is valid\n")
 		},
 	}
+	reply.bind(cmd.Flags())
+	return cmd
 }
 
 // origin leaves out the rest of a base URL, which may hold a key.

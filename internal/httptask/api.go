@@ -1,6 +1,9 @@
 package httptask
 
 import (
+	"context"
+	"io"
+	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -34,10 +37,24 @@ type API struct {
 // TaskTimeout is asynq's default timeout, or more if one call may take longer.
 func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout+time.Minute) }
 
+// target is a payload's method and whole path, as the dialect takes them.
+func (a *API) target(p Payload) string {
+	path, _, _ := strings.Cut(p.URL, "#")
+	return p.method() + " " + a.Address(&url.URL{}).EscapedPath() + strings.TrimPrefix(path, "/")
+}
+
+// newRequest returns a request for a payload's method and URL.
+func (a *API) newRequest(ctx context.Context, p Payload, body io.Reader) (*http.Request, error) {
+	path, err := ParsePath(p.URL)
+	if err != nil {
+		return nil, err
+	}
+	return http.NewRequestWithContext(ctx, p.method(), a.Address(path).String(), body)
+}
+
 // Describe is what a payload asks of the limiter. Its own cost replaces the estimate, for limits and prices alike.
 func (a *API) Describe(limiter *throttle.Limiter, p Payload) throttle.Request {
-	path, _, _ := strings.Cut(p.URL, "#")
-	r := a.Dialect.Describe(limiter, p.method()+" "+a.Address(&url.URL{}).EscapedPath()+strings.TrimPrefix(path, "/"), p.Body)
+	r := a.Dialect.Describe(limiter, a.target(p), p.Body)
 	r.Tenant, r.Priority, r.Affinity, r.Member = p.Tenant, p.Priority, p.Affinity, p.Member
 	r = throttle.Request(line.Of(limiter).Spec().WithStated(limit.Request(r), p.Cost))
 	a.WarnOfUncounted(limiter, limit.Request(r))

@@ -138,10 +138,6 @@ func (h *Handler) call(ctx context.Context, p Payload) (*http.Response, []byte, 
 }
 
 func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error) {
-	path, err := ParsePath(p.URL)
-	if err != nil {
-		return nil, err
-	}
 	header := http.Header{"User-Agent": {"sluice"}}
 	if p.hasBody() {
 		header.Set("Content-Type", "application/json")
@@ -164,7 +160,7 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	} else if p.hasBody() {
 		body = bytes.NewReader(p.Body)
 	}
-	req, err := http.NewRequestWithContext(ctx, p.method(), h.api.Address(path).String(), body)
+	req, err := h.api.newRequest(ctx, p, body)
 	if err == nil {
 		req.Header = header
 	}
