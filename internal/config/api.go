@@ -34,6 +34,7 @@ func (c *Config) readAPI(name string, n node, purpose Purpose) {
 		"timeout":            func(n node) { api.Timeout = n.duration() },
 		"max_reply_bytes":    func(n node) { api.MaxReplyBytes = n.integer(1, 256<<20) },
 		"idempotency_header": func(n node) { api.IdempotencyHeader = headerName(n.text(), n) },
+		"keep_headers":       func(n node) { api.KeepHeaders = readKeptHeaders(n) },
 		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.names(), true },
 		"max_cooldown":       func(n node) { policy.MaxCooldown = n.duration() },
 		"max_down": func(n node) {

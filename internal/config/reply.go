@@ -42,6 +42,16 @@ func headerNames(n node) (names []string) {
 	return names
 }
 
+func readKeptHeaders(n node) []string {
+	names := headerNames(n)
+	for _, name := range names {
+		if strings.EqualFold(name, "Set-Cookie") || strings.EqualFold(name, "Authorization") {
+			n.fail("%s is a credential, and results are stored", name)
+		}
+	}
+	return names
+}
+
 func readUsage(n node) *upstream.Usage {
 	u := &upstream.Usage{Object: "usage"}
 	n.fields(map[string]func(node){

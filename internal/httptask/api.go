@@ -32,6 +32,8 @@ type API struct {
 	MaxReplyBytes int64
 	// IdempotencyHeader, if set, carries a key that is the same for all of a task's calls.
 	IdempotencyHeader string
+	// KeepHeaders names the headers of a reply that its result keeps.
+	KeepHeaders []string
 }
 
 // TaskTimeout is asynq's default timeout, or more if one call may take longer.

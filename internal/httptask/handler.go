@@ -107,6 +107,12 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 // batchResult is what a batch keeps of a reply. fault is what is wrong with the reply, if anything.
 func (h *Handler) batchResult(resp *http.Response, body []byte, fault error) (result Result) {
 	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
+	result.Response.Headers = map[string]string{}
+	for _, name := range h.api.KeepHeaders {
+		if values := resp.Header.Values(name); len(values) > 0 {
+			result.Response.Headers[name] = h.redact(strings.Join(values, ", "))
+		}
+	}
 	result.Response.Accepted = fault == nil && !isGoodStatus(resp.StatusCode)
 	result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
 	if fault != nil && result.OK() {

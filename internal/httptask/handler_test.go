@@ -79,6 +79,14 @@ func run(t *testing.T, api *httptask.API, payload string) (string, httptask.Resu
 	return "retried: " + outcome.Err.Error(), result
 }
 
+func TestResultKeepsTheNamedHeadersWithoutTheKey(t *testing.T) {
+	api := serve(t)
+	api.KeepHeaders = []string{"x-request-id", "Link"}
+	if _, result := run(t, api, `{"url":"/echo"}`); fmt.Sprint(result.Response.Headers) != "map[x-request-id:Bearer [redacted]]" {
+		t.Errorf("got %v", result.Response.Headers)
+	}
+}
+
 func TestWhatBecomesOfATask(t *testing.T) {
 	api := serve(t)
 	for url, want := range map[string]string{

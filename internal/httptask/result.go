@@ -30,6 +30,8 @@ type Response struct {
 	Body         json.RawMessage `json:"body"`
 	ContentType  string          `json:"content_type,omitempty"`
 	BodyEncoding string          `json:"body_encoding,omitempty"`
+	// Headers has those that the API's keep_headers names, as it spells them.
+	Headers map[string]string `json:"headers,omitempty"`
 	// Member is that of the pool which answered.
 	Member string `json:"member,omitempty"`
 	// Accepted is set if a rule makes a success of a status that is not one.
