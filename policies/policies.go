@@ -1,4 +1,4 @@
-// Package policies gives a Go program the limits that the command worker has, so
+// Package policies gives a Go program the limits and dialects that the command worker has, so
 // that they are written once.
 package policies
 
@@ -11,26 +11,46 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
 )
 
-// Load reads one API's policy from a YAML config. It leaves out base_url and
-// headers, so their variables need not be set.
+// Load reads one API's policy from a YAML config. It leaves out base_url,
+// headers and credentials, so their variables need not be set.
 func Load(path, api string) (throttle.Policy, error) {
-	c, err := config.Load(path, config.ToManage)
+	found, err := load(path, api, config.ToManage)
 	if err != nil {
 		return throttle.Policy{}, err
+	}
+	return found.Policy, nil
+}
+
+// LoadDialect reads one API's dialect from a YAML config, with its rules and routes, for an [upstream.Transport].
+// It leaves out what Load does, but for the base_url of an API that has routes.
+func LoadDialect(path, api string) (upstream.Dialect, error) {
+	found, err := load(path, api, config.ToDescribe)
+	if err != nil {
+		return upstream.Dialect{}, err
+	}
+	return found.Dialect, nil
+}
+
+func load(path, api string, purpose config.Purpose) (*httptask.API, error) {
+	c, err := config.Load(path, purpose)
+	if err != nil {
+		return nil, err
 	}
 	var names []string
 	for _, found := range c.APIs {
 		if found.Policy.Name == api {
-			return found.Policy, nil
+			return found, nil
 		}
 		names = append(names, found.Policy.Name)
 	}
-	return throttle.Policy{}, fmt.Errorf("%s: no API is called %q; there are: %s", path, api, strings.Join(names, ", "))
+	return nil, fmt.Errorf("%s: no API is called %q; there are: %s", path, api, strings.Join(names, ", "))
 }
 
 // ErrNotPublished means that no worker with the policy has run on this Redis in the last 30 days.

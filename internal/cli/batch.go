@@ -53,7 +53,11 @@ groq and github, the base URL, dialect and key variable have defaults.`,
 
 // describe finds the API in the config, or makes it of the flags.
 func (b *batchRun) describe(cmd *cobra.Command) (*httptask.API, *config.Config, error) {
-	c, err := b.standIn.config(cmd, b.settings, b.api, config.Purpose(!b.dryRun))
+	purpose := config.ToCall
+	if b.dryRun {
+		purpose = config.ToManage
+	}
+	c, err := b.standIn.config(cmd, b.settings, b.api, purpose)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -24,6 +24,9 @@ func NewAPI(name string) *httptask.API {
 func (c *Config) readAPI(name string, n node, purpose Purpose) {
 	api := NewAPI(name)
 	dialect := &dialectReader{api: api}
+	if purpose == ToDescribe && !n.hasKey("routes") {
+		purpose = ToManage
+	}
 	policy := &api.Policy
 	scoped := false
 	var common httptask.Endpoint

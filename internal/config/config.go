@@ -39,14 +39,16 @@ type Config struct {
 }
 
 // Purpose says how much of the config a command needs.
-type Purpose bool
+type Purpose int
 
 const (
 	// ToCall reads all of it.
-	ToCall Purpose = true
+	ToCall Purpose = iota
 	// ToManage leaves out base_url, headers and gateway, so that a command that calls no
 	// API does not need the credentials.
-	ToManage Purpose = false
+	ToManage
+	// ToDescribe is ToManage, but reads the base_url of an API that has routes, since they are under it.
+	ToDescribe
 )
 
 // Load reads a file. Every error is an *Error.

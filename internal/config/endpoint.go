@@ -41,11 +41,8 @@ func headerValue(n node) string {
 }
 
 func endpointFields(e *httptask.Endpoint, purpose Purpose) map[string]func(node) {
-	if purpose == ToManage {
-		return map[string]func(node){"base_url": func(node) {}, "headers": func(node) {}}
-	}
 	e.Headers = http.Header{}
-	return map[string]func(node){
+	fields := map[string]func(node){
 		"base_url": func(n node) {
 			var err error
 			e.BaseURL, err = BaseURL(n.text())
@@ -57,6 +54,12 @@ func endpointFields(e *httptask.Endpoint, purpose Purpose) map[string]func(node)
 			n.each(func(name string, value node) { e.Headers.Set(headerName(name, value), headerValue(value)) })
 		},
 	}
+	for name := range fields {
+		if purpose == ToManage || purpose == ToDescribe && name != "base_url" {
+			fields[name] = func(node) {}
+		}
+	}
+	return fields
 }
 
 // member is one of a pool, as far as its own entry says.

@@ -89,6 +89,12 @@ func (n node) has(key string) bool {
 	return given
 }
 
+// hasKey reports whether a mapping that is yet to be read has a key.
+func (n node) hasKey(wanted string) (found bool) {
+	n.each(func(key string, _ node) { found = found || key == wanted })
+	return found
+}
+
 func (n node) empty() bool { return n.yaml.Tag == "!!null" }
 
 // each visits a mapping's entries. Its own take the place of those it merges.
