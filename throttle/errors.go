@@ -84,7 +84,7 @@ func (e *DeniedError) Error() string {
 	return fmt.Sprintf("sluice: denied by %s; retry after %s", e.Probe.Limit, e.Probe.RetryAfter)
 }
 
-// CooldownError is how a task's handler says that the API turned it away. The
+// CooldownError is how a task's handler, or [Permit.Report], says that the API turned it away. The
 // fleet pauses, and the task keeps its place in line and its retries.
 type CooldownError struct {
 	// Wait is the time that the API asked for. Zero means a second, which
@@ -100,7 +100,7 @@ func (e *CooldownError) Error() string {
 	return fmt.Sprintf("sluice: the API asked for a cooldown of %s: %s", e.Wait, e.Reason)
 }
 
-// DownError is how a task's handler says that the API failed: a 5xx, a timeout
+// DownError is how a task's handler, or [Permit.Report], says that the API failed: a 5xx, a timeout
 // or a cut connection. If other tasks' calls then succeed, it counts as an
 // attempt, like any error. If they fail too, the API is down: the tasks wait and
 // spend no retry, while one trial call at a time finds out when it is back.

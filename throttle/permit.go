@@ -2,6 +2,7 @@ package throttle
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
@@ -30,6 +31,23 @@ func (p *Permit) Cancel(ctx context.Context) error { return p.call.Cancel(ctx) }
 // Settle records what the call really used of the units that it names. Done
 // refunds what was not used, and makes an overrun a debt for later calls.
 func (p *Permit) Settle(used Cost) { p.call.Settle(used) }
+
+// Report tells the fleet what the API made of the call, as package upstream does for HTTP. Call it before Done, after every call:
+// it is a success that ends an outage. The outcome is nil for a success, a [*CooldownError] for a refusal, which costs no
+// money, or a [*DownError] for the API's own failure. Any other error, unless a context's, shows that the API is up.
+func (p *Permit) Report(ctx context.Context, outcome error) error {
+	if cooldown, ok := errors.AsType[*CooldownError](outcome); ok {
+		p.call.Waive()
+		return p.call.Refuse(ctx, feedback.Refusal{Kind: feedback.RateLimited, Wait: cooldown.Wait, Reason: cooldown.Reason})
+	}
+	if down, ok := errors.AsType[*DownError](outcome); ok {
+		return p.call.Refuse(ctx, feedback.Refusal{Kind: feedback.Down, Reason: down.Error()})
+	}
+	if !errors.Is(outcome, context.Canceled) && !errors.Is(outcome, context.DeadlineExceeded) {
+		p.call.Accept()
+	}
+	return nil
+}
 
 // Done frees the call's slots and applies Settle. It costs no round trip if
 // there is neither to do and no money to count, and works after the context has ended.
