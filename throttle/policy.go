@@ -39,6 +39,9 @@ type Policy struct {
 	// the quota that a call draws on, where its dialect knows that, and else the
 	// whole policy's. With [PerPolicy] they are always the whole policy's.
 	CooldownPer string
+	// OwnAccounts says that each tenant has its own account at the API, so that its cooldowns, learned rate,
+	// reported quota and holds are its alone. Package upstream needs no telling: it sees each tenant's credentials.
+	OwnAccounts bool
 	// MaxCooldown is the ceiling on a wait that the API asks for, other than
 	// for a daily quota. The default is 15 minutes.
 	MaxCooldown time.Duration
@@ -86,7 +89,7 @@ func (p Policy) compile() (limit.Spec, error) {
 	spec := limit.Spec{
 		Name: p.Name, Line: limit.LineVersion, Weights: maps.Clone(p.Weights), Scope: p.CooldownPer, Learn: !p.NoLearning,
 		Ceiling: cmp.Or(p.MaxCooldown, limit.DefaultCeiling), MaxDown: p.MaxDown, Outage: string(cmp.Or(p.Outage, OutageHold)), FleetSize: int64(p.FleetSize),
-		ChargeReserved: p.ChargeReserved,
+		ChargeReserved: p.ChargeReserved, OwnAccounts: p.OwnAccounts,
 	}
 	if p.Turns != "tasks" {
 		spec.Turns = p.Turns
@@ -153,6 +156,8 @@ func (p Policy) checkSettings() *PolicyError {
 		return invalid("limits", fmt.Sprintf("there are %d; the most is %d", len(p.Limits), maxLimits))
 	case p.CooldownPer != "" && p.CooldownPer != PerPolicy && (checkKeys(p.CooldownPer) != "" || p.CooldownPer == PerWorker):
 		return invalid("cooldown_per", "must name a key of the request, such as model or tenant")
+	case p.OwnAccounts && len(p.Pool) > 0:
+		return invalid("pool", "cannot go with an account for each tenant")
 	case p.MaxCooldown != 0 && (p.MaxCooldown < time.Millisecond || p.MaxCooldown > 7*Day):
 		return invalid("max_cooldown", "must be between 1ms and 168h")
 	case p.Outage != "" && p.Outage != OutageHold && p.Outage != OutageLocal && p.Outage != OutageAllow:

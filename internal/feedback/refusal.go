@@ -87,6 +87,9 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	if r.Kind == Down || r.Kind == Overloaded {
 		c.NoteUnanswered()
 	}
+	if r.Kind == Blocked {
+		c.Limiter().NoteRefusedCredential(c.Request().Value(limit.PerTenant))
+	}
 	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), r)
 	sent.At, sent.WaitWasCut = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
 	sent.RefusalRecord, sent.WasSingledOut, sent.FailedBefore = c.History.RefusalRecord, c.History.singledOut > 0, c.History.hasFailed || c.Retried

@@ -24,7 +24,16 @@ func (a *API) NewTransport(limiter *throttle.Limiter, connections int) http.Roun
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
 	paced := &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}
-	return remembering{legible{paced, a.Endpoints}, line.Of(limiter)}
+	return remembering{legible{configured{paced}, a.Endpoints}, line.Of(limiter)}
+}
+
+// configured tells a Transport that its calls have the config's credentials.
+type configured struct{ next http.RoundTripper }
+
+func (c configured) RoundTrip(req *http.Request) (*http.Response, error) {
+	options := line.CallOptionsOf(req.Context())
+	options.SharesAccount = true
+	return c.next.RoundTrip(req.WithContext(line.WithCallOptions(req.Context(), options)))
 }
 
 // remembering notes which member of a pool has made the stored things that replies name.

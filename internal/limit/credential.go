@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// noCredential is the mark of a process with no credential, or with many because its tenants bring their own.
+// noCredential is the mark of a process with no credential, or with many that are no tenant's own.
 const noCredential = "-"
 
 // mixedFor is how long a second change of credential shows that a process has many.

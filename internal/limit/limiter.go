@@ -50,6 +50,7 @@ type Limiter struct {
 	reported sync.Map
 	// queued has, by the API's ID, each permit that has not ended and whose call the API has only queued.
 	queued    sync.Map
+	accounts  accounts
 	successes successes
 	meter     meter
 	outbox    outbox
@@ -72,6 +73,8 @@ func New(rdb redis.UniversalClient, spec Spec) *Limiter {
 	}
 	l.sizes, l.credentials, l.notices = spec.sizes(), map[string]credentials{}, map[string]bool{}
 	l.CachedPrefixes.Lasts, l.CachedPrefixes.Most = prefixCachedFor/2, maxCachedPrefixes
+	l.accounts.byTenant.Lasts, l.accounts.byTenant.Most = accountToldFor, maxAccounts
+	l.accounts.shared.Lasts, l.accounts.shared.Most = accountToldFor, maxAccounts
 	l.onFreed.Store(new([]func(){}))
 	l.credentialMarks.Store(&map[string]string{})
 	l.runner = script.New(rdb, script.Options{

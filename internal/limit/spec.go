@@ -72,8 +72,10 @@ type Spec struct {
 	Limits  []Limit        `json:"limits"`
 	Weights map[string]int `json:"weights,omitempty"`
 	Scope   string         `json:"cooldown_per,omitempty"`
-	Learn   bool           `json:"learn"`
-	Ceiling time.Duration  `json:"max_cooldown"`
+	// OwnAccounts is set if every tenant has an account of its own at the API.
+	OwnAccounts bool          `json:"own_accounts,omitempty"`
+	Learn       bool          `json:"learn"`
+	Ceiling     time.Duration `json:"max_cooldown"`
 	// MaxDown is 0 for the default, and negative if the state "down" is off.
 	MaxDown   time.Duration `json:"max_down,omitempty"`
 	Outage    string        `json:"outage"`
@@ -157,7 +159,7 @@ func (s *Spec) header(worker, credential string, around time.Time) []string {
 		valid = itoa(from) + "," + itoa(to)
 	}
 	args[0] = words(worker, micros(s.slack()), orDash(s.Scope), digit(s.Learn), micros(s.Ceiling), valid, credential,
-		orDash(s.encodePool()), orDash(strict), orDash(s.Turns), digit(s.keepsRecords()))
+		orDash(s.encodePool()), orDash(strict), orDash(s.Turns), digit(s.keepsRecords()), digit(s.OwnAccounts))
 	return args
 }
 

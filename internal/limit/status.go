@@ -11,10 +11,10 @@ import (
 
 // Gate is what the API has said, of the whole policy or of one value of its scope.
 type Gate struct {
-	// Member is set in a pool.
-	Member   string
-	Value    string
-	Cooldown time.Duration
+	// Member is set in a pool, and Tenant for an account that is one tenant's own.
+	Member, Tenant string
+	Value          string
+	Cooldown       time.Duration
 	// Learned is the calls a second that the fleet keeps to, or 0.
 	Learned float64
 	Reason  string
@@ -30,9 +30,9 @@ type Status struct {
 	Levels            []script.Level
 	Gates             []Gate // the whole policy's comes first
 	Stops             []Stop
-	// Lanes is how many lanes the line has.
-	Lanes int64
-	pool  []Member
+	// Lanes is how many lanes the line has, and StoppedLanes how many of them are parked behind a stop.
+	Lanes, StoppedLanes int64
+	pool                []Member
 }
 
 // Status reads the limits that a request would draw on.
@@ -44,12 +44,15 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	}
 	s := Status{
 		Paused: reply.PauseReason != "", PauseReason: UnescapeReason(reply.PauseReason),
-		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, pool: l.spec.Pool,
+		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, StoppedLanes: reply.StoppedLanes, pool: l.spec.Pool,
 	}
 	for _, gate := range reply.Gates {
 		g := Gate{Value: DecodeValue(l.spec.Scope, gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}
 		if member, value, pooled := strings.Cut(gate.Value, "/"); pooled {
 			g.Member, g.Value = member, DecodeValue(l.spec.Scope, value)
+		}
+		if tenant, value, isOwn := strings.Cut(gate.Value, "="); isOwn {
+			g.Tenant, g.Value = Unescape(tenant), DecodeValue(l.spec.Scope, value)
 		}
 		if gate.Gap > 0 {
 			g.Learned = 1 / gate.Gap.Seconds()
@@ -96,10 +99,7 @@ func (s Status) Stopped() *Stop {
 	if len(s.pool) > 0 && !slices.ContainsFunc(s.pool, func(m Member) bool { return s.StopOf(m.Name) == nil }) {
 		return s.StopOf(s.pool[0].Name)
 	}
-	behind := int64(0)
-	for _, stop := range s.Stops {
-		behind += stop.Lanes
-	}
+	behind := s.StoppedLanes
 	for i, stop := range s.Stops {
 		if stop.stops("") && (stop.Alone && stop.Whole || behind >= s.Lanes && (behind > 0 || stop.Alone)) {
 			return &s.Stops[i]

@@ -28,6 +28,8 @@ const (
 	ShortLeasePrefix = "~"
 	// GatewayClassSuffix ends the name of a class of a gateway's callers.
 	GatewayClassSuffix = "~"
+	// OwnCredentialPrefix opens the mark of a credential that is one tenant's own.
+	OwnCredentialPrefix = "~"
 )
 
 // The kinds of bad reply. Redis stores these spellings; feedback.Kind says what each means.
@@ -61,6 +63,7 @@ var luaConstants = map[string]string{
 	"SLOTS": strconv.Quote(UnitSlots), "MONEY": strconv.Quote(UnitSpend),
 	"BASE_COST": strconv.Quote(UnitBaseCost), "ANSWER_COST": strconv.Quote(UnitAnswerCost), "USUAL_ANSWER": strconv.Itoa(UsualAnswer),
 	"SHORT_LEASE_PREFIX": strconv.Quote(ShortLeasePrefix), "GATEWAY_CLASS_SUFFIX": strconv.Quote(GatewayClassSuffix),
+	"OWN_CREDENTIAL": strconv.Quote(OwnCredentialPrefix),
 
 	"RATE_LIMITED": strconv.Quote(RateLimited), "QUOTA_SPENT": strconv.Quote(QuotaSpent), "BLOCKED": strconv.Quote(Blocked),
 	"DOWN": strconv.Quote(Down), "OVERLOADED": strconv.Quote(Overloaded),

@@ -67,10 +67,21 @@ type PassedRequest struct {
 // DisownRequest names a credential that its process no longer uses.
 type DisownRequest struct{ Credential string }
 
+// AccountRequest gives the mark of the credential of a call with some keys. With no mark, the call's tenant has no account of its own.
+type AccountRequest struct {
+	Keys, Mark string
+	// EndsHold is set if a credential that is new should end its tenant's hold.
+	EndsHold bool
+}
+
+// AccountReply says whether the credential is its tenant's own, and whether the call's quota is in a cooldown.
+type AccountReply struct{ Own, Cooling bool }
+
 // The operations on what the API has said.
 var (
-	Refuse = define[RefuseRequest, RefuseReply]("refuse", applyOnce|tryWhileDown|voidsReservations)
-	Report = define[ReportRequest, None]("report", 0)
-	Passed = define[PassedRequest, None]("passed", 0)
-	Disown = define[DisownRequest, None]("disown", 0)
+	Refuse  = define[RefuseRequest, RefuseReply]("refuse", applyOnce|tryWhileDown|voidsReservations)
+	Report  = define[ReportRequest, None]("report", 0)
+	Passed  = define[PassedRequest, None]("passed", 0)
+	Account = define[AccountRequest, AccountReply]("account", voidsReservations)
+	Disown  = define[DisownRequest, None]("disown", 0)
 )

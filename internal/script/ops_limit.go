@@ -134,9 +134,8 @@ type Gate struct {
 type Breaker struct {
 	Scope, Kind, Reason string
 	Age, NextTrial      time.Duration
-	// Alone is set if nothing has succeeded since, at its member if it has one. Lanes is how many lanes wait behind the breaker.
+	// Alone is set if nothing has succeeded since, at its member if it has one.
 	Alone bool
-	Lanes int64
 }
 
 // StatusReply is the state of the limits. The whole policy's gate comes first.
@@ -148,8 +147,8 @@ type StatusReply struct {
 	Levels            []Level
 	Gates             []Gate
 	Breakers          []Breaker
-	// Lanes is how many lanes the line has.
-	Lanes int64
+	// Lanes is how many lanes the line has, and StoppedLanes how many of them wait behind a breaker.
+	Lanes, StoppedLanes int64
 	// MoreExpired is set if records may be left whose leases have run out. Each run charges a page of them.
 	MoreExpired bool
 }

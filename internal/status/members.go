@@ -41,5 +41,5 @@ func (f facts) members() []Member {
 // cooling reports whether a cooldown holds the line up: in a pool, only if no member is open.
 func (f facts) cooling(p *Policy) bool {
 	open := slices.ContainsFunc(p.Members, func(m Member) bool { return m.State == Open })
-	return slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return g.Cooldown > 0 && (g.Member == "" || !open) })
+	return slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return g.Cooldown > 0 && g.Tenant == "" && (g.Member == "" || !open) })
 }

@@ -66,7 +66,9 @@ type Policy struct {
 
 // Cooldown is what the API's refusals have done to the policy, or to one value of its key.
 type Cooldown struct {
-	Member  string  `json:"member,omitempty"`
+	Member string `json:"member,omitempty"`
+	// Tenant is set for an account that is one tenant's own.
+	Tenant  string  `json:"tenant,omitempty"`
 	Value   string  `json:"value,omitempty"`
 	Left    float64 `json:"seconds_left"`
 	Reason  string  `json:"reason,omitempty"`
@@ -150,14 +152,14 @@ func (f facts) policy() Policy {
 		Members: f.members(), PausedTenants: f.paused, Spend: f.spend,
 	}
 	for _, gate := range f.state.Gates {
-		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Member+gate.Value != "" {
-			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Member, gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
+		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Member+gate.Tenant+gate.Value != "" {
+			p.Cooldowns = append(p.Cooldowns, Cooldown{gate.Member, gate.Tenant, gate.Value, gate.Cooldown.Seconds(), gate.Reason, gate.Learned})
 		}
 	}
 	for _, stop := range f.state.Stops {
 		p.Stops = append(p.Stops, Stop{stop.Shared["member"], scopeWords(stop), stop.Kind, stop.Reason, stop.Age.Seconds(), stop.NextTrial.Seconds()})
 	}
-	if len(f.state.Gates) == 2 && p.Learned == 0 && len(f.spec.Pool) == 0 {
+	if len(f.state.Gates) == 2 && p.Learned == 0 && len(f.spec.Pool) == 0 && f.state.Gates[1].Tenant == "" {
 		p.Learned = f.state.Gates[1].Learned // that of its only model
 	}
 	return p

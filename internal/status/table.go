@@ -69,7 +69,7 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, "  learned rate: %.3g calls a second\n", p.Learned)
 	}
 	for _, c := range p.Cooldowns {
-		if whose := strings.TrimSpace(c.Member + " " + Printable(c.Value)); whose != "" {
+		if whose := strings.TrimSpace(c.Member + Printable(c.Tenant) + " " + Printable(c.Value)); whose != "" {
 			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", whose, Duration(c.Left), c.Learned, Printable(c.Reason))
 		}
 	}

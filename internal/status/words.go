@@ -55,7 +55,7 @@ func Stoppage(s limit.Status) string {
 		return StopWords(*stop)
 	}
 	for _, gate := range s.Gates {
-		if gate.Cooldown > 0 {
+		if gate.Cooldown > 0 && gate.Tenant == "" {
 			return fmt.Sprintf("a cooldown of %s: %s", Duration(gate.Cooldown.Seconds()), Printable(gate.Reason))
 		}
 	}

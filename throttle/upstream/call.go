@@ -201,6 +201,14 @@ func (c *call) forLimits(read price.Amounts, charged limit.Cost) limit.Cost {
 	return used
 }
 
+// refund gives back the permit of a call that is not made.
+func (c *call) refund() {
+	_ = c.payer.Refund(c.ctx) // the limiter keeps an ending that it cannot deliver
+	if c.release != nil {
+		c.release()
+	}
+}
+
 // hasTasksPermit reports whether the payer is a task's, which ends with its handler and not with this call.
 func (c *call) hasTasksPermit() bool { return c.payer == c.task }
 

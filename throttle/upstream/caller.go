@@ -17,6 +17,10 @@ const maxTries = 8
 type caller interface {
 	// admit returns a call that has a permit.
 	admit(ctx context.Context) (*call, error)
+	// request is what it asks of the limiter.
+	request() limit.Request
+	// giveBack undoes admit, for a call that is not made.
+	giveBack(c *call)
 	// heard follows the fleet's being told what the call's reply means.
 	heard(c *call, reply Reply)
 	// errorInBody returns the error, if any, that takes the place of the end of a 2xx which its body has judged.
@@ -57,6 +61,11 @@ func (t *tries) begin(permit *feedback.Call) {
 	permit.History, t.arrival = t.history, permit.Arrival
 }
 
+func (t *tries) giveBack(c *call) {
+	t.count--
+	c.refund()
+}
+
 // stepAside adds a refusal to the history, and returns how long to wait first. again is false if that is of no use.
 func (t *tries) stepAside(c *call, o outcome, patience time.Duration) (after time.Duration, again bool) {
 	if o.reply.Class != SlowDown || o.err != nil {
@@ -88,6 +97,8 @@ func (p *plainCaller) admit(ctx context.Context) (*call, error) {
 	p.begin(permit)
 	return &call{ctx: permit.Guard(ctx), payer: permit}, nil
 }
+
+func (p *plainCaller) request() limit.Request { return p.wanted }
 
 func (p *plainCaller) heard(c *call, reply Reply) {
 	// A call that is told to slow down goes again by itself, so its task need not know.
@@ -132,6 +143,8 @@ func (g *gatewayCaller) admit(ctx context.Context) (*call, error) {
 }
 
 func (g *gatewayCaller) passOver(c *call) { g.remote.PassOver(c.payer.Grant().Member) }
+
+func (*gatewayCaller) request() limit.Request { return limit.Request{} }
 
 func (*gatewayCaller) heard(*call, Reply) {}
 

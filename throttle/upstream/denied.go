@@ -2,7 +2,6 @@ package upstream
 
 import (
 	"bytes"
-	"context"
 	"io"
 	"net/http"
 )
@@ -33,10 +32,7 @@ func (d *deniedCall) differsFrom(next *call) bool {
 // giveUp returns the reply after all. unused is a call that has been admitted in vain, or nil.
 func (d *deniedCall) giveUp(unused *call) *http.Response {
 	if unused != nil {
-		_ = unused.payer.Refund(context.Background()) // what is not given back is only lost quota
-		if unused.release != nil {
-			unused.release()
-		}
+		unused.refund()
 	}
 	return d.resp
 }

@@ -15,6 +15,8 @@ type request struct {
 	*http.Request
 	// copied holds a form that its sender could give only once, or is nil.
 	copied *os.File
+	// account is that of the credentials which the request has, or has had for its last call.
+	account limit.Account
 }
 
 // describingJSON returns the JSON that describes the request's body, or nil for no body. A form is read only if the policy needs its fields.

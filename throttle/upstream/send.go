@@ -10,9 +10,6 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/feedback"
-	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/internal/usage"
 )
 
@@ -43,36 +40,19 @@ func (w *wire) mayHaveSent(base http.RoundTripper, err error) bool {
 	return failure == nil || failure.Op != "dial"
 }
 
-// outgoing returns the request as it is to be sent.
-func (t *Transport) outgoing(c *call, req *http.Request, w *wire) *http.Request {
-	member, ctx := c.payer.Grant().Member, httptrace.WithClientTrace(c.ctx, w.trace())
-	if member != "" {
-		ctx = feedback.WithMember(ctx, member)
-	}
-	out := req.Clone(ctx)
-	if t.Direct != nil {
-		t.Direct(out, member)
-		if out.Host == req.URL.Host {
-			out.Host = out.URL.Host
-		}
-	}
-	// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
-	out.Header.Del("Accept-Encoding")
-	if out.Header.Get("Idempotency-Key") != "" || out.Header.Get("X-Idempotency-Key") != "" {
-		out.GetBody = nil // or the base would repeat it after a cut, unseen by the limiter
-	}
-	c.payer.Credential = line.Of(t.Limiter).UseCredential(member, secret.Of(out.Header, out.URL))
-	return out
-}
-
-// send makes one call.
+// send makes one call. req is the call's own copy.
 func (t *Transport) send(c *call, req *http.Request) outcome {
 	base := t.Base
 	if base == nil {
 		base = http.DefaultTransport
 	}
 	var w wire
-	req = t.outgoing(c, req, &w)
+	req = req.WithContext(httptrace.WithClientTrace(req.Context(), w.trace()))
+	// The base then asks for gzip itself, and decodes it, so the usage and any error can be read.
+	req.Header.Del("Accept-Encoding")
+	if req.Header.Get("Idempotency-Key") != "" || req.Header.Get("X-Idempotency-Key") != "" {
+		req.GetBody = nil // or the base would repeat it after a cut, unseen by the limiter
+	}
 	c.request = &http.Request{Header: req.Header, URL: req.URL}
 	req, copied, askedForUsage, err := t.askForUsage(req)
 	if err != nil {

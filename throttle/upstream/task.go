@@ -22,25 +22,25 @@ const maxFirstWait = time.Second
 type taskCaller struct {
 	line *line.Line
 	task *feedback.Call
-	// first is set if the request has claimed the task's permit.
-	first  bool
-	wanted limit.Request
+	// first is set while the request has a claim on the task's permit, and hasTurn while the task has finished no call.
+	first, hasTurn bool
+	wanted         limit.Request
 }
 
 // admit pays for the call: with the task's permit if that will do, and else by waiting.
 func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 	wanted, err := t.line.Spec().Prepare(t.wanted)
 	if t.first {
+		c := &call{ctx: ctx, payer: t.task, task: t.task}
 		if err == nil && t.exchange(ctx, wanted) {
-			return &call{ctx: ctx, payer: t.task, task: t.task}, nil
+			return c, nil
 		}
-		_ = t.task.Refund(ctx) // the limiter keeps an ending that it cannot deliver
-		t.task.ReturnSlot()
+		t.giveBack(c)
 	}
 	if err != nil {
 		return nil, err
 	}
-	waiter := line.Caller{Request: wanted, MaxWait: patience(ctx), Reports: true, HasTurn: t.first && t.task.Deferrable}
+	waiter := line.Caller{Request: wanted, MaxWait: patience(ctx), Reports: true, HasTurn: t.hasTurn && t.task.Deferrable}
 	if waiter.HasTurn {
 		waiter.MaxWait = min(waiter.MaxWait/2, maxFirstWait)
 	}
@@ -63,8 +63,18 @@ func (t *taskCaller) exchange(ctx context.Context, wanted limit.Request) bool {
 	return fits
 }
 
+func (t *taskCaller) request() limit.Request { return t.wanted }
+
+func (t *taskCaller) giveBack(c *call) {
+	c.refund()
+	if c.hasTasksPermit() {
+		t.task.ReturnSlot()
+	}
+	t.first = false
+}
+
 func (t *taskCaller) passOver(c *call) {
-	t.first, t.wanted = false, t.wanted.PassingOver(c.payer.Grant().Member)
+	t.first, t.hasTurn, t.wanted = false, false, t.wanted.PassingOver(c.payer.Grant().Member)
 }
 
 func (t *taskCaller) heard(c *call, _ Reply) {

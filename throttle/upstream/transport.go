@@ -10,7 +10,6 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
-	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -32,6 +31,9 @@ import (
 // goes again, up to 8 times. So does one that a member of a pool turns away for its
 // key or its quota, or that cannot connect to it. Any other bad reply is returned as it came.
 // In a pool, any call that gets a 403 or a 404 is tried once on another member, unless it names its member.
+//
+// A tenant whose calls have credentials that no other tenant uses is taken to have its own account
+// at the API; see [throttle.Policy.OwnAccounts]. For that, they must be set before Base gets the call.
 //
 // Under a policy with prices, an OpenAI stream is asked for its usage. The event
 // that holds it is kept from a caller who did not ask; see [throttle.Policy.ChargeReserved].
@@ -65,15 +67,16 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, errUndirected
 	}
 	limiter.NoteReporter()
-	if t.Direct == nil {
-		// A new key must be known before the wait, which it may end.
-		limiter.UseCredential("", secret.Of(req.Header, req.URL))
-	}
 	r := &request{Request: req}
 	defer r.removeCopy()
 	who, err := t.callerOf(r, options)
 	if err != nil {
 		return nil, err
+	}
+	if t.Direct == nil {
+		// A new key must be known before the wait, which it may end. A task has had its wait.
+		_, inTask := who.(*taskCaller)
+		r.account = t.noteCredentials(r.Request, who.request(), "", !inTask)
 	}
 	// denied is the request's call that has had a 403 or a 404, while another member is tried.
 	var denied *deniedCall
@@ -87,9 +90,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			closeBody(r.Request)
 			return nil, err
 		}
-		c.payer.Attend()
 		c.caller, c.dialect, c.observe = who, &t.Dialect, options.Observe
-		o := t.send(c, r.Request)
+		out := t.direct(c.ctx, c, r)
+		if out == nil {
+			continue
+		}
+		c.payer.Attend()
+		o := t.send(c, out)
 		if denied != nil && o.reply.Class == Accepted {
 			denied.report()
 		}
@@ -132,7 +139,7 @@ func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, erro
 	task := feedback.From(r.Context())
 	inTask := task != nil && task.Limiter().Spec().Name == limiter.Spec().Name
 	if inTask && options.AsAdmitted && task.Claim() {
-		return &taskCaller{line: limiter, task: task, first: true, wanted: task.Request()}, nil
+		return &taskCaller{line: limiter, task: task, first: true, hasTurn: true, wanted: task.Request()}, nil
 	}
 	wanted, err := t.describe(r, options.Request)
 	if err != nil {
@@ -146,7 +153,7 @@ func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, erro
 	if first {
 		wanted = withTasksCost(limiter.Spec(), wanted, task.Request().Cost)
 	}
-	return &taskCaller{line: limiter, task: task, first: first, wanted: wanted}, nil
+	return &taskCaller{line: limiter, task: task, first: first, hasTurn: first, wanted: wanted}, nil
 }
 
 // describe works out what a request asks of the limiter. What its context has given comes first.

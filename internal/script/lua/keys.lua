@@ -17,5 +17,6 @@ function key.line(name, part)
   return part and line_prefix .. name .. ':' .. part or line_prefix .. name
 end
 
--- records names one of: calls, leases, means, charged:CALL, quote:CALL, ledger:MONTH, undone:PULLER, share:BUCKET, sums:BEGAN.
+-- records names one of: calls, leases, means, charged:CALL, quote:CALL, ledger:MONTH, undone:PULLER, share:BUCKET, sums:BEGAN,
+-- account:TENANT, holder:MARK.
 function key.records(name) return 'sluice:v3' .. string.sub(prefix, 10) .. name end

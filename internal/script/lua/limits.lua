@@ -35,10 +35,11 @@
 --   strict         the limits that fail a request rather than have it wait, like ",daily,"
 --   turn_unit      the unit by which tenants take turns
 --   records_digit  "1" if calls have records; see parts/records.lua
-local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit, records_digit =
-  match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%d)')
+--   accounts_digit "1" if every tenant has an account of its own; see feedback/accounts.lua
+local worker, slack, cooldown_per, learning, ceiling, calendar_span, credential, pool, strict, turn_unit, records_digit,
+  accounts_digit = match(ARGV[2], '(%S+) (%d+) (%S+) (%d) (%d+) (%S+) (%S+) (%S+) (%S+) (%S+) (%d) (%d)')
 slack, pool, strict = tonumber(slack), pool ~= '-' and pool, strict ~= '-' and strict
-local keeps_records = records_digit == '1'
+local keeps_records, own_accounts = records_digit == '1', accounts_digit == '1'
 
 -- Lua knows no time zones, so Go sends the windows' boundaries around its own time. If
 -- Redis's time is outside them, the run ends here, and Go sends them again for that time.

@@ -16,7 +16,7 @@ local blame = {}
 -- and nil if that is not known yet.
 local function whose_fault(place)
   local kind, began, failed, credential = match(place.history, ';(%a+),(%d+),(%d+),([^,]*)')
-  if kind == BLOCKED and not scopes.is_own(credential) then return SCOPE end
+  if kind == BLOCKED and not scopes.is_in_use(credential) then return SCOPE end
   local traits, tripped = scopes.traits(place.lane.keys, credential), nil
   for _, breaker in ipairs(scopes.over(traits)) do
     if breaker.at_fault_until >= began + 0 then return SCOPE end
@@ -25,7 +25,10 @@ local function whose_fault(place)
   local surely_in_all, maybe_in_all, in_widest = use('evidence').successes_since(kind, traits, began + 0, failed + 0)
   if surely_in_all then return TASK end
 
-  local others_wait = call('EXISTS', key.line('oldest')) == 1
+  -- Other tenants show nothing of an account that is this tenant's own. If its calls go again, they have another token.
+  local is_of_own_account = traits.token and kind == BLOCKED
+  if is_of_own_account and not tripped and not maybe_in_all then return SCOPE end
+  local others_wait = not is_of_own_account and call('EXISTS', key.line('oldest')) == 1
   local more_to_try = use('lanes').length(place.lane) > 0 or others_wait and not in_widest
   local wait = more_to_try and WAIT_FOR_TRIAL or others_wait and WAIT_WITH_OTHERS or WAIT_ALONE
   if now - failed < wait then return nil end

@@ -18,12 +18,18 @@ local LETTERS = {'', 'm', 'r', 't'}
 
 local evidence = {}
 
+-- whose_matter names those whom a kind of bad reply concerns. Being blocked is one credential's
+-- matter, and being rate limited one account's. Being down is one member's, or the whole API's.
+local function whose_matter(kind, traits)
+  if traits.token and kind ~= DOWN then return traits.t .. '=' .. (kind == BLOCKED and traits.token or '') end
+  return kind == BLOCKED and traits.c or traits.p
+end
+
 -- read returns the records of a call's four scopes, for each of some kinds of bad reply.
--- Being blocked is one credential's matter, and any other kind is one member's.
 local function read(kinds, traits)
   local records, names = {}, {}
   for _, kind in ipairs(kinds) do
-    local whose = kind == BLOCKED and traits.c or traits.p
+    local whose = whose_matter(kind, traits)
     for _, letter in ipairs(LETTERS) do
       local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, letter, traits[letter] or ''))
       records[#records + 1] = {name = name, letter = letter}
@@ -84,6 +90,17 @@ local function note_failed_trial(breaker, kind, request)
   scopes.remember(breaker)
 end
 
+-- trip stops the calls of the scope with a mask that a call is in.
+local function trip(mask, kind, traits, request)
+  if traits.token and kind ~= DOWN then mask = match(mask, '^[^t]*') .. 't' end
+  local breaker = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
+  breaker.algorithm.trip(breaker, kind, request.reason)
+  breaker.next_trial = now + request.wait
+  scopes.remember(breaker)
+  use('permit').void_reservations(breaker)
+  return breaker
+end
+
 -- fail records a bad reply, whose kind is DOWN, BLOCKED or RATE_LIMITED. It returns the breaker whose scope is at fault,
 -- if that is known. A task that has failed before adds no evidence, since the fault may be its own.
 function evidence.fail(kind, traits, request)
@@ -111,11 +128,7 @@ function evidence.fail(kind, traits, request)
   local may_trip = not tripped_already and (not request.failed_before or kind == BLOCKED)
   local mask = may_trip and mask_to_trip(kind, records, request.doubtful)
   if not mask then return nil end
-  local breaker = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
-  breaker.algorithm.trip(breaker, kind, request.reason)
-  breaker.next_trial = now + request.wait
-  scopes.remember(breaker)
-  use('permit').void_reservations(breaker)
+  local breaker = trip(mask, kind, traits, request)
   -- For the other kinds, the scope is at fault only once a trial has failed too.
   return kind == RATE_LIMITED and breaker or nil
 end

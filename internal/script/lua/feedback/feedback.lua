@@ -6,8 +6,11 @@
 -- "@quota" names, or else on the one that replies on its route have named, which the state keeps as "quota:ROUTE".
 -- The state's "quota" is the only value of "@quota" that has been seen so far, or "*" if there were several.
 -- In a pool, a gate's value is "MEMBER/QUOTA", and a member's whole gate is "MEMBER/".
--- luacheck: read globals get_bucket implicit_limit learning limits_for now pool put quota_for cooldown_per state value_of
--- luacheck: globals last
+-- For a tenant with an account of its own, it is "TENANT=QUOTA". That tenant's calls leave the whole policy's gate to
+-- the tenants that share an account, except until the state's "all_cool_until".
+-- luacheck: read globals cooldown_per get_bucket head implicit_limit key learning limits_for now own_accounts pool put
+-- luacheck: read globals quota_for state ttl value_of
+-- luacheck: globals keep_until last
 
 local MAX_ROUTES = 64
 local per = cooldown_per == '-' and '@quota' or cooldown_per
@@ -38,10 +41,35 @@ function feedback.gate_of(value)
   return value and get_bucket(scoped, value) or feedback.whole()
 end
 
+-- account_of returns a call's tenant if that has an account of its own.
+function feedback.account_of(keys)
+  return (own_accounts or state.accounts) and use('accounts').of(keys) or nil
+end
+
+-- tenant_of returns the tenant whose own account a gate's value is for, and the quota.
+function feedback.tenant_of(value)
+  return match(value, '^(.*)=(.*)')
+end
+
 function feedback.gate(keys)
+  local tenant = cooldown_per ~= '@policy' and feedback.account_of(keys)
+  if tenant then return feedback.gate_of(tenant .. '=' .. (quota_of(keys, tenant .. '=') or '')) end
   if not pool then return feedback.gate_of(quota_of(keys, '')) end
   local prefix = value_of(keys, '@member') .. '/'
   return feedback.gate_of(prefix ~= '/' and prefix .. (quota_of(keys, prefix) or ''))
+end
+
+-- note_cooldown follows the start of a gate's cooldown. The sorted set "cooling" has
+-- the values of the keyed gates that have had one, scored by when each may be forgotten.
+function feedback.note_cooldown(gate)
+  use('permit').void_reservations(gate)
+  local forgotten_at = gate.cooldown_end + 4 * gate.scale
+  keep_until, gate.dirty = max(keep_until, forgotten_at), true
+  if not gate.keyed then return end
+  local cooling = key.limits('cooling')
+  call('ZREMRANGEBYSCORE', cooling, '-inf', format('%d', now))
+  call('ZADD', cooling, format('%d', forgotten_at), gate.value)
+  call('PEXPIRE', cooling, ttl(max(keep_until, head.expires)))
 end
 
 -- reported returns the copy of the API's count of a unit, for a gate's quota.
@@ -67,7 +95,9 @@ function feedback.add_buckets(list, keys, cost, reports)
   local of_pool = pool and not gate.keyed
   gate.reports = reports and not of_pool
   list[#list + 1] = gate
-  if gate.keyed then list[#list + 1] = feedback.whole() end
+  if gate.keyed and (not feedback.tenant_of(gate.value) or (state.all_cool_until or 0) + 0 > now) then
+    list[#list + 1] = feedback.whole()
+  end
   if reports and cooldown_per == '-' and state.quota ~= '*' then
     local quota_name = value_of(keys, per)
     if quota_name ~= '' and quota_name ~= state.quota then put('quota', state.quota and '*' or quota_name) end
@@ -87,10 +117,12 @@ end
 -- gate, or 0. Quotas of over a minute say little about pace, and are left out.
 function feedback.configured_gap(gate)
   local gap, member, value = 0, match(gate.value, '^(.*)/(.*)')
+  local tenant, quota = feedback.tenant_of(gate.value)
+  local values = {[gate.limit.per] = value or quota or gate.value, ['-'] = ''}
+  values.tenant = tenant or values.tenant
   for _, limit in ipairs(limits_for(member or '')) do
-    local covers_gate = limit.per == '-' or limit.per == gate.limit.per
-    if limit.unit == 'requests' and covers_gate then
-      local amount, period = quota_for(limit, limit.per == '-' and '' or value or gate.value)
+    if limit.unit == 'requests' and values[limit.per] then
+      local amount, period = quota_for(limit, values[limit.per])
       if period <= 60 * SECOND then gap = max(gap, floor(period / amount), 1) end
     end
   end

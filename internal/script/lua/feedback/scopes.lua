@@ -4,6 +4,7 @@
 -- In a pool, every scope is one member's, and so its mask begins with "p".
 --
 -- A scope that keeps failing gets a breaker, which is a bucket whose value is like "mr&MODEL&ROUTE".
+-- For a tenant with an account of its own, "c" is OWN_CREDENTIAL whatever its token, and always comes with "t".
 -- A credential is known by a short mark. In a pool it is "MEMBER:MARK", and a process's credentials are joined by "/".
 --
 -- breakers  sorted set of the tripped breakers' values, scored by when each may be forgotten
@@ -31,20 +32,26 @@ local function credential_for(all, member)
   return first and match(all, '^[^/]*', first) or member .. ':-'
 end
 
--- is_own reports whether this process still calls with a credential.
-function scopes.is_own(used)
-  return used == credential_for(credential, match(used, '^(.*):') or '')
+local function is_tenants(used) return string.sub(used, 1, 1) == OWN_CREDENTIAL end
+
+-- is_in_use reports whether this process may still call with a credential.
+function scopes.is_in_use(used)
+  return is_tenants(used) or used == credential_for(credential, match(used, '^(.*):') or '')
 end
 
 -- traits returns a call's traits by their letters. used is the call's credential, or nil for this process's present one.
+-- For a tenant with an account of its own, traits.token is that credential.
 function scopes.traits(keys, used)
   local model = value_of(keys, 'model')
   if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
   local member = pool and (used and match(used, '^(.*):') or value_of(keys, '@member')) or ''
-  return {
-    p = member, c = used or credential_for(credential, member), m = model,
-    r = value_of(keys, '@route'), t = value_of(keys, 'tenant'),
-  }
+  local traits = {p = member, c = used, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant')}
+  if use('feedback').account_of(keys) then
+    traits.c, traits.token = OWN_CREDENTIAL, used or ''
+  elseif not used or is_tenants(used) then
+    traits.c = credential_for(credential, member)
+  end
+  return traits
 end
 
 local function breaker_value(mask, traits)
@@ -71,7 +78,8 @@ function scopes.breaker(mask, traits)
   local loaded = parks_lanes.buckets[value] or stops_puller.buckets[value]
   if loaded then return loaded end
   local covers_all_calls = match(mask, '^p?c?$')
-  local others_can_serve = not covers_all_calls and match(mask, '^p?c') and another_credential_works(mask, traits)
+  local is_of_workers_key = not traits.token and match(mask, '^p?c')
+  local others_can_serve = not covers_all_calls and is_of_workers_key and another_credential_works(mask, traits)
   return get_bucket((covers_all_calls or others_can_serve) and stops_puller or parks_lanes, value)
 end
 

@@ -1,8 +1,8 @@
 -- Records a bad reply, and makes the calls wait that would get it too. It also tells the task whose fault the reply was.
--- luacheck: read globals head key now pool put state ttl
--- luacheck: globals keep_until last
+-- luacheck: read globals head now pool put state
+-- luacheck: globals last
 
-local feedback, permit = use('feedback'), use('permit')
+local feedback = use('feedback')
 local REPORT_SUCCESS_FOR = 900 * SECOND -- how long after a bad reply successes are of use
 local DOUBTED_WAIT = 5 * SECOND         -- the wait in place of one that is over the ceiling, until a second call confirms it
 
@@ -14,15 +14,7 @@ local function start_cooldown(gate, request, kind)
     wait, kind = min(wait, DOUBTED_WAIT), QUOTA_SPENT
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
-  permit.void_reservations(gate)
-  local forgotten_at = gate.cooldown_end + 4 * gate.scale
-  keep_until = max(keep_until, forgotten_at)
-  if gate.keyed then
-    local cooling = key.limits('cooling')
-    call('ZREMRANGEBYSCORE', cooling, '-inf', format('%d', now))
-    call('ZADD', cooling, format('%d', forgotten_at), gate.value)
-    call('PEXPIRE', cooling, ttl(max(keep_until, head.expires)))
-  end
+  feedback.note_cooldown(gate)
 end
 
 -- slow_down deals with a reply that is rate limited or overloaded. scope_at_fault is set if a breaker explains it.
@@ -66,9 +58,13 @@ end
 
 local function judge(gate, request, reply)
   local kind, had_permit = request.kind, request.at > 0
-  if kind == QUOTA_SPENT or kind == RATE_LIMITED and not had_permit then return start_cooldown(gate, request, kind) end
+  if kind == QUOTA_SPENT or kind == RATE_LIMITED and not had_permit then
+    start_cooldown(gate, request, kind)
+    if not had_permit and not gate.keyed then put('all_cool_until', format('%d', gate.cooldown_end)) end
+    return
+  end
   if not had_permit then request.at = now end
-  if kind == BLOCKED and not use('scopes').is_own(request.credential) then
+  if kind == BLOCKED and not use('scopes').is_in_use(request.credential) then
     reply.scope_fault = true -- the call's key has been replaced since
     return
   end

@@ -2,6 +2,7 @@
 -- luacheck: read globals get_bucket head keeps_records key limits now paused state value_of
 
 local feedback = use('feedback')
+local LISTED, COUNTED = 20, 1000 -- how many gates and breakers are described, and behind how many breakers lanes are counted
 
 local function describe(gate)
   local requests, tokens = feedback.reported(gate, 'requests'), feedback.reported(gate, 'tokens')
@@ -23,20 +24,23 @@ return function(request)
       used = max(bucket.burst - remaining, 0), reserved = limit.settles and use('unsettled').reserved(bucket),
     }
   end
-  for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -20, -1)) do
+  for _, value in ipairs(call('ZRANGE', key.limits('cooling'), -LISTED, -1)) do
     gates[#gates + 1] = describe(feedback.gate_of(value))
   end
-  local breakers = {}
-  for _, value in ipairs(call('ZRANGE', key.line('breakers'), -20, -1)) do
+  local breakers, stopped_lanes = {}, 0
+  for _, value in ipairs(call('ZRANGE', key.line('breakers'), -COUNTED, -1)) do
+    stopped_lanes = stopped_lanes + call('ZCARD', key.line('held', '@scope:breaker:' .. value))
+  end
+  for _, value in ipairs(call('ZRANGE', key.line('breakers'), -LISTED, -1)) do
     local bucket, member = use('scopes').by_value(value), match(value, '^p%a*&([^&]*)') or ''
     breakers[#breakers + 1] = bucket.tripped and {
       scope = value, kind = bucket.kind, reason = bucket.reason,
       age = now - bucket.tripped_at, next_trial = max(bucket.next_trial - now, 0),
-      alone = (state['ok' .. member] or 0) + 0 < bucket.tripped_at, lanes = call('ZCARD', key.line('held', bucket.id)),
+      alone = (state['ok' .. member] or 0) + 0 < bucket.tripped_at,
     } or nil
   end
   return {
-    now = now, lanes = call('ZCARD', key.line('oldest')), pause_reason = paused,
+    now = now, lanes = call('ZCARD', key.line('oldest')), stopped_lanes = stopped_lanes, pause_reason = paused,
     admitted = head.admitted, refused = tonumber(match(state.refused or '0', '%d+')),
     levels = levels, gates = gates, breakers = breakers, more_expired = keeps_records and use('records').more_expired,
   }

@@ -42,6 +42,9 @@ local function binds(busiest)
   local found, list, share = {}, demands(busiest)
   for _, d in ipairs(list) do
     local bucket, waiting, n = d.bucket, d.waiting, math.ceil(d.units / d.waiting)
+    local per, value = bucket.keyed and match(bucket.limit.per, '^[^:]*') or '', bucket.keyed and bucket.value or ''
+    local account = use('feedback').tenant_of(value)
+    if account then per, value = 'tenant', account end
     if not bucket.keyed then
       waiting, n = places.size, average_cost()[bucket.limit.unit] or n
     elseif bucket.limit.per == 'tenant' then
@@ -53,8 +56,7 @@ local function binds(busiest)
     local first = bucket.algorithm.earliest(bucket, n, 0)
     if last > now then
       found[#found + 1] = {
-        limit = label(bucket), waiting = waiting, cost = n,
-        per = bucket.keyed and match(bucket.limit.per, '^[^:]*') or '', value = bucket.keyed and bucket.value or '',
+        limit = label(bucket), per = per, value = value, waiting = waiting, cost = n,
         drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER),
       }
     end
