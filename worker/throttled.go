@@ -186,10 +186,12 @@ func (t *throttled) noteFailure(ctx context.Context, err error) {
 
 func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal, waits bool) {
 	policy, reason := t.limiter.Spec().Name, zap.String("reason", r.Reason)
-	if r.Kind != feedback.Down {
+	if r.Kind != feedback.Down && !r.Certain {
 		t.observe(ctx, Refused, limit.Cooldown, r.Wait)
 	}
 	switch {
+	case r.Kind == feedback.NoCredential:
+		t.pacer.rare.Warn("holding tasks of "+policy+" until they have a credential", reason)
 	case r.Kind == feedback.Blocked:
 		t.pacer.rare.Error("holding tasks of "+policy+" until the API takes their calls again", reason)
 	case r.Kind == feedback.RateLimited || r.Kind == feedback.QuotaSpent:

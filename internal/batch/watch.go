@@ -51,8 +51,9 @@ func (r *run) watch(ctx context.Context) {
 		}
 		// It stops just before trials would spend their rows' retries.
 		for _, stop := range limits.Stops {
-			if maxDown := limiter.Spec().DownFor(); stop.Kind == limit.StopDown && stop.Age > maxDown-time.Second && limits.Stopped() != nil {
-				r.stop(fmt.Errorf("stopped early: the API has been down for max_down, %s: %s", status.Duration(maxDown.Seconds()), stop.Reason))
+			what := map[string]string{limit.StopDown: "the API", limit.StopNoCredential: "the token service"}[stop.Kind]
+			if maxDown := limiter.Spec().DownFor(); what != "" && maxDown > 0 && stop.Age > maxDown-time.Second && limits.Stopped() != nil {
+				r.stop(fmt.Errorf("stopped early: %s has been down for max_down, %s: %s", what, status.Duration(maxDown.Seconds()), stop.Reason))
 			}
 		}
 		if shown.due() {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/tokenservice"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -101,7 +102,7 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 		return nil, usagef("nothing says where the API %q is: give --base-url, or --config FILE", name)
 	}
 	e := httptask.Endpoint{Headers: http.Header{}}
-	e.BaseURL, err = config.BaseURL(cmp.Or(f.baseURL, usual.baseURL))
+	e.BaseURL, err = tokenservice.ParseURL(cmp.Or(f.baseURL, usual.baseURL))
 	if err != nil {
 		return nil, usagef("--base-url %w", err)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -54,6 +55,11 @@ func checkCommand(s *settings) *cobra.Command {
 				for _, warning := range api.Warnings(line.Of(limiter).Spec()) {
 					notef("Warning: %s: %s.", api.Policy.Name, warning)
 				}
+				for _, client := range *c.Gateway.Clients() {
+					if !client.MayUse(api) && (client.APIs == nil || slices.Contains(client.APIs, api.Policy.Name)) {
+						notef("Warning: %s: the gateway refuses the client %s, which has no fixed tenant and is not trusted.", api.Policy.Name, client.Name)
+					}
+				}
 			}
 			return status.Align(os.Stdout, text.String()+s.configPath()+" is valid\n")
 		},
@@ -64,7 +70,9 @@ func checkCommand(s *settings) *cobra.Command {
 
 // origin leaves out the rest of a base URL, which may hold a key.
 func origin(api *httptask.API, member string) string {
-	if u := api.Endpoints.Of(member).BaseURL; u != nil {
+	if u := api.Endpoints.Of(member).BaseURL; u == httptask.NoBaseURL {
+		return "each tenant's own base URL"
+	} else if u != nil {
 		return u.Scheme + "://" + u.Host
 	}
 	return fmt.Sprintf("a pool of %d", len(api.Policy.Pool))

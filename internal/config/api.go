@@ -29,7 +29,7 @@ func (c *Config) readAPI(name string, n node, purpose Purpose) {
 	}
 	policy := &api.Policy
 	scoped := false
-	var common httptask.Endpoint
+	var common endpoint
 	var members []member
 	fields := map[string]func(node){
 		"queue":              func(n node) { api.Queue = n.name() },
@@ -64,11 +64,11 @@ func (c *Config) readAPI(name string, n node, purpose Purpose) {
 			n.each(func(tenant string, weight node) { policy.Weights[tenant] = int(weight.integer(1, 1000)) })
 		},
 	}
-	maps.Copy(fields, endpointFields(&common, purpose))
+	maps.Copy(fields, common.fields(purpose))
 	maps.Copy(fields, dialect.fields())
 	n.fields(fields)
 	dialect.finish(n)
-	setEndpoints(api, n, common, members)
+	setEndpoints(api, n, common, members, purpose)
 	limits := policy.Limits
 	for _, m := range policy.Pool {
 		limits = slices.Concat(limits, m.Limits)

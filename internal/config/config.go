@@ -44,7 +44,7 @@ type Purpose int
 const (
 	// ToCall reads all of it.
 	ToCall Purpose = iota
-	// ToManage leaves out base_url, headers and gateway, so that a command that calls no
+	// ToManage leaves out base_url, headers, credentials and gateway, so that a command that calls no
 	// API does not need the credentials.
 	ToManage
 	// ToDescribe is ToManage, but reads the base_url of an API that has routes, since they are under it.

@@ -129,7 +129,7 @@ func TestMembersAddToWhatIsCommon(t *testing.T) {
 		rig.Must(t, err)
 		api := c.APIs[0]
 		got := fmt.Sprint(api.Endpoints.Of("east"), api.Endpoints.Of("spare"), api.Policy.Limits[0].Spend, api.Policy.Prices["my-model"].Input)
-		want := "{https://east.example.com map[Accept:[text/plain] Api-Key:[key]]} {https://api.example.com map[Accept:[text/plain] Api-Key:[common]]} 50.00/month 2.50"
+		want := "{https://east.example.com map[Accept:[text/plain] Api-Key:[key]] <nil>} {https://api.example.com map[Accept:[text/plain] Api-Key:[common]] <nil>} 50.00/month 2.50"
 		if got != want {
 			t.Errorf("%q: got %s", key, got)
 		}

@@ -4,6 +4,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 )
 
@@ -25,8 +26,13 @@ type Client struct {
 	APIs        []string
 	Tenant      string
 	MaxPriority int
-	// Trusted is set if the cost that its tasks state is believed.
+	// Trusted is set if the cost that its tasks state is believed, and it may act as any tenant.
 	Trusted bool
+}
+
+// MayUse reports whether the client is fit for an API. Where each tenant has an account, to name a tenant is to act as that customer.
+func (c *Client) MayUse(api *httptask.API) bool {
+	return !api.Policy.OwnAccounts || c.Tenant != "" || c.Trusted
 }
 
 const maxClients = 10_000

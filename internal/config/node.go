@@ -89,6 +89,15 @@ func (n node) has(key string) bool {
 	return given
 }
 
+// require fails a mapping that has been read, and lacked one of some keys.
+func (n node) require(keys ...string) {
+	for _, key := range keys {
+		if !n.has(key) {
+			n.fail("%s is missing", key)
+		}
+	}
+}
+
 // hasKey reports whether a mapping that is yet to be read has a key.
 func (n node) hasKey(wanted string) (found bool) {
 	n.each(func(key string, _ node) { found = found || key == wanted })

@@ -23,6 +23,8 @@ const (
 	Down Kind = script.Down
 	// Overloaded is Down, but never spends a retry.
 	Overloaded Kind = script.Overloaded
+	// NoCredential holds the calls that need a token service, but for a trial now and then.
+	NoCredential Kind = script.NoCredential
 )
 
 const maxQuotaWait = 25 * time.Hour
@@ -34,6 +36,8 @@ type Refusal struct {
 	Reason string
 	// Quota is the quota that the reply named, if any.
 	Quota string
+	// Certain is set if the call was not made, since its credential could not be had. All calls with that credential are held at once.
+	Certain bool
 }
 
 // outcome is what the API made of a call, and whose fault that was.
@@ -55,7 +59,7 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	l.SetReportSuccess(true)
 	return script.RefuseRequest{
 		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
-		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(),
+		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain,
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
@@ -54,6 +55,9 @@ func (g *Gateway) refusalFor(a *api, err error) *refusal {
 	}
 	if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
 		return tooLongAWait(a, denied.Probe)
+	}
+	if failure, ok := errors.AsType[*credential.Failure](err); ok {
+		return &refusal{status: http.StatusServiceUnavailable, message: "the call was not made: " + failure.Reason, retryAfter: failure.Wait}
 	}
 	text := strings.TrimPrefix(a.Endpoints.Secrets().RedactText(err.Error()), "sluice: ")
 	switch {

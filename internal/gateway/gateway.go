@@ -156,6 +156,8 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		err = refuse(http.StatusForbidden, "this client may use only these APIs: %s", strings.Join(client.APIs, ", "))
 	case v.apis[name] == nil:
 		err = refuse(http.StatusNotFound, "no API is called %.70q; there are: %s", name, strings.Join(slices.Sorted(maps.Keys(v.apis)), ", "))
+	case !client.MayUse(v.apis[name].API):
+		err = refuse(http.StatusForbidden, "%s has an account for each tenant, so its clients need a fixed tenant, or trusted: true", name)
 	default:
 		known := &request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}
 		known.holder = holderOf(client, len(v.tokens), known.tenant(""))

@@ -39,7 +39,7 @@ func (l links) lead(address, origin string) string {
 		return address
 	}
 	member := throttle.MemberOf(l.reply.Request.Context())
-	path, inside := l.api.PathOf(to, member)
+	path, inside := l.api.PathOf(l.reply.Request.Context(), to)
 	switch {
 	case !inside && isAbsolute(address):
 		return address

@@ -152,7 +152,7 @@ func screen(resp *http.Response) error {
 	}
 	resp.Header.Del("Set-Cookie")
 	resp.Header.Del("Alt-Svc")
-	secrets := p.api.Endpoints.Secrets()
+	secrets := p.api.Endpoints.SecretsFor(resp.Request.Context())
 	for name, values := range resp.Header {
 		for i := range values {
 			values[i] = secrets.RedactText(links.leadHeader(name, values[i]))

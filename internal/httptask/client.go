@@ -2,12 +2,14 @@ package httptask
 
 import (
 	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/makers"
 	"github.com/sluice/sluice/throttle"
@@ -24,16 +26,18 @@ func (a *API) NewTransport(limiter *throttle.Limiter, connections int) http.Roun
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
 	paced := &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}
-	return remembering{legible{configured{paced}, a.Endpoints}, line.Of(limiter)}
+	return remembering{legible{configured{paced, a.Endpoints}, a.Endpoints}, line.Of(limiter)}
 }
 
-// configured tells a Transport that its calls have the config's credentials.
-type configured struct{ next http.RoundTripper }
+// configured tells a Transport that its calls have the config's credentials, and where any come from that must be fetched.
+type configured struct {
+	next      http.RoundTripper
+	endpoints *Endpoints
+}
 
 func (c configured) RoundTrip(req *http.Request) (*http.Response, error) {
-	options := line.CallOptionsOf(req.Context())
-	options.SharesAccount = true
-	return c.next.RoundTrip(req.WithContext(line.WithCallOptions(req.Context(), options)))
+	sources := func(member string) *credential.Source { return c.endpoints.Of(member).Credentials }
+	return c.next.RoundTrip(req.WithContext(credential.WithSources(req.Context(), sources)))
 }
 
 // remembering notes which member of a pool has made the stored things that replies name.
@@ -55,8 +59,8 @@ func (a *API) Address(path *url.URL) *url.URL {
 	return Endpoint{BaseURL: &url.URL{Scheme: "http", Host: "member.invalid", Path: a.Dialect.BasePath}}.resolve(path)
 }
 
-func (a *API) direct(req *http.Request, member string) {
-	to := a.Endpoints.Of(member)
+func (a *API) direct(req *http.Request, _ string) {
+	to := a.Endpoints.For(req.Context())
 	// A redirect has its whole URL already.
 	if req.Response == nil {
 		req.URL = to.resolve(under(&url.URL{Path: a.Dialect.BasePath}, req.URL))
@@ -65,10 +69,10 @@ func (a *API) direct(req *http.Request, member string) {
 	req.Host = cmp.Or(to.Headers.Get("Host"), req.URL.Host)
 }
 
-// PathOf returns an address as a path and query under a member's base URL, or false if it is outside.
+// PathOf returns an address as a path and query under the base URL of the call that has a context, or false if it is outside.
 // The query lacks what the base URL adds to it, and any key.
-func (a *API) PathOf(address *url.URL, member string) (*url.URL, bool) {
-	from, secrets := a.Endpoints.Of(member), a.Endpoints.Secrets()
+func (a *API) PathOf(ctx context.Context, address *url.URL) (*url.URL, bool) {
+	from, secrets := a.Endpoints.For(ctx), a.Endpoints.SecretsFor(ctx)
 	if !from.contains(address) {
 		return nil, false
 	}
@@ -99,12 +103,12 @@ func (a *API) AddressFields(path string) []string {
 
 // follow lets a client follow a redirect that stays under the base URL of its member.
 func (a *API) follow(next *http.Request, via []*http.Request) error {
-	member := throttle.MemberOf(next.Response.Request.Context())
+	ctx := next.Response.Request.Context()
 	to, err := next.Response.Location()
-	if len(via) > maxRedirects || err != nil || !a.Endpoints.Of(member).contains(to) {
+	if len(via) > maxRedirects || err != nil || !a.Endpoints.For(ctx).contains(to) {
 		return http.ErrUseLastResponse
 	}
-	pinned := upstream.WithRequest(next.Context(), throttle.Request{Member: member})
+	pinned := upstream.WithRequest(next.Context(), throttle.Request{Member: throttle.MemberOf(ctx)})
 	*next = *next.WithContext(pinned)
 	next.URL = to
 	next.Header.Del("Referer")

@@ -1,6 +1,8 @@
 package httptask
 
 import (
+	"cmp"
+	"context"
 	"maps"
 	"net/http"
 	"net/url"
@@ -9,14 +11,29 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/secret"
+	"github.com/sluice/sluice/throttle"
 )
 
 // Endpoint is where the calls to an API, or to one member of its pool, go.
 type Endpoint struct {
 	BaseURL *url.URL
 	Headers http.Header
+	// Credentials is nil unless a token service gives further headers.
+	Credentials *credential.Source
+}
+
+// NoBaseURL stands in where only a lookup gives base URLs. No call goes to it.
+var NoBaseURL = &url.URL{Scheme: "http", Host: "tenant.invalid"}
+
+// identity stands for the endpoint's credentials, whichever token it has at the time.
+func (e Endpoint) identity() string {
+	if e.Credentials != nil {
+		return e.Credentials.Identity
+	}
+	return secret.Of(e.Headers, e.BaseURL)
 }
 
 var unsafeInQuery = regexp.MustCompile(`[^!-~]+`)
@@ -59,9 +76,10 @@ func (e *Endpoints) Set(member string, to Endpoint) {
 	if e.byMember == nil {
 		e.byMember = map[string]Endpoint{}
 	}
+	to.Credentials.Inherit(e.byMember[member].Credentials)
 	e.byMember[member], e.secrets = to, e.secrets.With(to.Headers, to.BaseURL)
 	for _, l := range e.limiters {
-		l.Rotate(member, secret.Of(to.Headers, to.BaseURL))
+		l.Rotate(member, to.identity())
 	}
 }
 
@@ -92,6 +110,36 @@ func (e *Endpoints) Of(member string) Endpoint {
 	return to
 }
 
+// For returns the endpoint of the call that has a context: its member's, with what a token service has given it.
+func (e *Endpoints) For(ctx context.Context) Endpoint {
+	to := e.Of(throttle.MemberOf(ctx))
+	if fetched := credential.From(ctx); fetched != nil {
+		to.BaseURL, to.Headers = cmp.Or(fetched.BaseURL, to.BaseURL), to.Headers.Clone()
+		maps.Copy(to.Headers, fetched.Header)
+	}
+	return to
+}
+
+// SecretsFor is Secrets with those that a token service has given the call that has a context.
+func (e *Endpoints) SecretsFor(ctx context.Context) secret.Set {
+	if fetched := credential.From(ctx); fetched != nil {
+		return e.Secrets().With(nil, cmp.Or(fetched.BaseURL, NoBaseURL), fetched.Secrets...)
+	}
+	return e.Secrets()
+}
+
+// longestSecret bounds the length of any secret that a call may have.
+func (e *Endpoints) longestSecret() int {
+	e.mu.RLock()
+	defer e.mu.RUnlock()
+	for _, to := range e.byMember {
+		if to.Credentials != nil {
+			return max(e.secrets.Longest(), credential.MaxValueBytes)
+		}
+	}
+	return e.secrets.Longest()
+}
+
 // Names lists the headers and the query parameters that the config gives to any member's calls.
 func (e *Endpoints) Names() (headers, parameters []string) {
 	for _, to := range e.all() {
@@ -114,6 +162,6 @@ func (e *Endpoints) inform(l *limit.Limiter) {
 	defer e.mu.Unlock()
 	e.limiters = append(e.limiters, l)
 	for member, to := range e.byMember {
-		l.Rotate(member, secret.Of(to.Headers, to.BaseURL))
+		l.Rotate(member, to.identity())
 	}
 }

@@ -106,15 +106,16 @@ func (h *Handler) ProcessTask(ctx context.Context, task *asynq.Task) error {
 
 // batchResult is what a batch keeps of a reply. fault is what is wrong with the reply, if anything.
 func (h *Handler) batchResult(resp *http.Response, body []byte, fault error) (result Result) {
-	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: h.redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
+	redact := h.api.Endpoints.SecretsFor(resp.Request.Context()).RedactText
+	result.Response = &Response{StatusCode: resp.StatusCode, RequestID: redact(requestID(resp.Header)), Member: throttle.MemberOf(resp.Request.Context())}
 	result.Response.Headers = map[string]string{}
 	for _, name := range h.api.KeepHeaders {
 		if values := resp.Header.Values(name); len(values) > 0 {
-			result.Response.Headers[name] = h.redact(strings.Join(values, ", "))
+			result.Response.Headers[name] = redact(strings.Join(values, ", "))
 		}
 	}
 	result.Response.Accepted = fault == nil && !isGoodStatus(resp.StatusCode)
-	result.Response.setBody(body, h.redact(resp.Header.Get("Content-Type")))
+	result.Response.setBody(body, redact(resp.Header.Get("Content-Type")))
 	if fault != nil && result.OK() {
 		result.Error = &Failure{Code: "error_in_reply", Message: fault.Error()}
 		if isEventStream(resp.Header.Get("Content-Type")) {
@@ -173,16 +174,12 @@ func (h *Handler) request(ctx context.Context, p Payload) (*http.Request, error)
 	return req, err
 }
 
-func (h *Handler) redact(text string) string {
-	return h.api.Endpoints.Secrets().RedactText(text)
-}
-
 // noReply words an error without the URL, whose query may hold a key.
 func (h *Handler) noReply(err error) error {
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		err = withURL.Err
 	}
-	text := h.redact(err.Error())
+	text := h.api.Endpoints.Secrets().RedactText(err.Error())
 	if errors.Is(err, context.DeadlineExceeded) {
 		text = fmt.Sprintf("no whole reply within the timeout (%v for a call)", h.api.Timeout)
 	}
@@ -195,10 +192,11 @@ func isEventStream(contentType string) bool {
 
 // screen returns a reply's body without its secrets, and words its failure, if it is one.
 func (h *Handler) screen(resp *http.Response, body []byte, reply line.Outcome) ([]byte, error) {
+	secrets := h.api.Endpoints.SecretsFor(resp.Request.Context())
 	if reply.Accepted {
-		return h.api.Endpoints.Secrets().RedactAnswer(body), nil
+		return secrets.RedactAnswer(body), nil
 	}
-	body = h.api.Endpoints.Secrets().Redact(body)
+	body = secrets.Redact(body)
 	if resp.StatusCode/100 == 3 {
 		return body, failure{reply.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
 	}

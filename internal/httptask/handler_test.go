@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/tokenservice"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 	"github.com/sluice/sluice/worker/workertest"
@@ -54,7 +55,7 @@ func serve(t *testing.T) *httptask.API {
 	t.Cleanup(server.Close)
 
 	api := config.NewAPI("api")
-	base, _ := config.BaseURL(server.URL + "/base?v=1")
+	base, _ := tokenservice.ParseURL(server.URL + "/base?v=1")
 	api.Dialect.BasePath = base.Path
 	api.Endpoints.Set("", httptask.Endpoint{BaseURL: base, Headers: http.Header{"Authorization": {"Bearer " + key}}})
 	api.MaxReplyBytes, api.IdempotencyHeader = 1000, "Idempotency-Key"

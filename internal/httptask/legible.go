@@ -19,8 +19,8 @@ type legible struct {
 }
 
 func (l legible) RoundTrip(req *http.Request) (*http.Response, error) {
-	secrets := l.endpoints.Secrets()
-	if secrets.Longest() == 0 {
+	longest := l.endpoints.longestSecret()
+	if longest == 0 {
 		return l.next.RoundTrip(req)
 	}
 	if !asksForBytes(req.Header) {
@@ -29,9 +29,9 @@ func (l legible) RoundTrip(req *http.Request) (*http.Response, error) {
 	wanted, single := parseRange(req.Header)
 	req = req.Clone(req.Context())
 	if single && req.Method == http.MethodGet && req.ContentLength == 0 {
-		req.Header.Set("Range", wanted.widened(int64(secrets.Longest()*secret.LongestEscape)).String())
+		req.Header.Set("Range", wanted.widened(int64(longest*secret.LongestEscape)).String())
 		resp, err := l.decoded(req)
-		if err != nil || resp.StatusCode != http.StatusPartialContent || wanted.cut(resp, secrets) {
+		if err != nil || resp.StatusCode != http.StatusPartialContent || wanted.cut(resp, l.endpoints.SecretsFor(resp.Request.Context())) {
 			return resp, err
 		}
 		_ = resp.Body.Close()

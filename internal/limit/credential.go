@@ -71,11 +71,16 @@ func (l *Limiter) UseCredential(member, secret string) string {
 }
 
 // Rotate is UseCredential for a key that is known to replace the last, however soon.
-func (l *Limiter) Rotate(member, secret string) {
+func (l *Limiter) Rotate(member, secret string) string {
 	l.mu.Lock()
 	delete(l.credentials, member)
 	l.mu.Unlock()
-	l.UseCredential(member, secret)
+	return l.UseCredential(member, secret)
+}
+
+// LackCredential is Rotate for a process that cannot fetch a token. Its mark is its own, so that its hold stops no process that has one.
+func (l *Limiter) LackCredential(member, secret string) string {
+	return l.Rotate(member, secret+l.worker)
 }
 
 // setMark reports whether the mark is new. The lock is held.

@@ -31,6 +31,14 @@ func (p *Permit) Cancel(context.Context) error { return p.end(script.Cancelled) 
 // Refund gives back all of a permit that paid for no call. Unlike Cancel, it leaves the permit's contexts alive.
 func (p *Permit) Refund(context.Context) error { return p.end(script.Refunded) }
 
+// Finish is Done that leaves the permit's contexts alive.
+func (p *Permit) Finish(ctx context.Context) error {
+	p.mu.Lock()
+	p.lease.cancels = nil
+	p.mu.Unlock()
+	return p.Done(ctx)
+}
+
 // AfterEnd has f called when the permit ends. It must come before anything else may use the permit.
 func (p *Permit) AfterEnd(f func()) { p.afterEnd = f }
 

@@ -9,6 +9,9 @@ var (
 	ErrQueueFull = errors.New("sluice: the queue is full")
 )
 
+// ErrUnknownTenant is for a call whose tenant the token service does not know.
+var ErrUnknownTenant = errors.New("unknown tenant")
+
 // ErrInvalid matches a fault that Validate finds in a request's priority or cost.
 var ErrInvalid = errors.New("the request is not valid")
 

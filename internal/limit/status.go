@@ -83,6 +83,8 @@ var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't':
 const (
 	StopDown = script.Down
 	StopHold = script.Blocked
+	// StopNoCredential is a hold that passes by itself, once the token service answers.
+	StopNoCredential = script.NoCredential
 )
 
 // Stop is a scope whose calls wait, but for a trial now and then.
@@ -109,7 +111,7 @@ func (s Status) Stopped() *Stop {
 }
 
 func (s Stop) stops(member string) bool {
-	return (s.Kind == StopDown || s.Kind == StopHold) && s.Shared["member"] == member
+	return s.Kind != script.RateLimited && s.Shared["member"] == member
 }
 
 // StopOf returns the stop of a member that has taken no call since, or nil.

@@ -16,8 +16,6 @@ type CallOptions struct {
 	Remote Remote
 	// AsAdmitted is set if a task's first call is just what the task was admitted for, and so need not be read again.
 	AsAdmitted bool
-	// SharesAccount is set if the calls' credentials are known to be the same for every tenant.
-	SharesAccount bool
 	// Observe, if not nil, is told of each call as it ends.
 	Observe func(Outcome)
 }

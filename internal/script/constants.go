@@ -34,11 +34,12 @@ const (
 
 // The kinds of bad reply. Redis stores these spellings; feedback.Kind says what each means.
 const (
-	RateLimited = "pace"
-	QuotaSpent  = "wait"
-	Blocked     = "hold"
-	Down        = "down"
-	Overloaded  = "busy"
+	RateLimited  = "pace"
+	QuotaSpent   = "wait"
+	Blocked      = "hold"
+	Down         = "down"
+	Overloaded   = "busy"
+	NoCredential = "credential"
 )
 
 // What a probe names as its limit when something other than a limit binds.
@@ -66,7 +67,7 @@ var luaConstants = map[string]string{
 	"OWN_CREDENTIAL": strconv.Quote(OwnCredentialPrefix),
 
 	"RATE_LIMITED": strconv.Quote(RateLimited), "QUOTA_SPENT": strconv.Quote(QuotaSpent), "BLOCKED": strconv.Quote(Blocked),
-	"DOWN": strconv.Quote(Down), "OVERLOADED": strconv.Quote(Overloaded),
+	"DOWN": strconv.Quote(Down), "OVERLOADED": strconv.Quote(Overloaded), "NO_CREDENTIAL": strconv.Quote(NoCredential),
 
 	"BINDS_PAUSE": strconv.Quote(BindsPause), "BINDS_TENANT_PAUSE": strconv.Quote(BindsTenantPause),
 	"BINDS_COOLDOWN": strconv.Quote(BindsCooldown), "BINDS_DOWN": strconv.Quote(BindsDown),

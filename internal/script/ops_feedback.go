@@ -26,6 +26,8 @@ type RefuseRequest struct {
 	MaxDown                     time.Duration
 	// Doubtful is set for a reply that holds its member only once several calls have had it.
 	Doubtful bool
+	// Certain is set if the call was not made, since its credential could not be had.
+	Certain bool
 }
 
 // RefuseReply says whose fault the bad reply was.

@@ -19,15 +19,24 @@ func IsCredential(name string) bool {
 	return secret && !has("idempotency")
 }
 
+// IsPublic reports whether a header of this name holds no secret, though it came with credentials.
+func IsPublic(name string) bool {
+	name = strings.ToLower(name)
+	last := name[strings.LastIndexAny(name, "-_")+1:]
+	public := []string{"accept", "account", "agent", "domain", "host", "id", "language", "organization", "project", "type", "version"}
+	return slices.Contains(public, last) && !IsCredential(name) && !strings.Contains(name, "session") && !strings.Contains(name, "key")
+}
+
 // Refused is the reason for a reply that refuses a call's key.
 const Refused = "the API key was refused"
 
 // Explain strikes a call's credentials out of the reason for its bad reply. It corrects a reason that speaks of a key, if the call had none.
-func Explain(reason string, sent *http.Request) string {
-	if Of(sent.Header, sent.URL) == "" {
+// fetched has those of them that came from a token service.
+func Explain(reason string, sent *http.Request, fetched ...string) string {
+	if Of(sent.Header, sent.URL) == "" && len(fetched) == 0 {
 		return strings.Replace(reason, Refused, "no API key was sent, and the API wants one", 1)
 	}
-	return Set{}.With(sent.Header, sent.URL).RedactText(reason)
+	return Set{}.With(sent.Header, sent.URL, fetched...).RedactText(reason)
 }
 
 // Of joins the credentials of a call, in an order that does not change.
@@ -71,9 +80,9 @@ func add(secrets []string, value string) []string {
 	return append(others[max(len(others)+1-maxKept, 0):], value)
 }
 
-// With returns a set that also has the credentials of a call. A scheme such as "Bearer" is not part of one.
-func (s Set) With(header http.Header, u *url.URL) Set {
-	for _, value := range values(header, u) {
+// With returns a set that also has the credentials of a call, and some more. A scheme such as "Bearer" is not part of one.
+func (s Set) With(header http.Header, u *url.URL, more ...string) Set {
+	for _, value := range append(values(header, u), more...) {
 		value = value[strings.LastIndexByte(value, ' ')+1:]
 		mixed := strings.ContainsFunc(value, unicode.IsDigit) && strings.ContainsFunc(value, unicode.IsLetter)
 		switch {

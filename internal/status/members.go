@@ -27,7 +27,7 @@ func (f facts) members() []Member {
 		cooling := slices.IndexFunc(f.state.Gates, func(g limit.Gate) bool { return g.Member == m.Name && g.Cooldown > 0 })
 		switch stop := f.state.StopOf(m.Name); {
 		case stop != nil:
-			member.State, member.Reason = map[string]string{limit.StopDown: Down, limit.StopHold: Held}[stop.Kind], stop.Reason
+			member.State, member.Reason = map[string]string{limit.StopDown: Down, limit.StopHold: Held, limit.StopNoCredential: Held}[stop.Kind], stop.Reason
 		case m.Standby && !needed:
 			member.State = Standby
 		case cooling >= 0:

@@ -79,7 +79,7 @@ type Cooldown struct {
 type Stop struct {
 	Member string `json:"member,omitempty"`
 	Scope  string `json:"scope"`
-	// Kind is down, hold or pace.
+	// Kind is down, hold, credential or pace.
 	Kind      string  `json:"kind"`
 	Reason    string  `json:"reason"`
 	Age       float64 `json:"seconds"`

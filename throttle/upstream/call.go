@@ -33,6 +33,9 @@ type call struct {
 	observe func(line.Outcome)
 	// request is as it was sent.
 	request *http.Request
+	// fetched is nil unless the call's credential is from a token service. mayRenew is set if the request can go again with a new one.
+	fetched  *fetched
+	mayRenew bool
 	// reads is set for a GET or a HEAD. The usage in its reply is other work's, such as a stored batch's.
 	reads bool
 	// owesAnswer is set if the reply is a success only with a whole answer in its body.
@@ -44,7 +47,9 @@ type call struct {
 	status int
 	// reply is what the reply means, as far as that is known.
 	reply Reply
-	meter *usage.Meter
+	// expired is set if the reply only asks for a new credential, and so is no news to the fleet.
+	expired bool
+	meter   *usage.Meter
 	// unjudged is a 2xx whose body may yet say otherwise, and seen is as much of that as matters.
 	unjudged *http.Response
 	seen     excerpt
@@ -78,15 +83,25 @@ func (c *call) report(reply Reply) {
 // judge passes a reply's meaning to the fleet, and to the caller.
 func (c *call) judge(reply Reply) {
 	if reply.Class != Accepted {
-		reply.Reason = secret.Explain(reply.Reason, c.request)
+		reply.Reason = secret.Explain(reply.Reason, c.request, c.fetchedSecrets()...)
 	}
-	c.reply = reply
+	c.reply, c.expired = reply, c.renews(reply)
+	if c.expired {
+		return
+	}
 	if kind := kindOf(reply); kind != "" {
 		_ = c.payer.Refuse(c.ctx, feedback.Refusal{Kind: kind, Wait: reply.Wait, Reason: reply.Reason, Quota: reply.Quota})
 	} else if reply.Class != Transient && !c.mayPassElsewhere() {
 		c.payer.Accept()
 	}
 	c.caller.heard(c, reply)
+}
+
+func (c *call) fetchedSecrets() []string {
+	if c.fetched == nil {
+		return nil
+	}
+	return c.fetched.Secrets
 }
 
 // judgeCut takes a call that got no whole reply as the API's failure, unless its caller ended it.

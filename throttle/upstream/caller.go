@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
@@ -21,6 +22,10 @@ type caller interface {
 	request() limit.Request
 	// giveBack undoes admit, for a call that is not made.
 	giveBack(c *call)
+	// fetchPatience is how long it waits for a token service, before it leaves the waiting to the line.
+	fetchPatience() time.Duration
+	// renew follows a call whose credential had expired, and after which the request goes again.
+	renew(c *call)
 	// heard follows the fleet's being told what the call's reply means.
 	heard(c *call, reply Reply)
 	// errorInBody returns the error, if any, that takes the place of the end of a 2xx which its body has judged.
@@ -66,6 +71,8 @@ func (t *tries) giveBack(c *call) {
 	c.refund()
 }
 
+func (*tries) renew(*call) {}
+
 // stepAside adds a refusal to the history, and returns how long to wait first. again is false if that is of no use.
 func (t *tries) stepAside(c *call, o outcome, patience time.Duration) (after time.Duration, again bool) {
 	if o.reply.Class != SlowDown || o.err != nil {
@@ -99,6 +106,8 @@ func (p *plainCaller) admit(ctx context.Context) (*call, error) {
 }
 
 func (p *plainCaller) request() limit.Request { return p.wanted }
+
+func (*plainCaller) fetchPatience() time.Duration { return credential.FetchTimeout }
 
 func (p *plainCaller) heard(c *call, reply Reply) {
 	// A call that is told to slow down goes again by itself, so its task need not know.
@@ -145,6 +154,8 @@ func (g *gatewayCaller) admit(ctx context.Context) (*call, error) {
 func (g *gatewayCaller) passOver(c *call) { g.remote.PassOver(c.payer.Grant().Member) }
 
 func (*gatewayCaller) request() limit.Request { return limit.Request{} }
+
+func (g *gatewayCaller) fetchPatience() time.Duration { return g.remote.Patience() }
 
 func (*gatewayCaller) heard(*call, Reply) {}
 

@@ -17,6 +17,8 @@ type request struct {
 	copied *os.File
 	// account is that of the credentials which the request has, or has had for its last call.
 	account limit.Account
+	// renewed is set once it has gone again with a new credential.
+	renewed bool
 }
 
 // describingJSON returns the JSON that describes the request's body, or nil for no body. A form is read only if the policy needs its fields.

@@ -18,6 +18,8 @@ type outcome struct {
 	resp  *http.Response
 	err   error
 	reply Reply
+	// expired is the call's.
+	expired bool
 }
 
 // wire follows a request to its connection.
@@ -125,7 +127,7 @@ func (c *call) receive(req *http.Request, resp *http.Response) outcome {
 	if c.unjudged == nil {
 		c.judge(reply)
 	}
-	reply, noAnswer := c.reply, c.bodyErr
+	reply, expired, noAnswer := c.reply, c.expired, c.bodyErr
 	if resp.StatusCode == http.StatusSwitchingProtocols {
 		_ = c.end(nil) // the body is now a connection, which must stay writable
 	} else {
@@ -136,5 +138,5 @@ func (c *call) receive(req *http.Request, resp *http.Response) outcome {
 		_ = resp.Body.Close()
 		return outcome{err: noAnswer, reply: reply}
 	}
-	return outcome{resp: resp, reply: reply}
+	return outcome{resp: resp, reply: reply, expired: expired}
 }

@@ -18,6 +18,9 @@ import (
 // the task waits in line instead: it has finished no call that would be repeated.
 const maxFirstWait = time.Second
 
+// maxFetchWait is how long a task keeps its handler while its credential is fetched.
+const maxFetchWait = time.Second / 4
+
 // taskCaller is a request within a task of its policy. It makes one call, and after a refusal the task goes back to the line.
 type taskCaller struct {
 	line *line.Line
@@ -69,6 +72,15 @@ func (t *taskCaller) giveBack(c *call) {
 	c.refund()
 	if c.hasTasksPermit() {
 		t.task.ReturnSlot()
+	}
+	t.first = false
+}
+
+func (*taskCaller) fetchPatience() time.Duration { return maxFetchWait }
+
+func (t *taskCaller) renew(c *call) {
+	if c.hasTasksPermit() {
+		_ = t.task.Finish(c.ctx) // or a deferral would give back the call that was made
 	}
 	t.first = false
 }

@@ -1,11 +1,13 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
 	"net/http"
 
+	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
@@ -78,6 +80,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		_, inTask := who.(*taskCaller)
 		r.account = t.noteCredentials(r.Request, who.request(), "", !inTask)
 	}
+	return t.exchange(who, r, options.Observe)
+}
+
+// exchange makes a request's calls, until one has the reply or the error that its caller is to get.
+func (t *Transport) exchange(who caller, r *request, observe func(line.Outcome)) (*http.Response, error) {
 	// denied is the request's call that has had a 403 or a 404, while another member is tried.
 	var denied *deniedCall
 	for {
@@ -90,13 +97,11 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			closeBody(r.Request)
 			return nil, err
 		}
-		c.caller, c.dialect, c.observe = who, &t.Dialect, options.Observe
-		out := t.direct(c.ctx, c, r)
-		if out == nil {
+		c.caller, c.dialect, c.observe = who, &t.Dialect, observe
+		o := t.attempt(c, r)
+		if errors.Is(o.err, errAdmitAgain) {
 			continue
 		}
-		c.payer.Attend()
-		o := t.send(c, out)
 		if denied != nil && o.reply.Class == Accepted {
 			denied.report()
 		}
@@ -121,13 +126,35 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		if next.err != nil {
 			return nil, next.err
 		}
-		if err := limiter.Scheduler().Sleep(r.Context(), next.after); err != nil {
+		if err := line.Of(t.Limiter).Scheduler().Sleep(r.Context(), next.after); err != nil {
 			return nil, err
 		}
 		if err := r.rewind(); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// attempt makes an admitted call, if it can be given its credentials. After errAdmitAgain, the request is ready to be sent again.
+func (t *Transport) attempt(c *call, r *request) outcome {
+	out, err := t.direct(c, r)
+	if err != nil && !errors.Is(err, errAdmitAgain) {
+		closeBody(r.Request)
+	}
+	if failure, ok := errors.AsType[*credential.Failure](err); ok {
+		return c.lack(failure)
+	} else if err != nil {
+		return outcome{err: err}
+	}
+	c.payer.Attend()
+	o := t.send(c, out)
+	if !o.expired {
+		return o
+	}
+	_ = o.resp.Body.Close()
+	c.caller.renew(c)
+	r.renewed = true
+	return outcome{err: cmp.Or(r.rewind(), errAdmitAgain)}
 }
 
 // callerOf works out who makes a request, and what it asks of the limiter.

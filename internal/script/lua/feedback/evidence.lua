@@ -90,15 +90,26 @@ local function note_failed_trial(breaker, kind, request)
   scopes.remember(breaker)
 end
 
--- trip stops the calls of the scope with a mask that a call is in.
-local function trip(mask, kind, traits, request)
+-- breaker_for returns the breaker of the scope with a mask that a call is in, narrowed to its member or its own account.
+local function breaker_for(mask, kind, traits)
   if traits.token and kind ~= DOWN then mask = match(mask, '^[^t]*') .. 't' end
-  local breaker = scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
+  return scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
+end
+
+local function trip(breaker, kind, request)
   breaker.algorithm.trip(breaker, kind, request.reason)
   breaker.next_trial = now + request.wait
   scopes.remember(breaker)
   use('permit').void_reservations(breaker)
-  return breaker
+end
+
+-- hold stops all calls with a call's credential, which needs no evidence.
+function evidence.hold(traits, request)
+  local breaker = breaker_for('c', request.kind, traits)
+  if not breaker.tripped then trip(breaker, request.kind, request) end
+  breaker.algorithm.confirm(breaker)
+  breaker.next_trial, breaker.kind, breaker.reason = now + request.wait, request.kind, request.reason
+  scopes.remember(breaker)
 end
 
 -- fail records a bad reply, whose kind is DOWN, BLOCKED or RATE_LIMITED. It returns the breaker whose scope is at fault,
@@ -128,7 +139,8 @@ function evidence.fail(kind, traits, request)
   local may_trip = not tripped_already and (not request.failed_before or kind == BLOCKED)
   local mask = may_trip and mask_to_trip(kind, records, request.doubtful)
   if not mask then return nil end
-  local breaker = trip(mask, kind, traits, request)
+  local breaker = breaker_for(mask, kind, traits)
+  trip(breaker, kind, request)
   -- For the other kinds, the scope is at fault only once a trial has failed too.
   return kind == RATE_LIMITED and breaker or nil
 end

@@ -6,6 +6,12 @@ local feedback = use('feedback')
 local REPORT_SUCCESS_FOR = 900 * SECOND -- how long after a bad reply successes are of use
 local DOUBTED_WAIT = 5 * SECOND         -- the wait in place of one that is over the ceiling, until a second call confirms it
 
+local function count_refusal()
+  -- The second count is one that format version 1 reads.
+  local refused, second_count = match(state.refused or '0 0', '(%d+) (%d+)')
+  put('refused', format('%d %d', refused + 1, second_count + 1))
+end
+
 -- start_cooldown stops a gate's calls for the wait that the reply named. With the kind RATE_LIMITED it also lowers their rate.
 local function start_cooldown(gate, request, kind)
   local wait = request.wait
@@ -78,15 +84,22 @@ local function judge(gate, request, reply)
   end
 end
 
+-- hold_for_credential deals with a call that was never made, since its credential could not be had.
+local function hold_for_credential(request)
+  put('heard', '1')
+  put('watch', format('%d', now + REPORT_SUCCESS_FOR))
+  if request.kind == BLOCKED then count_refusal() end
+  use('evidence').hold(use('scopes').traits(request.keys, request.credential), request)
+  last.clear()
+  return {now = now, scope_fault = true}
+end
+
 return function(request)
+  if request.certain then return hold_for_credential(request) end
   feedback.name(request.keys, request.quota)
   local gate, reply = feedback.gate(request.keys), {now = now}
   if not head.resent then
-    if request.kind ~= DOWN then
-      -- The second count is one that format version 1 reads.
-      local refused, second_count = match(state.refused or '0 0', '(%d+) (%d+)')
-      put('refused', format('%d %d', refused + 1, second_count + 1))
-    end
+    if request.kind ~= DOWN then count_refusal() end
     put('heard', '1')
     put('watch', format('%d', now + REPORT_SUCCESS_FOR))
     use('journal').drop(gate)
