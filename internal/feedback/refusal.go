@@ -56,7 +56,6 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	if r.Kind == QuotaSpent {
 		ceiling = maxQuotaWait
 	}
-	l.SetReportSuccess(true)
 	return script.RefuseRequest{
 		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
 		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain,
@@ -67,7 +66,13 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 // is of the member that r names, and with none of the whole pool.
 func Tell(ctx context.Context, l *limit.Limiter, r limit.Request, refusal Refusal) (script.RefuseReply, error) {
 	keys := limit.AtMember(r.Member, l.Demand(r)).Keys
-	return script.Refuse.Run(ctx, l.Runner(), request(l, keys, l.Credential(r.Member), refusal))
+	return tell(ctx, l, request(l, keys, l.Credential(r.Member), refusal))
+}
+
+// tell sends a bad reply. Redis has a use for successes only from then on, so those that are kept follow it.
+func tell(ctx context.Context, l *limit.Limiter, r script.RefuseRequest) (script.RefuseReply, error) {
+	defer l.SetReportSuccess(true)
+	return script.Refuse.Run(ctx, l.Runner(), r)
 }
 
 func (c *Call) credential() string {
@@ -97,7 +102,7 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), r)
 	sent.At, sent.WaitWasCut = c.Grant().At, r.Wait > sent.Wait && r.Kind != QuotaSpent
 	sent.RefusalRecord, sent.WasSingledOut, sent.FailedBefore = c.History.RefusalRecord, c.History.singledOut > 0, c.History.hasFailed || c.Retried
-	reply, err := script.Refuse.Run(context.WithoutCancel(ctx), c.Limiter().Runner(), sent)
+	reply, err := tell(context.WithoutCancel(ctx), c.Limiter(), sent)
 	c.Limiter().Freed() // a trial may be due
 	// With no line to wait in, a failure is the task's own.
 	reply.SpendsRetry = reply.SpendsRetry || r.Kind == Down && (err != nil || c.Limiter().Runner().Redis() == nil && !reply.ScopeFault)
@@ -111,7 +116,7 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 func (c *Call) Doubt(ctx context.Context, reason string) error {
 	sent := request(c.Limiter(), c.Demand().Keys, c.credential(), Refusal{Kind: Blocked, Reason: reason})
 	sent.At, sent.Doubtful = c.Grant().At, true
-	_, err := script.Refuse.Run(context.WithoutCancel(ctx), c.Limiter().Runner(), sent)
+	_, err := tell(context.WithoutCancel(ctx), c.Limiter(), sent)
 	return err
 }
 

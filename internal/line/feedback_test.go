@@ -3,6 +3,7 @@ package line_test
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
@@ -188,4 +189,33 @@ func TestOnlyASuccessThatBeganAfterAFailureConvictsIt(t *testing.T) {
 			f.Fatal("a success after the failure has not convicted it")
 		}
 	})
+}
+
+func TestSlowBadTasksThatFailLastAreNoOutage(t *testing.T) {
+	for _, tenants := range []int{1, 13} {
+		withLimits(t, perSecond(1000, 1000), func(f *fleet) {
+			var bad []line.Turn
+			for i := range 12 {
+				bad = append(bad, f.arrives(strconv.Itoa(i), of(strconv.Itoa(i%tenants))))
+			}
+			f.Advance(50 * ms)
+			f.reserves(of(strconv.Itoa(12 % tenants))).Accept()
+			f.Advance(2 * time.Second)
+			for i, turn := range bad {
+				f.ok(f.refuses(strconv.Itoa(i), turn, feedback.Refusal{Kind: feedback.Down, Reason: "HTTP 500"}))
+			}
+			blamed := 0
+			for range 10 {
+				f.Advance(500 * ms)
+				for _, turn := range f.pulls().Turns {
+					if turn.Probe.Verdict == script.TaskFault {
+						blamed++
+					}
+				}
+			}
+			if blamed != 12 {
+				f.Errorf("with %d tenants, %d of 12 were blamed", tenants, blamed)
+			}
+		})
+	}
 }

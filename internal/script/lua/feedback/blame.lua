@@ -22,7 +22,8 @@ local function whose_fault(place)
     if breaker.at_fault_until >= began + 0 then return SCOPE end
     if breaker.tripped then tripped = breaker end
   end
-  local surely_in_all, maybe_in_all, in_widest = use('evidence').successes_since(kind, traits, began + 0, failed + 0)
+  local mask = tripped and match(tripped.value, '^%a*') or 'mrt'
+  local surely_in_all, maybe_in_all, in_widest = use('evidence').successes_since(kind, traits, began + 0, failed + 0, mask)
   if surely_in_all then return TASK end
 
   -- Other tenants show nothing of an account that is this tenant's own. If its calls go again, they have another token.

@@ -32,7 +32,7 @@ local function read(kinds, traits)
     local whose = whose_matter(kind, traits)
     for _, letter in ipairs(LETTERS) do
       local name = key.line('evidence', format('%s:%s:%s&%s', kind, whose, letter, traits[letter] or ''))
-      records[#records + 1] = {name = name, letter = letter}
+      records[#records + 1] = {name = name, kind = kind, letter = letter}
       names[#records] = name
     end
   end
@@ -53,9 +53,10 @@ end
 -- succeed records that the API accepted some calls, of which the latest began at a time.
 function evidence.succeed(traits, began)
   for _, record in ipairs(read({DOWN, BLOCKED, RATE_LIMITED}, traits)) do
-    -- Once a success is known to have followed the last failure, further ones say nothing new.
-    local is_news = record.failures > 0 or record.success_began <= record.heard_at + MARGIN
-    if record.stored and began > record.success_began and is_news then
+    -- Once a success is known to have followed the last refusal, further ones say nothing new.
+    -- But a call that is still in flight may yet fail, and this success then shows that the API was up meanwhile.
+    local follows_refusal = record.stored and (record.failures > 0 or record.success_began <= record.heard_at + MARGIN)
+    if began > record.success_began and (follows_refusal or record.kind == DOWN) then
       if began > record.first_began then record.failures = 0 end
       record.success_began = began
       write(record)
@@ -130,9 +131,9 @@ function evidence.fail(kind, traits, request)
       if record.failures == 0 then record.first_began = request.at end
       record.failures = record.failures + 1
     end
-    -- Only a success that is reported from now on can show that the fault was this task's.
     record.heard_at = now
-    record.success_began = min(record.success_began, request.at)
+    -- Only a success that is reported from now on can show that a refusal was this task's fault.
+    if kind ~= DOWN then record.success_began = min(record.success_began, request.at) end
     write(record)
   end
 
@@ -147,14 +148,14 @@ end
 
 -- successes_since tells whether calls have succeeded after one that began and failed at these times. The results are:
 --   1. true if each of the call's four scopes has surely had a later success
---   2. true if each of them may have had one
+--   2. true if each of those in a mask may have had one
 --   3. true if the whole API has had one
 -- A call may go well after its booked time. So a success is surely later only if it began after the failure was reported.
-function evidence.successes_since(kind, traits, began, failed)
+function evidence.successes_since(kind, traits, began, failed, mask)
   local records, surely_in_all, maybe_in_all = read({kind}, traits), true, true
   for _, record in ipairs(records) do
     surely_in_all = surely_in_all and record.success_began > max(began + MARGIN, failed)
-    maybe_in_all = maybe_in_all and record.success_began > began
+    maybe_in_all = maybe_in_all and (record.success_began > began or not string.find(mask, record.letter, 1, true))
   end
   return surely_in_all, maybe_in_all, records[1].success_began > began + MARGIN
 end
