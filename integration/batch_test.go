@@ -5,8 +5,10 @@ package integration
 import (
 	"encoding/json"
 	"fmt"
+	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -163,4 +165,18 @@ func TestVanishedTaskGetsItsLineAndACancelledBatchResumes(t *testing.T) {
 	f.Run("enqueue", append(j.args, "--retry-failed")...)
 	j.has(20)
 	f.AwaitCalls(20, time.Second)
+}
+
+func TestRetriedBadRowsAloneAreNoOutage(t *testing.T) {
+	t.Parallel()
+	f, j := rig.NewFleet(t, "", mockapi.Quota{}, "limits: [{name: requests, rate: 50/s, burst: 1}]"), newJob(t, 60, `"n":1`)
+	f.API.Misbehave(func(body mockapi.Body) int {
+		if id, _ := strconv.Atoi(body.ID); id%4 == 0 && id < 48 {
+			return http.StatusInternalServerError
+		}
+		return 0
+	})
+	for range 2 {
+		exits(t, f.Start("worker", append(j.local(), "--max-retry", "0", "--retry-failed")...), 1, "48 of 60 rows succeeded, 12 failed")
+	}
 }

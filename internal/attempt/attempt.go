@@ -27,7 +27,7 @@ type Runner struct {
 // Run calls a handler, and reports whether its task must wait and go again.
 func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, task *asynq.Task) (again bool, err error) {
 	defer r.Tell(ctx, call.Done)
-	call.Deferrable, call.Retried = true, broker.Retried(ctx)
+	call.Deferrable, call.Retried = true, broker.Retried(ctx) || task.Headers()[broker.FailedBeforeHeader] != ""
 	call.SurviveOutage()
 	callCtx := call.Context(ctx)
 	err = h.ProcessTask(callCtx, task)

@@ -54,8 +54,9 @@ type Input struct {
 type entry struct {
 	sum  digest
 	line uint32
-	// answered is set if the output has the row's line.
-	answered bool
+	// answered is set if the output has the row's line. failedBefore is set if the row is retried after
+	// failures that were found to be its own, and that would otherwise be taken for an outage.
+	answered, failedBefore bool
 }
 
 // Open reads and indexes a source. Its errors are InputErrors.

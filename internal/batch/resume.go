@@ -112,6 +112,10 @@ func (e *earlier) judge(in *Input, line []byte, retryFailed bool) (keep bool, er
 		return false, nil
 	case retryFailed && !bad && !result.OK() && int(known.line) <= in.lastLine:
 		e.retried = append(e.retried, sum)
+		if found {
+			known.failedBefore = known.sum == sum && result.LooksLikeOutage()
+			in.rows[key] = known
+		}
 		return false, nil
 	case !found:
 		return false, inputErrorf("answers %.80q, but %s has changed and no longer has that row; %s", result.CustomID, in.name, advice)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/sched"
@@ -140,9 +141,13 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 		if err := r.window.add(ctx, id, next); err != nil {
 			return err
 		}
+		headers := map[string]string{httptask.BatchHeader: r.state.Batch}
+		if r.Input.rows[next.key].failedBefore {
+			headers[broker.FailedBeforeHeader] = "1"
+		}
 		// A full queue and an outage both pass. The ID makes another try harmless.
 		for failingSince := time.Now(); ; {
-			err := r.enqueue(ctx, producer, next, map[string]string{httptask.BatchHeader: r.state.Batch}, asynq.Queue(r.queue), asynq.TaskID(id), asynq.Retention(retention))
+			err := r.enqueue(ctx, producer, next, headers, asynq.Queue(r.queue), asynq.TaskID(id), asynq.Retention(retention))
 			if err == nil {
 				r.window.sent(id)
 				return nil

@@ -26,6 +26,9 @@ func Retried(ctx context.Context) bool {
 	return retried > 0
 }
 
+// FailedBeforeHeader marks a new task that takes the place of one which has failed.
+const FailedBeforeHeader = "sluice-v3-failed-before"
+
 type resultDiscardedKey struct{}
 
 // WithResultDiscarded marks the context of a task whose result is deleted when it succeeds.

@@ -20,7 +20,7 @@ type Call struct {
 	Arrival int64
 	// Deferrable marks the call of a task that has a line to go back to.
 	Deferrable bool
-	// Retried is set for a task that has spent a retry.
+	// Retried is set for a task that has been blamed for a failure.
 	Retried bool
 	// Credential is the mark of the key that the call was made with, if that is known.
 	Credential string

@@ -56,6 +56,14 @@ func (r Result) OK() bool {
 	return r.Error == nil && r.Response != nil && (r.Response.Accepted || isGoodStatus(r.Response.StatusCode))
 }
 
+// LooksLikeOutage reports whether the call failed as it would if the API were down.
+func (r Result) LooksLikeOutage() bool {
+	if r.Response == nil {
+		return r.Error != nil && r.Error.Code == RequestFailed
+	}
+	return r.Response.StatusCode >= http.StatusInternalServerError
+}
+
 func isGoodStatus(status int) bool { return status/100 == 2 || status == http.StatusNotModified }
 
 func (r *Response) setBody(body []byte, contentType string) {
