@@ -180,3 +180,19 @@ func TestRetriedBadRowsAloneAreNoOutage(t *testing.T) {
 		exits(t, f.Start("worker", append(j.local(), "--max-retry", "0", "--retry-failed")...), 1, "48 of 60 rows succeeded, 12 failed")
 	}
 }
+
+func TestTenantThatWaitsHoldsUpNoLaterRows(t *testing.T) {
+	t.Parallel()
+	const slow, others = 1500, 100
+	f := rig.NewFleet(t, "", mockapi.Quota{}, "limits: [{name: each, rate: 1000/s, per: tenant, values: {slow: {rate: 1/h}}}]")
+	var text strings.Builder
+	for i := range slow + others {
+		tenant := map[bool]string{true: "slow", false: fmt.Sprint("other", i%2)}[i < slow]
+		fmt.Fprintf(&text, `{"tenant":%q,"url":"/x","body":{"id":"%d"}}`+"\n", tenant, i)
+	}
+	in := rig.WriteFile(t, "in.jsonl", text.String())
+	f.Start("worker", "batch", in, "--api", "api", "--out", in+".out", "--concurrency", "4")
+	if record := f.AwaitCalls(1+others, time.Minute); len(record.Calls) != 1+others {
+		t.Errorf("%d calls", len(record.Calls))
+	}
+}

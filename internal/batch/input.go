@@ -43,10 +43,11 @@ type Input struct {
 	sheet *sheet
 	// taken counts the rows that this run is for, of which the last is on lastLine.
 	taken, lastLine int
-	// hasMetadata is set if any row has.
-	hasMetadata bool
-	file        *os.File
-	spooled     bool
+	// hasMetadata is set if any row has, and hasTenants if the rows are not all firstTenant's.
+	hasMetadata, hasTenants bool
+	firstTenant             string
+	file                    *os.File
+	spooled                 bool
 
 	rows map[digest]entry
 }
@@ -70,6 +71,10 @@ func Open(ctx context.Context, s Source) (*Input, error) {
 		err = in.scan(ctx, func(r *row) error {
 			in.rejectRepeat(r)
 			in.FirstURL = cmp.Or(in.FirstURL, r.payload.URL)
+			if len(in.rows) == 0 {
+				in.firstTenant = r.payload.Tenant
+			}
+			in.hasTenants = in.hasTenants || r.payload.Tenant != in.firstTenant
 			in.rows[r.key] = entry{sum: r.sum, line: uint32(r.line)}
 			in.hasMetadata = in.hasMetadata || r.metadata != nil
 			if s.First == 0 || in.taken < s.First {

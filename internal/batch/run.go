@@ -107,7 +107,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err := r.state.save(); err != nil {
 		return err
 	}
-	r.queue, r.window = queue, newWindow(most)
+	r.queue, r.window = queue, newWindow(most, r.Input.hasTenants)
 	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
 	err = before.apply(r.out)
 	if err == nil && r.MaxSpend > 0 {
@@ -125,7 +125,7 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 		retention = 0
 	}
 	var ceiling spendCap
-	err := r.Input.unanswered(ctx, func(next *row) error {
+	err := r.inTurns(ctx, func(next *row) error {
 		if next.fault != nil && ceiling.reached {
 			return nil
 		} else if next.fault != nil {

@@ -80,7 +80,7 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 		c.reached, c.next = true, next.reserved
 	}
 	c.past++
-	if c.past > fleetWindow {
+	if c.past > max(fleetWindow, r.window.most) {
 		return false, ErrMaxSpend
 	}
 	begun, err := calls.recall(ctx, r.taskID(next.sum))

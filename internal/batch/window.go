@@ -2,6 +2,8 @@ package batch
 
 import (
 	"context"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/sluice/sluice/internal/httptask"
@@ -11,15 +13,22 @@ import (
 // mostBytesOut bounds the bodies that are in Redis at once, though one always may be.
 const mostBytesOut = 32 << 20
 
+// Where there are several tenants, each may have leastShare rows out however many the others have, up to mostWithTenants in all.
+const leastShare, mostWithTenants = 16, 8000
+
 // window is the rows that have been handed out and not yet answered. Its bounds
 // keep memory, here and in Redis, from following the size of the file.
 type window struct {
-	most  int
-	freed chan struct{}
+	// usual is how many rows one tenant may have out, and most how many all may.
+	usual, most int
+	freed       chan struct{}
 
 	mu    sync.Mutex
 	rows  map[string]*pending
 	bytes int
+	// byTenant counts the rows, and freedTenants has the tenants that have had a row answered since takeFreed. Both are nil with one tenant.
+	byTenant     map[string]int
+	freedTenants map[string]bool
 }
 
 type pending struct {
@@ -29,8 +38,32 @@ type pending struct {
 	last httptask.Result
 }
 
-func newWindow(most int) *window {
-	return &window{most: most, freed: make(chan struct{}, 1), rows: map[string]*pending{}}
+func newWindow(usual int, hasTenants bool) *window {
+	w := &window{usual: usual, most: usual, freed: make(chan struct{}, 1), rows: map[string]*pending{}}
+	if hasTenants {
+		w.most, w.byTenant, w.freedTenants = max(2*usual, mostWithTenants), map[string]int{}, map[string]bool{}
+	}
+	return w
+}
+
+// hasRoomFor reports whether a tenant has less than its share. That is no more than it leaves for others, of twice the usual rows and of the bytes.
+func (w *window) hasRoomFor(tenant string) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	own := w.byTenant[tenant]
+	leavesBytes := own == 0 || w.bytes/len(w.rows)*own < mostBytesOut-w.bytes
+	return leavesBytes && (own < leastShare || own < 2*w.usual-len(w.rows))
+}
+
+func (w *window) awaitFreed(ctx context.Context) error {
+	return w.await(ctx, func() bool { return len(w.freedTenants) > 0 })
+}
+
+func (w *window) takeFreed() []string {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	defer clear(w.freedTenants)
+	return slices.Collect(maps.Keys(w.freedTenants))
 }
 
 // await returns when ready does, with the lock held during ready. Only the feeder waits.
@@ -58,6 +91,9 @@ func (w *window) add(ctx context.Context, id string, r *row) error {
 			return false
 		}
 		w.rows[id], w.bytes = p, w.bytes+p.size
+		if w.byTenant != nil {
+			w.byTenant[p.payload.Tenant]++
+		}
 		return true
 	})
 }
@@ -114,6 +150,12 @@ func (w *window) take(id string) *row {
 	}
 	delete(w.rows, id)
 	w.bytes -= p.size
+	if tenant := p.payload.Tenant; w.byTenant != nil {
+		w.freedTenants[tenant] = true
+		if w.byTenant[tenant]--; w.byTenant[tenant] == 0 {
+			delete(w.byTenant, tenant)
+		}
+	}
 	w.wake()
 	return &p.row
 }

@@ -1,0 +1,78 @@
+package batch
+
+import (
+	"context"
+)
+
+// This file keeps one tenant's rows from filling the window while it waits, and so holding up the tenants that follow it in the file.
+
+const (
+	// maxBacklogBytes bounds the rows that have been passed over. Past it, the rest of the file waits for them.
+	maxBacklogBytes = 32 << 20
+	// rowOverhead is about what a row takes in memory beyond its text.
+	rowOverhead = 400
+)
+
+// backlog is the rows that have been read, and wait for their tenants' earlier rows.
+type backlog struct {
+	window   *window
+	send     func(*row) error
+	byTenant map[string][]*row
+	bytes    int
+}
+
+// inTurns passes the unanswered rows to send: each tenant's in their order, and none while its tenant has its share of the window.
+func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
+	if !r.Input.hasTenants {
+		return r.Input.unanswered(ctx, send)
+	}
+	b := &backlog{window: r.window, send: send, byTenant: map[string][]*row{}}
+	err := r.Input.unanswered(ctx, func(next *row) error {
+		tenant := next.payload.Tenant
+		next.cells = nil
+		b.byTenant[tenant], b.bytes = append(b.byTenant[tenant], next), b.bytes+sizeInBacklog(next)
+		if err := b.release(append(b.window.takeFreed(), tenant)); err != nil {
+			return err
+		}
+		return b.shrinkTo(ctx, maxBacklogBytes)
+	})
+	if err != nil {
+		return err
+	}
+	return b.shrinkTo(ctx, 0)
+}
+
+func sizeInBacklog(r *row) int {
+	return rowOverhead + len(r.payload.URL) + len(r.payload.Body) + len(r.metadata)
+}
+
+// release sends as many rows of some tenants as have room.
+func (b *backlog) release(tenants []string) error {
+	for _, tenant := range tenants {
+		rows := b.byTenant[tenant]
+		for ; len(rows) > 0 && b.window.hasRoomFor(tenant); rows = rows[1:] {
+			next := rows[0]
+			rows[0], b.bytes = nil, b.bytes-sizeInBacklog(next)
+			if err := b.send(next); err != nil {
+				return err
+			}
+		}
+		if b.byTenant[tenant] = rows; len(rows) == 0 {
+			delete(b.byTenant, tenant)
+		}
+	}
+	return nil
+}
+
+// shrinkTo sends rows as their tenants' earlier rows are answered, until the rest take no more than some bytes.
+func (b *backlog) shrinkTo(ctx context.Context, bytes int) error {
+	for b.bytes > bytes {
+		if err := b.window.awaitFreed(ctx); err != nil {
+			return err
+		}
+		if err := b.release(b.window.takeFreed()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
