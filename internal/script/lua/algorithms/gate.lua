@@ -19,6 +19,12 @@
 --   passed        how many successes were reported
 --   refused       how many refusals were
 --   ok            when the latest success began
+--   fastest       the gap between calls before the refusals began to slow them
+--   patience      while refusals are taken to come at random, how many calls' worth of them may pass; see tolerates
+--   random_until  when they are no longer taken so
+--   futile        how many episodes in a row slowing down has not prevented
+--   futile_needed how many of those it takes to try going on regardless, or 0 once that has worked
+--   refused_gap   the gap between calls when that try began
 -- luacheck: read globals ceiling now
 
 -- The first COLD_CALLS after an idle spell are spaced by up to COLD_GAP.
@@ -28,6 +34,16 @@ local RESUMING_FOR = 2 * SECOND   -- how long calls are spaced after a cooldown 
 
 -- The learned rate starts at START of what was accepted, and is forgotten after FORGOTTEN times its scale.
 local START, CREEP, FORGOTTEN = 0.95, 0.2, 4
+
+-- A refusal that is tolerated uses up the patience that REFUSAL_COST calls earn. Patience starts at FIRST_PATIENCE, shows that
+-- refusals are random once it reaches PROVEN_PATIENCE, and counts up to MOST_PATIENCE.
+local REFUSAL_COST, FIRST_PATIENCE, PROVEN_PATIENCE, MOST_PATIENCE = 5, 8, 24, 60
+-- Refusals are no longer taken to be random after CALM_CALLS more with none, or after RANDOM_FOR.
+local CALM_CALLS, RANDOM_FOR = 500, 600 * SECOND
+-- Slowing down has been tried only once the gap is SLOWER times what it was. If that was futile, the rate doubles in REGAIN.
+local SLOWER, REGAIN = 1.3, SECOND / 2
+-- The first rate that is learned is a guess, which a call may pass by this factor and still count as no faster.
+local FIRST_GUESS_LEEWAY = 1.08
 
 -- learned_gap is the gap at a time, or 0 once it no longer binds. The rate stays near what was
 -- accepted for a while, and then grows ever faster, in case the quota has been freed.
@@ -60,6 +76,7 @@ local function learn(gate, wait)
   local span = gate.start == gate.episode and now - gate.start or active + wait
   local current = gate.learned > 0 and learned_gap(gate, now) or 0
   local slowest = current > 0 and 2 * current or 4 * max(gate.configured, floor(active / accepted))
+  if current == 0 then gate.fastest = max(gate.configured, floor(active / accepted), 1) end
   gate.learned = max(min(floor(span / accepted), slowest, 60 * SECOND), current, gate.configured, 1)
   gate.scale = min(max(20 * SECOND, 4 * wait, 40 * gate.learned), 600 * SECOND)
 end
@@ -80,14 +97,60 @@ local function uncount(gate, at)
   end
 end
 
+-- is_futile reports whether a refusal has come although calls go no faster than the API has lately taken them.
+local function is_futile(gate)
+  local current = gate.learned > 0 and gate.count > 0 and learned_gap(gate, now) or 0
+  local leeway = gate.before == 0 and FIRST_GUESS_LEEWAY or 1
+  return current * leeway > gate.learned and current >= SLOWER * gate.fastest
+end
+
+-- spend_patience reports whether a gate that takes refusals to be random has the patience for one more.
+local function spend_patience(gate, at)
+  local tried_for = at - (gate.random_until - RANDOM_FOR)
+  -- A real limit would have taken no more calls than went at the rate that it had refused.
+  local far_more_passed = gate.patience > 1.5 * FIRST_PATIENCE + 1.5 * tried_for / gate.refused_gap
+  if far_more_passed or gate.patience >= PROVEN_PATIENCE and tried_for > 2 * REGAIN then gate.futile_needed = 0 end
+  gate.patience = min(gate.patience, MOST_PATIENCE) - REFUSAL_COST
+  if gate.patience >= 0 then return true end
+  gate.patience = FIRST_PATIENCE
+  -- A try that fails at once was a mistake, and the next needs more cause. Otherwise there is a real limit as well.
+  if gate.futile_needed > 0 then
+    gate.random_until, gate.futile_needed = 0, 2
+    gate.learned, gate.cooldown_end = gate.refused_gap, now
+  end
+  return false
+end
+
+-- tolerates reports whether a call that was made at a time, and was rate limited, should slow nobody down.
+--
+-- Shared capacity refuses a few calls at random, whatever their rate. So when slowing down has been futile, the gate
+-- tries the opposite: it lets refusals pass, and regains its rate. A real limit then refuses so many that its patience ends.
+local function tolerates(gate, at, wait)
+  if at < gate.episode or wait > LONGEST_GUESS then return false end
+  if gate.random_until > now and gate.patience < MOST_PATIENCE + CALM_CALLS then return spend_patience(gate, at) end
+  gate.random_until, gate.futile_needed = 0, max(gate.futile_needed, 1)
+  gate.futile = is_futile(gate) and gate.futile + 1 or 0
+  if gate.futile < gate.futile_needed then return false end
+  gate.random_until, gate.patience, gate.futile = now + RANDOM_FOR, FIRST_PATIENCE, 0
+  gate.refused_gap = learned_gap(gate, now)
+  gate.cooldown_end, gate.scale = now, REGAIN
+  return true
+end
+
 return {
+  tolerates = tolerates,
   unlearn = unlearn,
   uncount = uncount,
 
   load = function(gate, raw)
     local cooldown_end, free, last, learned, scale, episode, streak, count, start, warm, reason, rest =
       match(raw or '0 0 0 0 0 0 0 0 0 0 0 -', '(%d+) %d+ (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%d+) (%S+)(.*)')
-    local before, backing, passed, refused, ok = match(rest ~= '' and rest or '0 0 0 0 0', '(%d+) (%d+) (%d+) (%d+) (%d+)')
+    local before, backing, passed, refused, ok, more =
+      match(rest ~= '' and rest or '0 0 0 0 0', '(%d+) (%d+) (%d+) (%d+) (%d+)(.*)')
+    local fastest, patience, random_until, futile, futile_needed, refused_gap =
+      match(more ~= '' and more or '0 0 0 0 1 1', '(%d+) (%d+) (%d+) (%d+) (%d+) (%d+)')
+    gate.fastest, gate.patience, gate.random_until = fastest + 0, patience + 0, random_until + 0
+    gate.futile, gate.futile_needed, gate.refused_gap = futile + 0, futile_needed + 0, refused_gap + 0
     gate.cooldown_end, gate.free, gate.last, gate.reason = cooldown_end + 0, free + 0, last + 0, reason
     gate.learned, gate.scale, gate.episode, gate.streak = learned + 0, scale + 0, episode + 0, streak + 0
     gate.count, gate.start, gate.warm = count + 0, start + 0, warm + 0
@@ -117,6 +180,7 @@ return {
     local space = gap(gate, at)
     if space > 0 then gate.free = at + space end
     gate.last, gate.count, gate.warm = max(gate.last, at), gate.count + 1, min(gate.warm + 1, COLD_CALLS)
+    if gate.random_until > now then gate.patience = gate.patience + 1 end
   end,
 
   undo = function(gate, n, at)
@@ -150,7 +214,7 @@ return {
   -- reopen ends the cooldown, and forgets the learned rate.
   reopen = function(gate)
     gate.cooldown_end, gate.free = min(gate.cooldown_end, now), now
-    gate.learned, gate.before, gate.streak = 0, 0, 0
+    gate.learned, gate.before, gate.streak, gate.random_until = 0, 0, 0, 0
   end,
 
   learned_gap = function(gate)
@@ -161,7 +225,8 @@ return {
     local raw = format('%d 0 %d %d %d %d %d %d %d %d %d %s', gate.cooldown_end, gate.free, gate.last, gate.learned, gate.scale,
       gate.episode, gate.streak, gate.count, gate.start, gate.warm, gate.reason)
     if gate.refused > 0 or gate.episode > 0 then
-      raw = format('%s %d %d %d %d %d', raw, gate.before, gate.backing, gate.passed, gate.refused, gate.ok)
+      raw = format('%s %d %d %d %d %d %d %d %d %d %d %d', raw, gate.before, gate.backing, gate.passed, gate.refused, gate.ok,
+        gate.fastest, gate.patience, gate.random_until, gate.futile, gate.futile_needed, gate.refused_gap)
     end
     return raw, max(gate.cooldown_end, gate.last) + 60 * SECOND + (gate.learned > 0 and FORGOTTEN * gate.scale or 0)
   end,
