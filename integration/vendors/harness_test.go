@@ -1,0 +1,187 @@
+// Package vendors runs each vendor's config in examples/configs against a mock that has the vendor's documented replies.
+package vendors
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"go.uber.org/zap"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/rig"
+	"github.com/sluice/sluice/internal/service"
+	"github.com/sluice/sluice/internal/testredis"
+	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
+)
+
+func TestMain(m *testing.M) {
+	testredis.Tune()
+	m.Run()
+}
+
+// reply is one of the mock's. header is names and values in turn.
+type reply struct {
+	status int
+	body   string
+	header []string
+}
+
+func answer(status int, body string, header ...string) reply { return reply{status, body, header} }
+
+// call is one that the mock has had.
+type call struct {
+	header http.Header
+	body   string
+}
+
+// vendor is a worker with a vendor's config, and the mock in the vendor's place.
+type vendor struct {
+	*testing.T
+	api     *httptask.API
+	limiter *throttle.Limiter
+	client  *worker.Client
+
+	mu sync.Mutex
+	// replies has what each path answers, in order. The last is given for ever.
+	replies map[string][]reply
+	calls   map[string][]call
+}
+
+var (
+	address  = regexp.MustCompile(`(?m)(_url: )(https://[^/\n]+|\$\{\w+\})`)
+	variable = regexp.MustCompile(`\$\{(\w+)\}`)
+)
+
+// start runs a config as it is shipped, but for its hosts. Each variable's value is its own name.
+func start(t *testing.T, file, name string, replies map[string][]reply) *vendor {
+	t.Parallel()
+	v := &vendor{T: t, replies: replies, calls: map[string][]call{}}
+	mock := httptest.NewServer(v)
+	t.Cleanup(mock.Close)
+	text, err := os.ReadFile("../../examples/configs/" + file + ".yaml")
+	rig.Must(t, err)
+	text = variable.ReplaceAll(address.ReplaceAll(text, []byte("${1}"+mock.URL)), []byte("$1"))
+	c, err := config.Parse(file, text, config.ToCall)
+	rig.Must(t, err)
+	rdb := testredis.AnyClient(t)
+	server, err := service.New(rdb, c, worker.Options{Logger: zap.NewNop()})
+	rig.Must(t, err)
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { _ = server.Run(ctx) })
+	t.Cleanup(func() {
+		cancel()
+		running.Wait()
+	})
+	i := slices.IndexFunc(c.APIs, func(a *httptask.API) bool { return a.Policy.Name == name })
+	v.api, v.limiter, v.client = c.APIs[i], server.Current().Limiters[i], worker.NewClient(rdb, worker.ClientOptions{})
+	return v
+}
+
+func (v *vendor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	body, _ := io.ReadAll(r.Body)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	replies, before := v.replies[r.URL.Path], len(v.calls[r.URL.Path])
+	v.calls[r.URL.Path] = append(v.calls[r.URL.Path], call{r.Header.Clone(), string(body)})
+	if len(replies) == 0 {
+		v.Errorf("a call to %s", r.URL)
+		return
+	}
+	next := replies[min(before, len(replies)-1)]
+	w.Header().Set("Content-Type", "application/json")
+	for header := next.header; len(header) > 0; header = header[2:] {
+		w.Header().Set(header[0], header[1])
+	}
+	w.WriteHeader(next.status)
+	_ = http.NewResponseController(w).Flush() // a compressed reply has no length either
+	_, _ = io.WriteString(w, next.body)
+}
+
+func (v *vendor) callsTo(path string) []call {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return slices.Clone(v.calls[path])
+}
+
+// send enqueues a task that has so many retries. A task with no body is a GET.
+func (v *vendor) send(path, body string, retries int) *asynq.TaskInfo {
+	v.Helper()
+	p, name := httptask.Payload{URL: path, Body: []byte(body)}, v.api.Policy.Name
+	info, err := v.client.Enqueue(v.Context(), worker.Task{
+		Type: httptask.TypePrefix + name, Payload: p.Encode(), Policy: name, Request: v.api.Describe(v.limiter, p),
+		Headers: map[string]string{httptask.BatchHeader: "test"},
+	}, asynq.MaxRetry(retries))
+	rig.Must(v, err)
+	return info
+}
+
+// ends checks that a task ends, as a success or not, with a text in its reply.
+func (v *vendor) ends(task *asynq.TaskInfo, ok bool, text string) *httptask.Response {
+	v.Helper()
+	ctx, cancel := context.WithTimeout(v.Context(), time.Minute)
+	defer cancel()
+	_, _ = v.client.Wait(ctx, task.Queue, task.ID) // the task says how it stands
+	info, err := broker.Info(v.Context(), line.Of(v.limiter).Runner().Redis(), broker.Ref{Queue: task.Queue, ID: task.ID})
+	rig.Must(v, err)
+	result := httptask.ResultOf(info)
+	response := cmp.Or(result.Response, &httptask.Response{})
+	if result.OK() != ok || !strings.Contains(string(response.Body), text) {
+		v.Errorf("%s: got %s, want %q", task.Payload, info.Result, text)
+	}
+	return response
+}
+
+// succeeds runs a task that has no retry to spend.
+func (v *vendor) succeeds(path, body, text string) *httptask.Response {
+	v.Helper()
+	return v.ends(v.send(path, body, 0), true, text)
+}
+
+// fails runs a task that must fail, and not be retried.
+func (v *vendor) fails(path, body, text string) {
+	v.Helper()
+	v.ends(v.send(path, body, 25), false, text)
+}
+
+// shows waits until the status has a cooldown or a hold like this.
+func (v *vendor) shows(pattern string) {
+	v.Helper()
+	testredis.Eventually(v, time.Minute, "the status has "+pattern, func() bool {
+		status, _ := line.Of(v.limiter).Status(v.Context(), limit.Request{})
+		var text strings.Builder
+		for _, gate := range status.Gates {
+			fmt.Fprintf(&text, "cooldown [%s] of %v: %s\n%d left\n", gate.Value, gate.Cooldown.Round(time.Second), gate.Reason, gate.Requests)
+		}
+		for _, stop := range status.Stops {
+			fmt.Fprintf(&text, "%s: %s\n", stop.Kind, stop.Reason)
+		}
+		return regexp.MustCompile(pattern).MatchString(text.String())
+	})
+}
+
+// hasLeft waits until a limit's level is between two amounts.
+func (v *vendor) hasLeft(name, value string, least, most int64) {
+	v.Helper()
+	testredis.Eventually(v, time.Minute, fmt.Sprint(name, " has ", least, " to ", most, " left"), func() bool {
+		level, _ := v.limiter.Level(v.Context(), name, value)
+		return level.Remaining >= least && level.Remaining <= most
+	})
+}
