@@ -80,14 +80,23 @@ func add(secrets []string, value string) []string {
 	return append(others[max(len(others)+1-maxKept, 0):], value)
 }
 
+func isMixed(text string) bool {
+	return strings.ContainsFunc(text, unicode.IsDigit) && strings.ContainsFunc(text, unicode.IsLetter)
+}
+
 // With returns a set that also has the credentials of a call, and some more. A scheme such as "Bearer" is not part of one.
 func (s Set) With(header http.Header, u *url.URL, more ...string) Set {
 	for _, value := range append(values(header, u), more...) {
+		// A cookie, or a scheme with parameters, has its secrets among its parts.
+		for part := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune(` ;,="`, r) }) {
+			if len(part) >= shortest && (isMixed(part) || len(part) > longestWord && !strings.Contains(part, "_")) {
+				s.keys = add(s.keys, part)
+			}
+		}
 		value = value[strings.LastIndexByte(value, ' ')+1:]
-		mixed := strings.ContainsFunc(value, unicode.IsDigit) && strings.ContainsFunc(value, unicode.IsLetter)
 		switch {
 		case len(value) < shortest:
-		case mixed || len(value) > longestWord:
+		case isMixed(value) || len(value) > longestWord:
 			s.keys = add(s.keys, value)
 		default:
 			s.words = add(s.words, value)

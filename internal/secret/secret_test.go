@@ -42,3 +42,12 @@ func TestPlainWordIsLeftInAnAnswerUnlessQuotedAsACredential(t *testing.T) {
 		t.Errorf("got %s", got)
 	}
 }
+
+func TestSecretAmongAHeadersPartsIsStruckOut(t *testing.T) {
+	for _, value := range []string{"sid=s3cr3t-value; lang=en", `OAuth oauth_token="s3cr3t-value", oauth_version="1.0"`, "Token token=s3cr3t-value"} {
+		set := Set{}.With(http.Header{"Authorization": {value}}, &url.URL{})
+		if got := set.RedactText("got s3cr3t-value in en"); got != "got [redacted] in en" {
+			t.Errorf("%s: %s", value, got)
+		}
+	}
+}
