@@ -28,7 +28,9 @@ const maxRuledBytes = 16 << 20
 
 func (d Dialect) newExcerpt(resp *http.Response) excerpt {
 	e := excerpt{stream: isStream(resp.Header), most: maxErrorBytes}
-	if isJSON(resp.Header) && d.looksIntoAnswers(heard{status: resp.StatusCode, header: resp.Header}) {
+	kind := resp.Header.Get("Content-Type")
+	mayBeJSON := kind == "" || isJSON(resp.Header) || strings.HasPrefix(kind, "text/")
+	if mayBeJSON && d.looksIntoAnswers(heard{status: resp.StatusCode, header: resp.Header}) {
 		e.most = maxRuledBytes
 	}
 	return e

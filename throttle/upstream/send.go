@@ -96,7 +96,7 @@ func (c *call) fail(err error) outcome {
 func (c *call) readStart(resp *http.Response) (start []byte, whole bool) {
 	isSmall := !c.seen.stream && (resp.ContentLength > 0 && resp.ContentLength <= maxErrorBytes || resp.Body == http.NoBody)
 	// A reply that was compressed has no length, and a refusal in it must be known before it is passed on.
-	mayBeRefusal := resp.ContentLength < 0 && c.seen.most > maxErrorBytes
+	mayBeRefusal := resp.ContentLength < 0 && isJSON(resp.Header) && c.seen.most > maxErrorBytes
 	if resp.StatusCode == http.StatusSwitchingProtocols || resp.StatusCode/100 == 2 && !isSmall && !mayBeRefusal {
 		return nil, false
 	}
