@@ -70,7 +70,8 @@ func (p Policy) write(text *strings.Builder) {
 	}
 	for _, c := range p.Cooldowns {
 		if whose := strings.TrimSpace(c.Member + Printable(c.Tenant) + " " + Printable(c.Value)); whose != "" {
-			fmt.Fprintf(text, "  %s: cooldown %s, learned rate %.3g/s %s\n", whose, Duration(c.Left), c.Learned, Printable(c.Reason))
+			learned := strings.TrimPrefix(fmt.Sprintf(", learned rate %.3g/s", c.Learned), ", learned rate 0/s")
+			fmt.Fprintf(text, "  %s: cooldown %s%s %s\n", whose, Duration(c.Left), learned, Printable(c.Reason))
 		}
 	}
 	for _, s := range p.Stops {

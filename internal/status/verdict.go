@@ -31,7 +31,7 @@ const (
 var States = []string{Open, AtQuota, Cooling, Held, Down, NeedsWorkers, Paused}
 
 const (
-	// A tenant whose next task is over cappedPast away is capped: it says nothing of how the line moves.
+	// A tenant whose next task is over cappedPast away, or that the API has stopped, is capped: it says nothing of how the line moves.
 	cappedPast = time.Minute
 	// overhead is how long a task holds its handler beyond its call, in seconds.
 	overhead = 0.15
@@ -74,7 +74,9 @@ func isFull(ctx context.Context, rdb redis.UniversalClient) bool {
 // bind now, which may not be the one that will in the end. It leaves out capped tenants,
 // and returns the first of them and how many of their tasks wait.
 func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bind, aside int64) {
-	isCapped := func(b script.Bind) bool { return b.Per == limit.PerTenant && b.Next > cappedPast }
+	isCapped := func(b script.Bind) bool {
+		return b.Per == limit.PerTenant && (b.Next > cappedPast || b.Limit == limit.Cooldown || b.Limit == limit.Down)
+	}
 	tenants := map[string]bool{}
 	for _, b := range f.line.Binds {
 		if isCapped(b) && !tenants[b.Value] {
@@ -135,6 +137,16 @@ func bindWords(b script.Bind) string {
 	return fmt.Sprintf("%s for %s %s", Cause(b.Limit), b.Per, cmp.Or(Printable(b.Value), "(none)"))
 }
 
+// cappedWords says what a capped tenant waits for.
+func (f facts) cappedWords(b script.Bind) string {
+	for _, stop := range f.state.Stops {
+		if stop.Shared["tenant"] == b.Value {
+			return fmt.Sprintf("%s, for tenant %s", StopWords(stop), Printable(b.Value))
+		}
+	}
+	return bindWords(b)
+}
+
 // judge says what a policy's tasks wait for, and for how long.
 func (f facts) judge(p *Policy) {
 	slowest, drain, capped, aside := f.slowest()
@@ -164,7 +176,7 @@ func (f facts) judge(p *Policy) {
 	case f.cooling(p):
 		p.State = Cooling
 	case moving == 0 && capped != nil:
-		p.WaitingOn, p.Binding, p.BindingValue = bindWords(*capped)+"; others may go", capped.Limit, capped.Value
+		p.WaitingOn, p.Binding, p.BindingValue = f.cappedWords(*capped)+"; others may go", capped.Limit, capped.Value
 	case f.line.Crowded && p.Running > 0 && slowest.Next < time.Second && (needed == 0 || needed > p.Running):
 		p.State, p.WaitingOn, p.Binding, p.BindingValue = NeedsWorkers, fmt.Sprintf("a free handler: all %d are busy", p.Running), "", ""
 		p.HandlersNeeded = needed

@@ -43,12 +43,13 @@ local function binds(busiest)
   for _, d in ipairs(list) do
     local bucket, waiting, n = d.bucket, d.waiting, math.ceil(d.units / d.waiting)
     local per, value = bucket.keyed and match(bucket.limit.per, '^[^:]*') or '', bucket.keyed and bucket.value or ''
-    local account = use('feedback').tenant_of(value)
+    local account = use('feedback').tenant_of(value) or bucket.tripped and match(value, '^%a*t&.-([^&]*)$')
+    if account == '' then account = nil end
     if account then per, value = 'tenant', account end
     if not bucket.keyed then
       waiting, n = places.size, average_cost()[bucket.limit.unit] or n
-    elseif bucket.limit.per == 'tenant' then
-      waiting = tonumber(call('ZSCORE', key.line('tenants'), bucket.value) or 1)
+    elseif per == 'tenant' then
+      waiting = tonumber(call('ZSCORE', key.line('tenants'), value) or 1)
     elseif d.lanes > 1 then
       waiting = math.ceil(waiting / max(share, 1e-9))
     end
