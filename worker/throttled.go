@@ -122,7 +122,7 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Ca
 	}
 	t.observe(ctx, outcome, "", time.Since(start))
 	if refusal := call.Refused(); refusal != nil {
-		t.noteRefusal(ctx, *refusal, again)
+		t.noteRefusal(ctx, *refusal, call, again)
 	}
 	if cut := call.Cut(); cut != "" {
 		t.pacer.rare.Warn("a reply's usage was over a whole period of a limit, so its debt was cut to that",
@@ -184,19 +184,22 @@ func (t *throttled) noteFailure(ctx context.Context, err error) {
 	}
 }
 
-func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal, waits bool) {
-	policy, reason := t.limiter.Spec().Name, zap.String("reason", r.Reason)
+func (t *throttled) noteRefusal(ctx context.Context, r feedback.Refusal, call *feedback.Call, waits bool) {
+	policy, reason, whose := t.limiter.Spec().Name, zap.String("reason", r.Reason), zap.Skip()
+	if limit.IsOwnCredential(call.Credential) {
+		whose = zap.String("tenant", call.Request().Value(limit.PerTenant))
+	}
 	if r.Kind != feedback.Down && !r.Certain {
 		t.observe(ctx, Refused, limit.Cooldown, r.Wait)
 	}
 	switch {
 	case r.Kind == feedback.NoCredential:
-		t.pacer.rare.Warn("holding tasks of "+policy+" until they have a credential", reason)
+		t.pacer.rare.Warn("holding tasks of "+policy+" until they have a credential", whose, reason)
 	case r.Kind == feedback.Blocked:
-		t.pacer.rare.Error("holding tasks of "+policy+" until the API takes their calls again", reason)
+		t.pacer.rare.Error("holding tasks of "+policy+" until the API takes their calls again", whose, reason)
 	case r.Kind == feedback.RateLimited || r.Kind == feedback.QuotaSpent:
-		t.pacer.rare.Warn("cooling down "+policy, reason, zap.Duration("wait", r.Wait))
+		t.pacer.rare.Warn("cooling down "+policy, whose, reason, zap.Duration("wait", r.Wait))
 	case waits:
-		t.pacer.rare.Warn("calls to "+policy+" are failing, and their tasks wait", reason)
+		t.pacer.rare.Warn("calls to "+policy+" are failing, and their tasks wait", whose, reason)
 	}
 }

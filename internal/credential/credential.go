@@ -37,8 +37,8 @@ type Failure struct {
 	Rejected bool
 	// Pending is set if the fetch goes on.
 	Pending bool
-	// Wait is when it is worth asking again.
-	Wait time.Duration
+	// Wait is when it is worth asking again, and For how long there has been no credential.
+	Wait, For time.Duration
 }
 
 func (f *Failure) Error() string { return f.Reason }

@@ -25,7 +25,7 @@ const (
 	renewBefore, dropBefore = 5 * time.Minute, 30 * time.Second
 	// After a failure, the next fetch waits from firstPause, doubling up to lastPause.
 	firstPause, lastPause = time.Second, 8 * time.Second
-	// A call that finds a fetch going on asks again after as long as that has taken, within these bounds.
+	// A call that finds a fetch going on asks again after a quarter of the time that it has taken, within these bounds.
 	soonestLook, latestLook = time.Second / 4, 2 * time.Second
 )
 
@@ -51,6 +51,8 @@ type kept struct {
 
 type entry struct {
 	current *Credential
+	// lackedSince is when a call first found no credential, or zero while there is one.
+	lackedSince time.Time
 	// refused is set from when the API refuses a credential until another has been fetched.
 	refused bool
 	// fetching is closed at the end of the fetch that began at fetchBegan. It is nil while there is none.
@@ -96,6 +98,9 @@ func (s *Source) Get(ctx context.Context, tenant string, patience time.Duration)
 	if e.current != nil && now.After(e.current.usableUntil) {
 		e.current = nil
 	}
+	if e.current == nil && e.lackedSince.IsZero() {
+		e.lackedSince = now
+	}
 	isDue := e.current == nil || now.After(e.current.renewAt)
 	if isDue && e.fetching == nil && now.Sub(e.failedAt) >= e.pause {
 		e.fetching, e.fetchBegan = make(chan struct{}), now
@@ -119,15 +124,17 @@ func (s *Source) Get(ctx context.Context, tenant string, patience time.Duration)
 
 // lack says why an entry has no credential.
 func (e *entry) lack() error {
-	failure, mayPass := errors.AsType[*Failure](e.err)
-	switch {
-	case e.fetching != nil || e.err == nil:
-		wait := min(max(time.Since(e.fetchBegan), soonestLook), latestLook)
-		return &Failure{Reason: cmp.Or(failure, &Failure{Reason: "the token service has not answered yet"}).Reason, Pending: true, Wait: wait}
-	case mayPass:
-		return &Failure{Reason: failure.Reason, Rejected: failure.Rejected, Wait: max(e.pause-time.Since(e.failedAt), soonestLook)}
+	lack := Failure{Reason: "the token service has not answered yet"}
+	if failure, mayPass := errors.AsType[*Failure](e.err); mayPass {
+		lack = *failure
+	} else if e.err != nil && e.fetching == nil {
+		return e.err
 	}
-	return e.err
+	lack.Wait, lack.For = max(e.pause-time.Since(e.failedAt), soonestLook), time.Since(cmp.Or(e.lackedSince, time.Now()))
+	if e.fetching != nil || e.err == nil {
+		lack.Pending, lack.Wait = true, min(max(time.Since(e.fetchBegan)/4, soonestLook), latestLook)
+	}
+	return &lack
 }
 
 // fetchInto outlives the call that began it, since other calls may wait for it.
@@ -149,7 +156,16 @@ func (s *Source) fetchInto(e *entry, mu *sync.Mutex, tenant string, refresh bool
 	life := cmp.Or(c.Lasts, usualLife)
 	c.renewAt, c.usableUntil = time.Now().Add(life-min(life/5, renewBefore)), time.Now().Add(life-min(life/10, dropBefore))
 	c.unproven.Store(refresh)
-	e.current, e.refused, e.pause = c, false, 0
+	e.current, e.refused, e.pause, e.lackedSince = c, false, 0, time.Time{}
+}
+
+// Forget has the next call fetch anew, in case the account that a credential is for has been mended.
+func (s *Source) Forget(tenant string, c *Credential) {
+	e, mu := s.lock(tenant)
+	defer mu.Unlock()
+	if e.current == c {
+		e.current = nil
+	}
 }
 
 // Refuse forgets a credential that the API has refused. It reports whether a new one is worth a try at once.

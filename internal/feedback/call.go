@@ -24,6 +24,8 @@ type Call struct {
 	Retried bool
 	// Credential is the mark of the key that the call was made with, if that is known.
 	Credential string
+	// TokenChanges is set if that mark stands for one token after another.
+	TokenChanges bool
 
 	// idleSlot has a signal while no call of the task has borrowed its slot. It is nil if the policy has no slots.
 	idleSlot     chan struct{}

@@ -68,6 +68,8 @@ func (c *Call) Next(cause error) (h History, deferFor time.Duration, err error) 
 		return h, c.DeferredFor(), nil
 	case result.otherPolicy:
 		return h, min(max(result.Cooldown, time.Second), c.Limiter().Spec().Ceiling), nil
+	case result.refusal.Certain:
+		return h, result.Cooldown, nil
 	case result.ScopeFault || result.Now == 0:
 		h.hasFailed = h.hasFailed || result.ScopeFault
 		return h, 0, nil

@@ -37,7 +37,9 @@ type Refusal struct {
 	// Quota is the quota that the reply named, if any.
 	Quota string
 	// Certain is set if the call was not made, since its credential could not be had. All calls with that credential are held at once.
-	Certain bool
+	// LackedFor is how long this process has then been without it.
+	Certain   bool
+	LackedFor time.Duration
 }
 
 // outcome is what the API made of a call, and whose fault that was.
@@ -58,7 +60,7 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	}
 	return script.RefuseRequest{
 		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
-		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain,
+		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain, LackedFor: r.LackedFor,
 	}
 }
 
@@ -88,6 +90,9 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	told := c.outcome.refusal != nil
 	if !told {
 		c.outcome = outcome{refusal: &r, at: c.Grant().At, credential: c.credential()}
+		if c.TokenChanges {
+			c.outcome.credential += "+" // see lua/feedback/blame.lua
+		}
 	}
 	c.mu.Unlock()
 	if told {
@@ -110,6 +115,14 @@ func (c *Call) Refuse(ctx context.Context, r Refusal) error {
 	defer c.mu.Unlock()
 	c.outcome.RefuseReply = reply
 	return err
+}
+
+// NoteCredited tells the fleet that this call has got its credential from a token service. Only a trial's is news.
+func (c *Call) NoteCredited(ctx context.Context) {
+	if c.Grant().Trial {
+		_, _ = script.Credited.Run(ctx, c.Limiter().Runner(), script.Scope{Keys: c.Demand().Keys, Credential: c.credential()}) // its success will say as much
+		c.Limiter().Freed()
+	}
 }
 
 // Doubt tells the fleet that this call's member has denied what another member has since allowed. It asks nothing of the call's task.

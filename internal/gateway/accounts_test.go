@@ -147,6 +147,16 @@ func TestTenantWithNoWorkingTokenWaitsAlone(t *testing.T) {
 	}
 }
 
+func TestRevokedTenantsCallerIsToldAtOnce(t *testing.T) {
+	s, i := startWithLookup(t)
+	s.expect(s.send("GET", "/proxy/api/x", "", "Sluice-Tenant", "revoked"), 401, `"got":"[redacted]`)
+	if len(s.seen()) != 2 {
+		t.Errorf("the API had %d calls, want one with each of two tokens", len(s.seen()))
+	}
+	i.change(func() { i.status["unlucky"] = 503 })
+	s.expect(s.send("GET", "/proxy/api/x", "", "Sluice-Tenant", "unlucky", "Sluice-Max-Wait", "0"), 503, "the token service answered HTTP 503")
+}
+
 func TestOAuthTokenIsSharedAndRenewed(t *testing.T) {
 	i, url := newIssuer(t)
 	i.change(func() { i.status[""] = 401 })

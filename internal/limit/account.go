@@ -4,6 +4,8 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/recent"
@@ -24,7 +26,9 @@ const (
 type accounts struct {
 	byTenant recent.Map[tenantAccount]
 	// shared has the marks of the credentials that several tenants use.
-	shared recent.Map[bool]
+	shared    recent.Map[bool]
+	firstHost atomic.Pointer[string]
+	manyHosts atomic.Bool
 }
 
 type tenantAccount struct {
@@ -43,21 +47,40 @@ type Account struct {
 	Cooling bool
 }
 
-// OwnCredential returns the mark of a credential that is one tenant's own. Its six bytes tell many thousands apart.
-func OwnCredential(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return script.OwnCredentialPrefix + base64.RawURLEncoding.EncodeToString(sum[:6])
+// OwnCredential returns the mark of a credential that is one tenant's own. A tenant with a host of its own is also down alone.
+func OwnCredential(hasOwnHost bool) string {
+	if hasOwnHost {
+		return script.OwnHostCredential
+	}
+	return script.OwnCredential
 }
 
-// NoteAccount notes the credential of a request's call. With endsHold, one that is new ends its tenant's hold.
-func (l *Limiter) NoteAccount(ctx context.Context, r Request, secret string, endsHold bool) Account {
+// IsOwnCredential reports whether a mark is one of OwnCredential's.
+func IsOwnCredential(mark string) bool { return strings.HasPrefix(mark, script.OwnCredential) }
+
+// markOf tells many thousands of secrets apart, and says nothing of them.
+func markOf(secret string) string {
+	sum := sha256.Sum256([]byte(secret))
+	return base64.RawURLEncoding.EncodeToString(sum[:6])
+}
+
+// ownCredentialAt is OwnCredential for a call to a host. Tenants have their own hosts once two have been seen.
+func (a *accounts) ownCredentialAt(host string) string {
+	if a.firstHost.CompareAndSwap(nil, &host); *a.firstHost.Load() != host {
+		a.manyHosts.Store(true)
+	}
+	return OwnCredential(a.manyHosts.Load())
+}
+
+// NoteAccount notes the credential of a request's call to a host. With endsHold, one that is new ends its tenant's hold.
+func (l *Limiter) NoteAccount(ctx context.Context, r Request, secret, host string, endsHold bool) Account {
 	if l.spec.OwnAccounts {
-		return Account{Credential: OwnCredential(secret)}
+		return Account{Credential: l.accounts.ownCredentialAt(host)}
 	}
 	if secret == "" || len(l.spec.Pool) > 0 || l.spec.Scope == PerPolicy {
 		return Account{}
 	}
-	tenant, mark := r.Value(PerTenant), OwnCredential(secret)
+	tenant, mark := r.Value(PerTenant), markOf(secret)
 	before := l.accounts.byTenant.Get(tenant)
 	if !before.own && l.accounts.shared.Get(mark) {
 		return Account{}
@@ -84,7 +107,7 @@ func (l *Limiter) NoteAccount(ctx context.Context, r Request, secret string, end
 	}
 	l.accounts.byTenant.Set(tenant, now)
 	if now.own {
-		account.Credential = mark
+		account.Credential = l.accounts.ownCredentialAt(host)
 	}
 	return account
 }

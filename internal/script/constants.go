@@ -28,8 +28,10 @@ const (
 	ShortLeasePrefix = "~"
 	// GatewayClassSuffix ends the name of a class of a gateway's callers.
 	GatewayClassSuffix = "~"
-	// OwnCredentialPrefix opens the mark of a credential that is one tenant's own.
-	OwnCredentialPrefix = "~"
+	// OwnCredential is the mark of a credential that is one tenant's own, whichever token that has at the time.
+	OwnCredential = "~"
+	// OwnHostCredential is OwnCredential for a tenant that also calls a host of its own.
+	OwnHostCredential = "~host"
 )
 
 // The kinds of bad reply. Redis stores these spellings; feedback.Kind says what each means.
@@ -64,7 +66,7 @@ var luaConstants = map[string]string{
 	"SLOTS": strconv.Quote(UnitSlots), "MONEY": strconv.Quote(UnitSpend),
 	"BASE_COST": strconv.Quote(UnitBaseCost), "ANSWER_COST": strconv.Quote(UnitAnswerCost), "USUAL_ANSWER": strconv.Itoa(UsualAnswer),
 	"SHORT_LEASE_PREFIX": strconv.Quote(ShortLeasePrefix), "GATEWAY_CLASS_SUFFIX": strconv.Quote(GatewayClassSuffix),
-	"OWN_CREDENTIAL": strconv.Quote(OwnCredentialPrefix),
+	"OWN_CREDENTIAL": strconv.Quote(OwnCredential), "OWN_HOST_CREDENTIAL": strconv.Quote(OwnHostCredential),
 
 	"RATE_LIMITED": strconv.Quote(RateLimited), "QUOTA_SPENT": strconv.Quote(QuotaSpent), "BLOCKED": strconv.Quote(Blocked),
 	"DOWN": strconv.Quote(Down), "OVERLOADED": strconv.Quote(Overloaded), "NO_CREDENTIAL": strconv.Quote(NoCredential),

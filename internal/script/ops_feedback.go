@@ -26,8 +26,9 @@ type RefuseRequest struct {
 	MaxDown                     time.Duration
 	// Doubtful is set for a reply that holds its member only once several calls have had it.
 	Doubtful bool
-	// Certain is set if the call was not made, since its credential could not be had.
-	Certain bool
+	// Certain is set if the call was not made, since its credential could not be had. Its process has had none for LackedFor.
+	Certain   bool
+	LackedFor time.Duration
 }
 
 // RefuseReply says whose fault the bad reply was.
@@ -81,9 +82,10 @@ type AccountReply struct{ Own, Cooling bool }
 
 // The operations on what the API has said.
 var (
-	Refuse  = define[RefuseRequest, RefuseReply]("refuse", applyOnce|tryWhileDown|voidsReservations)
-	Report  = define[ReportRequest, None]("report", 0)
-	Passed  = define[PassedRequest, None]("passed", 0)
-	Account = define[AccountRequest, AccountReply]("account", voidsReservations)
-	Disown  = define[DisownRequest, None]("disown", 0)
+	Refuse   = define[RefuseRequest, RefuseReply]("refuse", applyOnce|tryWhileDown|voidsReservations)
+	Report   = define[ReportRequest, None]("report", 0)
+	Passed   = define[PassedRequest, None]("passed", 0)
+	Credited = define[Scope, None]("credited", 0)
+	Account  = define[AccountRequest, AccountReply]("account", voidsReservations)
+	Disown   = define[DisownRequest, None]("disown", 0)
 )

@@ -31,7 +31,7 @@ func (t *Transport) noteCredentials(req *http.Request, wanted limit.Request, mem
 	limiter, text := line.Of(t.Limiter), secret.Of(req.Header, req.URL)
 	var account limit.Account
 	if areOfConfig := credential.SourcesOf(req.Context()) != nil; !areOfConfig {
-		account = limiter.NoteAccount(req.Context(), wanted, text, endsHold)
+		account = limiter.NoteAccount(req.Context(), wanted, text, req.URL.Host, endsHold)
 	}
 	if account.Credential == "" {
 		account.Credential = limiter.UseCredential(member, text)
@@ -70,7 +70,7 @@ func (t *Transport) direct(c *call, r *request) (*http.Request, error) {
 		c.caller.giveBack(c)
 		return nil, errAdmitAgain
 	}
-	c.payer.Credential = r.account.Credential
+	c.payer.Credential, c.payer.TokenChanges = r.account.Credential, limit.IsOwnCredential(r.account.Credential)
 	return out, nil
 }
 
@@ -88,22 +88,23 @@ func (c *call) fetch(ctx context.Context, source *credential.Source) error {
 		}
 	}
 	switch {
-	case source.PerTenant && err == nil:
-		c.payer.Credential = limit.OwnCredential(strings.Join(got.Secrets, "\n"))
 	case source.PerTenant:
-		c.payer.Credential = limit.OwnCredential("")
+		c.payer.Credential = limit.OwnCredential(err == nil && got.BaseURL != nil)
 	case err == nil:
 		c.payer.Credential = limiter.Rotate(member, source.Identity)
 	default:
 		c.payer.Credential = limiter.LackCredential(member, source.Identity)
 	}
-	c.fetched = &fetched{got, source, tenant}
+	c.fetched, c.payer.TokenChanges = &fetched{got, source, tenant}, true
+	if err == nil {
+		c.payer.NoteCredited(ctx)
+	}
 	return err
 }
 
 // lack tells the fleet that a call has no credential, which is never its task's fault.
 func (c *call) lack(failure *credential.Failure) outcome {
-	refusal := feedback.Refusal{Kind: feedback.NoCredential, Wait: failure.Wait, Reason: failure.Reason, Certain: true}
+	refusal := feedback.Refusal{Kind: feedback.NoCredential, Wait: failure.Wait, Reason: failure.Reason, Certain: true, LackedFor: failure.For}
 	if failure.Rejected {
 		refusal.Kind = feedback.Blocked
 	}
@@ -119,9 +120,12 @@ func (c *call) renews(reply Reply) bool {
 	if c.fetched == nil || c.status == 0 {
 		return false
 	}
-	mayHaveExpired := c.status == http.StatusUnauthorized || c.status/100 == 2
-	if reply.Class != Blocked || !mayHaveExpired || strings.Contains(reply.Reason, noCredit) {
+	if reply.Class != Blocked {
 		c.fetched.Taken()
+		return false
+	}
+	if mayHaveExpired := c.status == http.StatusUnauthorized || c.status/100 == 2; !mayHaveExpired || strings.Contains(reply.Reason, noCredit) {
+		c.fetched.source.Forget(c.fetched.tenant, c.fetched.Credential)
 		return false
 	}
 	return c.fetched.source.Refuse(c.fetched.tenant, c.fetched.Credential) && c.mayRenew && c.unjudged == nil

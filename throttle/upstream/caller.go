@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	"github.com/sluice/sluice/internal/credential"
@@ -9,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/throttle"
 )
 
 // maxTries bounds how often a refused call is sent again outside a task.
@@ -85,7 +87,7 @@ func (t *tries) stepAside(c *call, o outcome, patience time.Duration) (after tim
 
 // mayFareBetter reports whether one more call could end otherwise than this one.
 func (t *tries) mayFareBetter(c *call, o outcome) bool {
-	hasNewKey := t.rotates && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
+	hasNewKey := t.rotates && !c.payer.TokenChanges && c.payer.Credential != c.payer.Limiter().Credential(c.payer.Grant().Member)
 	return t.count < maxTries && (o.reply.Class == SlowDown || c.hasChoice() || hasNewKey)
 }
 
@@ -137,10 +139,15 @@ func patience(ctx context.Context) time.Duration {
 type gatewayCaller struct {
 	remote line.Remote
 	tries
+	// lack is why its last call had no credential, if that is what it waits for.
+	lack error
 }
 
 func (g *gatewayCaller) admit(ctx context.Context) (*call, error) {
 	permit, err := g.remote.Admit()
+	if g.lack != nil && errors.As(err, new(*throttle.DeniedError)) {
+		return nil, g.lack
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -162,6 +169,12 @@ func (*gatewayCaller) heard(*call, Reply) {}
 func (*gatewayCaller) errorInBody(Reply, bool) error { return nil }
 
 func (g *gatewayCaller) refused(c *call, o outcome) decision {
+	g.lack = nil
+	if failure, ok := errors.AsType[*credential.Failure](o.err); ok && !failure.Rejected {
+		g.lack = failure
+		after := min(failure.Wait, time.Second)
+		return decision{again: after < g.remote.Patience(), after: after}
+	}
 	after, again := g.stepAside(c, o, g.remote.Patience())
 	onlyHasToWait := o.err == nil && o.reply.Class != Blocked // the request's own patience then bounds its calls
 	return decision{again: again && (onlyHasToWait || g.mayFareBetter(c, o)), after: after}

@@ -161,7 +161,7 @@ func (t *Transport) attempt(c *call, r *request) outcome {
 func (t *Transport) callerOf(r *request, options line.CallOptions) (caller, error) {
 	limiter, tries := line.Of(t.Limiter), tries{rotates: t.Direct != nil}
 	if options.Remote != nil {
-		return &gatewayCaller{options.Remote, tries}, nil
+		return &gatewayCaller{remote: options.Remote, tries: tries}, nil
 	}
 	task := feedback.From(r.Context())
 	inTask := task != nil && task.Limiter().Spec().Name == limiter.Spec().Name

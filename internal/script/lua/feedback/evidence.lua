@@ -18,10 +18,10 @@ local LETTERS = {'', 'm', 'r', 't'}
 
 local evidence = {}
 
--- whose_matter names those whom a kind of bad reply concerns. Being blocked is one credential's
--- matter, and being rate limited one account's. Being down is one member's, or the whole API's.
+-- whose_matter names those whom a kind of bad reply concerns. Unless that is one tenant,
+-- being blocked is one credential's matter, and any other kind is one member's.
 local function whose_matter(kind, traits)
-  if traits.token and kind ~= DOWN then return traits.t .. '=' .. (kind == BLOCKED and traits.token or '') end
+  if scopes.is_tenants_alone(kind, traits) then return traits.t .. '=' end
   return kind == BLOCKED and traits.c or traits.p
 end
 
@@ -93,7 +93,7 @@ end
 
 -- breaker_for returns the breaker of the scope with a mask that a call is in, narrowed to its member or its own account.
 local function breaker_for(mask, kind, traits)
-  if traits.token and kind ~= DOWN then mask = match(mask, '^[^t]*') .. 't' end
+  if scopes.is_tenants_alone(kind, traits) then mask = match(mask, '^[^t]*') .. 't' end
   return scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
 end
 

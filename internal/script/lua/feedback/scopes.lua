@@ -32,7 +32,7 @@ local function credential_for(all, member)
   return first and match(all, '^[^/]*', first) or member .. ':-'
 end
 
-local function is_tenants(used) return string.sub(used, 1, 1) == OWN_CREDENTIAL end
+local function is_tenants(used) return used == OWN_CREDENTIAL or used == OWN_HOST_CREDENTIAL end
 
 -- is_in_use reports whether this process may still call with a credential.
 function scopes.is_in_use(used)
@@ -40,18 +40,23 @@ function scopes.is_in_use(used)
 end
 
 -- traits returns a call's traits by their letters. used is the call's credential, or nil for this process's present one.
--- For a tenant with an account of its own, traits.token is that credential.
+-- traits.own_account is set for a tenant that has one, and traits.own_host if the call went to the tenant's own host.
 function scopes.traits(keys, used)
   local model = value_of(keys, 'model')
   if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
   local member = pool and (used and match(used, '^(.*):') or value_of(keys, '@member')) or ''
   local traits = {p = member, c = used, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant')}
   if use('feedback').account_of(keys) then
-    traits.c, traits.token = OWN_CREDENTIAL, used or ''
+    traits.c, traits.own_account, traits.own_host = OWN_CREDENTIAL, true, used == OWN_HOST_CREDENTIAL
   elseif not used or is_tenants(used) then
     traits.c = credential_for(credential, member)
   end
   return traits
+end
+
+-- is_tenants_alone reports whether a kind of bad reply to a call says nothing of other tenants' calls.
+function scopes.is_tenants_alone(kind, traits)
+  return traits.own_host or traits.own_account and kind ~= DOWN
 end
 
 local function breaker_value(mask, traits)
@@ -78,7 +83,7 @@ function scopes.breaker(mask, traits)
   local loaded = parks_lanes.buckets[value] or stops_puller.buckets[value]
   if loaded then return loaded end
   local covers_all_calls = match(mask, '^p?c?$')
-  local is_of_workers_key = not traits.token and match(mask, '^p?c')
+  local is_of_workers_key = not traits.own_account and match(mask, '^p?c')
   local others_can_serve = not covers_all_calls and is_of_workers_key and another_credential_works(mask, traits)
   return get_bucket((covers_all_calls or others_can_serve) and stops_puller or parks_lanes, value)
 end

@@ -5,6 +5,7 @@
 local feedback = use('feedback')
 local REPORT_SUCCESS_FOR = 900 * SECOND -- how long after a bad reply successes are of use
 local DOUBTED_WAIT = 5 * SECOND         -- the wait in place of one that is over the ceiling, until a second call confirms it
+local PASSED_LATELY = 5 * SECOND
 
 local function count_refusal()
   -- The second count is one that format version 1 reads.
@@ -91,8 +92,16 @@ local function hold_for_credential(request)
   put('heard', '1')
   put('watch', format('%d', now + REPORT_SUCCESS_FOR))
   if request.kind == BLOCKED then count_refusal() end
-  use('evidence').hold(use('scopes').traits(request.keys, request.credential), request)
   last.clear()
+  -- If the tenant's calls pass meanwhile, another process has its credential. The task then only steps aside.
+  local gate = feedback.gate(request.keys)
+  gate.refused, gate.dirty = max(gate.refused, 1), true -- so that it keeps the time of its latest success
+  if feedback.tenant_of(gate.value) and gate.ok > now - min(request.lacked_for, PASSED_LATELY) then
+    return {now = now, scope_fault = true, cooldown = SECOND}
+  end
+  -- The first trials come soon, since they may go to a process that has the credential.
+  request.wait = min(request.wait, SECOND)
+  use('evidence').hold(use('scopes').traits(request.keys, request.credential), request)
   return {now = now, scope_fault = true}
 end
 

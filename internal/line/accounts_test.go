@@ -1,0 +1,84 @@
+package line_test
+
+import (
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/throttle"
+)
+
+var ownAccounts = throttle.Policy{OwnAccounts: true, NoLearning: true}
+
+// ownCall admits a tenant's call with its own credential.
+func (f *fleet) ownCall(tenant string, hasOwnHost bool) *feedback.Call {
+	call := f.reserves(of(tenant))
+	call.Credential = limit.OwnCredential(hasOwnHost)
+	return call
+}
+
+func TestTenantsWithTheirOwnHostsAreDownAlone(t *testing.T) {
+	for hasOwnHost, wantsWait := range map[bool]bool{true: false, false: true} {
+		withPolicy(t, ownAccounts, func(f *fleet) {
+			var calls []*feedback.Call
+			for i := range 10 {
+				calls = append(calls, f.ownCall(strconv.Itoa(i), hasOwnHost))
+			}
+			for _, call := range calls {
+				f.ok(call.Refuse(f.Context(), feedback.Refusal{Kind: feedback.Down, Wait: time.Second, Reason: "HTTP 503"}))
+			}
+			if wait := f.waitOf(of("healthy")); wait > 0 != wantsWait {
+				f.Errorf("with own hosts %v, another tenant waits %v", hasOwnHost, wait)
+			}
+		})
+	}
+}
+
+func TestHoldForACredentialLastsOnlyWhileNobodyHasOne(t *testing.T) {
+	withPolicy(t, ownAccounts, func(f *fleet) {
+		lacks := func(since time.Duration) time.Duration {
+			lack := feedback.Refusal{Kind: feedback.NoCredential, Certain: true, Wait: time.Second, LackedFor: since, Reason: "no token"}
+			f.ok(f.ownCall("a", false).Refuse(f.Context(), lack))
+			return f.waitOf(of("a"))
+		}
+		if lacks(0) == 0 || f.waitOf(of("b")) > 0 {
+			f.Fatal("the hold is not the tenant's alone")
+		}
+		f.Advance(time.Second)
+		trial := f.ownCall("a", false)
+		trial.NoteCredited(f.Context())
+		if f.waitOf(of("a")) > 0 {
+			f.Error("the tenant waits for the reply to its trial")
+		}
+		trial.Accept()
+		if f.Advance(time.Second); lacks(2*time.Second) > 0 {
+			f.Error("one process's lack holds a tenant whose calls pass at another")
+		}
+		if f.Advance(time.Minute); lacks(time.Minute) == 0 {
+			f.Error("the tenant is not held once its calls have stopped passing")
+		}
+	})
+}
+
+func TestTaskRefusedForATokenThatChangesIsBlamedOnlyTheThirdTime(t *testing.T) {
+	withPolicy(t, ownAccounts, func(f *fleet) {
+		turn := f.arrives("task", of("a"))
+		for round := 1; round <= 3; round++ {
+			if turn.Permit == nil {
+				f.Fatalf("round %d: %+v", round, turn.Probe)
+			}
+			turn.Permit.Credential, turn.Permit.TokenChanges = limit.OwnCredential(false), true
+			f.ok(f.refuses("task", turn, feedback.Refusal{Kind: feedback.Blocked, Reason: "HTTP 401"}))
+			f.Advance(200 * ms)
+			f.ownCall("a", false).Accept()
+			f.Advance(time.Second)
+			turn = f.pulls().Turns[0].Turn
+		}
+		if turn.Probe.Verdict != script.TaskFault {
+			f.Errorf("the third time: %+v", turn.Probe)
+		}
+	})
+}
