@@ -3,6 +3,8 @@
 package integration
 
 import (
+	"cmp"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -10,6 +12,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -57,21 +60,40 @@ func testRecipes(t *testing.T, oldCommands string) {
 	}
 }
 
-// cook returns what a recipe's commands print. Each must succeed.
-func cook(t *testing.T, config, commands, oldCommands string) string {
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+// recipesAPI is every host that the recipes name.
+func recipesAPI() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.Header.Get("Authorization"), "revoked") {
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		_, _ = io.WriteString(w, `{"usage":{"prompt_tokens":10,"completion_tokens":900}}`)
-	}))
+	})
+	mux.HandleFunc("/token", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"headers":{"Authorization":"Bearer token-of-%s"}}`, r.FormValue("tenant"))
+	})
+	mux.HandleFunc("/orders", func(w http.ResponseWriter, r *http.Request) {
+		page, _ := strconv.Atoi(cmp.Or(r.FormValue("page"), "1"))
+		if page < 3 {
+			w.Header().Set("Link", fmt.Sprintf(`<http://%s/orders?page=1>; rel="first", <http://%[1]s/orders?page=%d>; rel="next"`, r.Host, page+1))
+		}
+		_, _ = fmt.Fprintf(w, `{"orders":["%s's order on page %d"]}`, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer token-of-"), page)
+	})
+	return mux
+}
+
+// cook returns what a recipe's commands print. Each must succeed.
+func cook(t *testing.T, config, commands, oldCommands string) string {
+	api := httptest.NewServer(recipesAPI())
 	t.Cleanup(api.Close)
 	dir := filepath.Dir(rig.WriteFile(t, "sluice.yaml", regexp.MustCompile(`https://\w+\.example\.com`).ReplaceAllString(config, api.URL)))
 	if oldCommands != "" {
 		rig.Must(t, os.Symlink(oldCommands, filepath.Join(dir, oldRelease)))
 	}
-	if strings.Contains(commands, "curl") {
-		testredis.Program(t, "curl")
+	for _, program := range []string{"curl", "jq"} {
+		if strings.Contains(commands, program) {
+			testredis.Program(t, program)
+		}
 	}
 	cmd := exec.Command(testredis.Program(t, "bash"), "-ec", strings.ReplaceAll(commands, "8000", testredis.FreePort(t)))
 	cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{Setpgid: true}
