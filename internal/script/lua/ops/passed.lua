@@ -5,7 +5,8 @@
 return function(request)
   if (state.watch or 0) + 0 <= now then return end
   local gate = use('feedback').gate(request.keys)
-  gate.passed, gate.ok, gate.dirty = gate.passed + request.calls, max(gate.ok, request.at), true
+  gate.algorithm.pass(gate, request.calls, request.at)
+  gate.dirty = true
   local traits = use('scopes').traits(request.keys, request.credential)
   if request.at > (state['ok' .. traits.p] or 0) + 0 then put('ok' .. traits.p, format('%d', request.at)) end
   use('evidence').succeed(traits, request.at)
