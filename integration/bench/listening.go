@@ -1,6 +1,8 @@
 package main
 
 import (
+	"math/rand/v2"
+	"net/http"
 	"time"
 
 	"github.com/sluice/sluice/internal/mockapi"
@@ -11,6 +13,8 @@ var listening = []scenario{
 	{"refusals", "the config says 200/s; the API allows 50/s (burst 50) and sends only 429 with `Retry-After`; 1,500 tasks, 4 workers", 1, refusals},
 	{"headers", "the same, with OpenAI's headers", 1, headers},
 	{"rival", "another client takes half of 100/s for 20 s, then leaves", 1, rival},
+	{"random-429s", "5% of calls get 429 at random, at 50/s; tasks with no retries, 2 workers", 1, randomRefusals},
+	accountsScenario,
 }
 
 const tooFast = "limits: [{name: requests, rate: 200/s}]"
@@ -61,4 +65,20 @@ func rival(t *trial) {
 	}
 	t.note("above 90% over 3 s, after", time.Since(left).Seconds(), " s").atMost(30)
 	t.count("refusals", f.API.Record().Refused)
+}
+
+func randomRefusals(t *trial) {
+	f, random := t.bucketFleet(2, 50, 5), rand.New(rand.NewPCG(1, 23))
+	f.API.Misbehave(func(mockapi.Body) int {
+		if random.IntN(20) == 0 {
+			return http.StatusTooManyRequests
+		}
+		return 0
+	})
+	const span = 30 * time.Second
+	f.Enqueue(rig.Tasks{N: 2000, Options: oneAttempt})
+	start := f.AwaitCalls(1, time.Minute).Calls[0].At
+	time.Sleep(time.Until(start.Add(span)))
+	t.percent("use of the quota in the first 30 s", float64(len(f.API.Record().Between(start, span).Calls))/(50*span.Seconds())).atLeast(80)
+	t.count("failed tasks", t.failed(f)).atMost(0)
 }
