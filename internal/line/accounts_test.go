@@ -37,6 +37,19 @@ func TestTenantsWithTheirOwnHostsAreDownAlone(t *testing.T) {
 	}
 }
 
+func TestLongWaitIsBelievedTheSecondTimeThoughOtherCallsAreBooked(t *testing.T) {
+	withPolicy(t, ownAccounts, func(f *fleet) {
+		f.ok(f.ownCall("a", false).Refuse(f.Context(), tooFast(29*time.Minute)))
+		f.Advance(5 * time.Second)
+		second := f.ownCall("a", false)
+		f.ownCall("a", false)
+		f.ok(second.Refuse(f.Context(), tooFast(29*time.Minute)))
+		if wait := f.waitOf(of("a")); wait != limit.DefaultCeiling {
+			f.Errorf("the tenant waits %v", wait)
+		}
+	})
+}
+
 func TestHoldForACredentialLastsOnlyWhileNobodyHasOne(t *testing.T) {
 	withPolicy(t, ownAccounts, func(f *fleet) {
 		lacks := func(since time.Duration) time.Duration {

@@ -17,7 +17,9 @@ end
 local function start_cooldown(gate, request, kind)
   local wait = request.wait
   -- A wait that is over the ceiling may be about that one request, so it is doubted in the first refusal of an episode.
-  if request.wait_was_cut and request.at >= gate.episode and (gate.count > 0 or gate.episode == 0) then
+  -- The calls that are booked as the last episode's cooldown ends do not show that any has passed since.
+  local any_passed = gate.count > 0 and (gate.ok >= gate.episode or now - gate.cooldown_end > DOUBTED_WAIT)
+  if request.wait_was_cut and request.at >= gate.episode and (any_passed or gate.episode == 0) then
     wait, kind = min(wait, DOUBTED_WAIT), QUOTA_SPENT
   end
   gate.algorithm.refuse(gate, request.at > 0 and request.at or now, wait, kind, request.reason)
