@@ -46,13 +46,13 @@ func TestShopifyGraphQL(t *testing.T) {
 		"/admin/api/2026-07/graphql.json": {
 			answer(200, fmt.Sprintf(`{"errors":[{"message":"Throttled","extensions":{"code":"THROTTLED"}}],`+cost+`}`, "null")),
 			answer(200, fmt.Sprintf(`{"data":{"shop":{"name":%q}},`+cost+`}`, strings.Repeat("x", 100_000), "700")),
-			answer(200, `{"errors":[{"message":"Field 'nmae' doesn't exist on type 'Shop'"}]}`),
+			answer(200, `{"errors":[{"message":"Field 'colour' doesn't exist on type 'Shop'"}]}`),
 		},
 	})
 	rig.Must(t, v.limiter.Override(t.Context(), "points", "", throttle.Quota{Rate: throttle.Rate{N: 1, Period: throttle.Day}}))
 	v.succeeds("/graphql.json", `{"query":"{shop{name}}"}`, "shop")
 	v.hasLeft("points", "", 250, 300)
-	v.fails("/graphql.json", `{"query":"{shop{nmae}}"}`, "doesn't exist")
+	v.fails("/graphql.json", `{"query":"{shop{colour}}"}`, "doesn't exist")
 }
 
 func TestHubSpot(t *testing.T) {
