@@ -22,6 +22,8 @@ import (
 
 const saveEvery = 100 * time.Millisecond
 
+var errCannotWrite = errors.New("the results cannot be written")
+
 // local makes the calls in this process. Its tasks are in a queue of their own,
 // so on a shared Redis it shares only the quota with the fleet.
 type local struct{ *run }
@@ -90,6 +92,10 @@ func (l *local) finish(ctx context.Context) error {
 // writeResults has a task's line on the disk before its worker takes another.
 func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 	return asynq.HandlerFunc(func(ctx context.Context, task *asynq.Task) error {
+		// The server takes a moment to stop, and the answer to a call that began meanwhile would be lost.
+		if l.cannotWrite.Load() {
+			return errCannotWrite
+		}
 		var result httptask.Result
 		err := next.ProcessTask(httptask.Capture(ctx, &result), task)
 		// A failure may be found to count only later, when the call is not made again.

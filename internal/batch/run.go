@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -43,6 +44,8 @@ type run struct {
 	queue  string
 	window *window
 	stop   context.CancelCauseFunc
+	// cannotWrite is set once a row's line has been lost.
+	cannotWrite atomic.Bool
 
 	mu      sync.Mutex
 	summary Summary
@@ -174,6 +177,7 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 // record writes a row's line, or stops the run.
 func (r *run) record(answered *row, result httptask.Result) error {
 	if err := r.out.write(answered, result); err != nil {
+		r.cannotWrite.Store(true)
 		r.stop(err)
 		return err
 	}
