@@ -47,6 +47,8 @@ type kept struct {
 	// mu guards every entry.
 	mu       sync.Mutex
 	byTenant recent.Map[*entry]
+	// anyUntil is when the last of its credentials ends, in Unix seconds.
+	anyUntil atomic.Int64
 }
 
 type entry struct {
@@ -156,8 +158,13 @@ func (s *Source) fetchInto(e *entry, mu *sync.Mutex, tenant string, refresh bool
 	life := cmp.Or(c.Lasts, usualLife)
 	c.renewAt, c.usableUntil = time.Now().Add(life-min(life/5, renewBefore)), time.Now().Add(life-min(life/10, dropBefore))
 	c.unproven.Store(refresh)
+	k := s.kept.Load()
+	k.anyUntil.Store(max(k.anyUntil.Load(), c.usableUntil.Unix()))
 	e.current, e.refused, e.pause, e.lackedSince = c, false, 0, time.Time{}
 }
+
+// HasNone reports whether the source has no credential for any tenant, as in a process that has just started.
+func (s *Source) HasNone() bool { return s.kept.Load().anyUntil.Load() < time.Now().Unix() }
 
 // Forget has the next call fetch anew, in case the account that a credential is for has been mended.
 func (s *Source) Forget(tenant string, c *Credential) {

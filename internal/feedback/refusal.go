@@ -37,9 +37,9 @@ type Refusal struct {
 	// Quota is the quota that the reply named, if any.
 	Quota string
 	// Certain is set if the call was not made, since its credential could not be had. All calls with that credential are held at once.
-	// LackedFor is how long this process has then been without it.
-	Certain   bool
-	LackedFor time.Duration
+	// LackedFor is how long this process has then been without it, and LacksAll is set if it has none for any tenant.
+	Certain, LacksAll bool
+	LackedFor         time.Duration
 }
 
 // outcome is what the API made of a call, and whose fault that was.
@@ -60,7 +60,7 @@ func request(l *limit.Limiter, keys, credential string, r Refusal) script.Refuse
 	}
 	return script.RefuseRequest{
 		Keys: keys, Credential: credential, Kind: string(r.Kind), Quota: limit.EscapeValue(r.Quota), Reason: limit.EscapeReason(r.Reason),
-		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain, LackedFor: r.LackedFor,
+		Wait: min(r.Wait, ceiling), MaxDown: l.Spec().DownFor(), Certain: r.Certain, LackedFor: r.LackedFor, LacksAll: r.LacksAll,
 	}
 }
 

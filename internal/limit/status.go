@@ -77,7 +77,7 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	return s, err
 }
 
-var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't': "tenant"}
+var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't': "tenant", 'w': "worker"}
 
 // The kinds of stop.
 const (

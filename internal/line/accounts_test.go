@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
@@ -72,6 +73,21 @@ func TestHoldForACredentialLastsOnlyWhileNobodyHasOne(t *testing.T) {
 		}
 		if f.Advance(time.Minute); lacks(time.Minute) == 0 {
 			f.Error("the tenant is not held once its calls have stopped passing")
+		}
+	})
+}
+
+func TestProcessWithNoCredentialsLeavesTheLineToOneThatHasThem(t *testing.T) {
+	withPolicy(t, ownAccounts, func(f *fleet) {
+		f.ok(f.ownCall("other", false).Refuse(f.Context(), tooFast(time.Second)))
+		f.ownCall("a", false).Accept()
+		newcomer := *f
+		newcomer.Line = line.New(f.Client, *f.Spec())
+		lack := feedback.Refusal{Kind: feedback.NoCredential, Certain: true, LacksAll: true, Wait: time.Second, Reason: "no token"}
+		f.waitOf(plain) // the success goes with this
+		f.ok(newcomer.ownCall("a", false).Refuse(f.Context(), lack))
+		if newcomer.waitOf(of("b")) == 0 || f.waitOf(of("a")) > 0 {
+			f.Error("the hold is not the new process's alone")
 		}
 	})
 }

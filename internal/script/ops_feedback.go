@@ -27,8 +27,9 @@ type RefuseRequest struct {
 	// Doubtful is set for a reply that holds its member only once several calls have had it.
 	Doubtful bool
 	// Certain is set if the call was not made, since its credential could not be had. Its process has had none for LackedFor.
-	Certain   bool
-	LackedFor time.Duration
+	// LacksAll is set if that has none for any tenant.
+	Certain, LacksAll bool
+	LackedFor         time.Duration
 }
 
 // RefuseReply says whose fault the bad reply was.

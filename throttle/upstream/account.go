@@ -105,6 +105,7 @@ func (c *call) fetch(ctx context.Context, source *credential.Source) error {
 // lack tells the fleet that a call has no credential, which is never its task's fault.
 func (c *call) lack(failure *credential.Failure) outcome {
 	refusal := feedback.Refusal{Kind: feedback.NoCredential, Wait: failure.Wait, Reason: failure.Reason, Certain: true, LackedFor: failure.For}
+	refusal.LacksAll = !failure.Pending && c.fetched.source.HasNone()
 	if failure.Rejected {
 		refusal.Kind = feedback.Blocked
 	}

@@ -92,7 +92,7 @@ local function note_failed_trial(breaker, kind, request)
 end
 
 -- breaker_for returns the breaker of the scope with a mask that a call is in, narrowed to its member or its own account.
-local function breaker_for(mask, kind, traits)
+function evidence.breaker_for(mask, kind, traits)
   if scopes.is_tenants_alone(kind, traits) then mask = match(mask, '^[^t]*') .. 't' end
   return scopes.breaker((traits.p ~= '' and 'p' or '') .. mask, traits)
 end
@@ -104,9 +104,8 @@ local function trip(breaker, kind, request)
   use('permit').void_reservations(breaker)
 end
 
--- hold stops all calls with a call's credential, which needs no evidence.
-function evidence.hold(traits, request)
-  local breaker = breaker_for('c', request.kind, traits)
+-- hold trips a breaker for want of a credential, which needs no evidence.
+function evidence.hold(breaker, request)
   if not breaker.tripped then trip(breaker, request.kind, request) end
   breaker.algorithm.confirm(breaker)
   breaker.next_trial, breaker.kind, breaker.reason = now + request.wait, request.kind, request.reason
@@ -140,7 +139,7 @@ function evidence.fail(kind, traits, request)
   local may_trip = not tripped_already and (not request.failed_before or kind == BLOCKED)
   local mask = may_trip and mask_to_trip(kind, records, request.doubtful)
   if not mask then return nil end
-  local breaker = breaker_for(mask, kind, traits)
+  local breaker = evidence.breaker_for(mask, kind, traits)
   trip(breaker, kind, request)
   -- For the other kinds, the scope is at fault only once a trial has failed too.
   return kind == RATE_LIMITED and breaker or nil

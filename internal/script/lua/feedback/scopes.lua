@@ -1,5 +1,5 @@
 -- A scope is the calls that share some traits. Each trait has a letter:
---   p  the pool's member    c  the credential    m  the model    r  the route    t  the tenant
+--   p  the pool's member    c  the credential    m  the model    r  the route    t  the tenant    w  the worker
 -- A scope's mask is the letters of the traits that its calls share, as in "mr". The empty mask is the whole API.
 -- In a pool, every scope is one member's, and so its mask begins with "p".
 --
@@ -10,7 +10,7 @@
 -- breakers  sorted set of the tripped breakers' values, scored by when each may be forgotten
 -- The state's "masks" is "until mask,mask,": the masks of the breakers that are stored.
 -- The state's "credentials" is "credentials=until " for each process that has lately pulled.
--- luacheck: read globals credential get_bucket implicit_limit key now pool put state ttl value_of
+-- luacheck: read globals credential get_bucket implicit_limit key now pool put state ttl value_of worker
 -- luacheck: globals keep_until
 
 local scopes = {}
@@ -45,7 +45,7 @@ function scopes.traits(keys, used)
   local model = value_of(keys, 'model')
   if model == '' then model = value_of(keys, '@quota') .. value_of(keys, '@model') end
   local member = pool and (used and match(used, '^(.*):') or value_of(keys, '@member')) or ''
-  local traits = {p = member, c = used, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant')}
+  local traits = {p = member, c = used, m = model, r = value_of(keys, '@route'), t = value_of(keys, 'tenant'), w = worker}
   if use('feedback').account_of(keys) then
     traits.c, traits.own_account, traits.own_host = OWN_CREDENTIAL, true, used == OWN_HOST_CREDENTIAL
   elseif not used or is_tenants(used) then
@@ -82,7 +82,7 @@ function scopes.breaker(mask, traits)
   local value = breaker_value(mask, traits)
   local loaded = parks_lanes.buckets[value] or stops_puller.buckets[value]
   if loaded then return loaded end
-  local covers_all_calls = match(mask, '^p?c?$')
+  local covers_all_calls = mask == 'w' or match(mask, '^p?c?$')
   local is_of_workers_key = not traits.own_account and match(mask, '^p?c')
   local others_can_serve = not covers_all_calls and is_of_workers_key and another_credential_works(mask, traits)
   return get_bucket((covers_all_calls or others_can_serve) and stops_puller or parks_lanes, value)

@@ -5,7 +5,7 @@
 local feedback = use('feedback')
 local REPORT_SUCCESS_FOR = 900 * SECOND -- how long after a bad reply successes are of use
 local DOUBTED_WAIT = 5 * SECOND         -- the wait in place of one that is over the ceiling, until a second call confirms it
-local PASSED_LATELY = 5 * SECOND
+local PASSED_LATELY = 10 * SECOND       -- how long a success shows that some process has credentials
 
 local function count_refusal()
   -- The second count is one that format version 1 reads.
@@ -95,15 +95,21 @@ local function hold_for_credential(request)
   put('watch', format('%d', now + REPORT_SUCCESS_FOR))
   if request.kind == BLOCKED then count_refusal() end
   last.clear()
+  local traits = use('scopes').traits(request.keys, request.credential)
+  -- The trials come soon, since they may go to a process that has the credential.
+  request.wait = min(request.wait, SECOND)
+  -- A process that can serve no tenant leaves the line to those that do.
+  if traits.own_account and request.lacks_all and (state.ok or 0) + 0 > now - PASSED_LATELY then
+    use('evidence').hold(use('scopes').breaker('w', traits), request)
+    return {now = now, scope_fault = true}
+  end
   -- If the tenant's calls pass meanwhile, another process has its credential. The task then only steps aside.
   local gate = feedback.gate(request.keys)
   gate.refused, gate.dirty = max(gate.refused, 1), true -- so that it keeps the time of its latest success
   if feedback.tenant_of(gate.value) and gate.ok > now - min(request.lacked_for, PASSED_LATELY) then
     return {now = now, scope_fault = true, cooldown = SECOND}
   end
-  -- The first trials come soon, since they may go to a process that has the credential.
-  request.wait = min(request.wait, SECOND)
-  use('evidence').hold(use('scopes').traits(request.keys, request.credential), request)
+  use('evidence').hold(use('evidence').breaker_for('c', request.kind, traits), request)
   return {now = now, scope_fault = true}
 end
 
