@@ -40,7 +40,7 @@ local function slow_down(gate, request, reply, scope_at_fault)
   if scope_at_fault or reply.singled_out then
     -- The rate that this episode has taught was not the API's.
     if scope_at_fault or gate.episode == request.episode then gate.algorithm.unlearn(gate) end
-  elseif request.kind == RATE_LIMITED and gate.algorithm.tolerates(gate, request.at, request.wait) then
+  elseif request.kind == RATE_LIMITED and use('chance').tolerates(gate, request.at, request.wait) then
     return
   elseif request.kind == RATE_LIMITED and (not refused_before or others_passed) then
     start_cooldown(gate, request, RATE_LIMITED)
