@@ -47,3 +47,27 @@ func ExampleDialect() {
 	fmt.Println(reply.Class, reply.Wait, reply.Reason)
 	// Output: slow down 5s HTTP 400: throttled
 }
+
+func ExampleDialect_WithRules() {
+	dialect := upstream.Generic().WithRules(
+		upstream.Rule{Statuses: []int{200}, Field: "base_resp.status_code", Values: []string{"1002"}, Class: upstream.SlowDown},
+	)
+	fmt.Println(dialect.Read(200, nil, []byte(`{"base_resp": {"status_code": 1002}}`)).Class)
+	// Output: slow down
+}
+
+func ExampleDialect_WithRoutes() {
+	limiter, err := throttle.NewLocal(throttle.Policy{Name: "tables", Limits: []throttle.Limit{
+		{Name: "bases", Rate: throttle.PerSecond(5), Route: "records", Per: "tenant,base"},
+	}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	dialect, err := upstream.Generic().WithRoutes(map[string][]string{"records": {"/v0/{base}/"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	keys := dialect.Describe(limiter, "/v0/app1/Tasks", nil).Keys
+	fmt.Println(keys["route"], keys["base"])
+	// Output: records app1
+}

@@ -16,14 +16,14 @@ import (
 //
 // A call's route is its key "route", for [throttle.Limit.Route], and each wildcard is a key too.
 // Calls on the free routes cost no money and no tokens.
-func (d Dialect) WithRoutes(routes map[string][]string, free ...string) (_ Dialect, err error) {
+func (d Dialect) WithRoutes(routes map[string][]string, free ...string) (Dialect, error) {
 	for _, name := range free {
 		if len(routes[name]) == 0 {
 			return d, fmt.Errorf("no route is called %.70q, so it cannot be free", name)
 		}
 	}
-	d.routes, err = route.New(routes)
-	d.free = slices.Clone(free)
+	table, err := route.New(routes)
+	d.routes, d.free = table, slices.Clone(free)
 	return d, err
 }
 
