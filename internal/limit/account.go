@@ -66,7 +66,8 @@ func markOf(secret string) string {
 
 // ownCredentialAt is OwnCredential for a call to a host. Tenants have their own hosts once two have been seen.
 func (a *accounts) ownCredentialAt(host string) string {
-	if a.firstHost.CompareAndSwap(nil, &host); *a.firstHost.Load() != host {
+	a.firstHost.CompareAndSwap(nil, &host)
+	if *a.firstHost.Load() != host {
 		a.manyHosts.Store(true)
 	}
 	return OwnCredential(a.manyHosts.Load())
@@ -89,13 +90,14 @@ func (l *Limiter) NoteAccount(ctx context.Context, r Request, secret, host strin
 	if mark != before.mark {
 		now.unrepeated = before.unrepeated + 1
 	}
-	request := script.AccountRequest{Keys: l.Demand(r).Keys, Mark: mark, EndsHold: endsHold}
+	request := script.AccountRequest{Mark: mark, EndsHold: endsHold}
 	isNews := mark != before.mark || before.unrepeated > maxUnrepeated || time.Since(before.toldAt) > accountToldFor
 	if now.unrepeated > maxUnrepeated {
 		request.Mark, isNews = "", before.own
 	}
 	var account Account
 	if isNews {
+		request.Keys = l.Demand(r).Keys
 		reply, err := script.Account.Run(ctx, l.runner, request)
 		if err != nil {
 			return account // the next call asks again
