@@ -120,17 +120,17 @@ func (p *Pacer) hideDeferrals(cfg asynq.Config, conn *broker.Conn) asynq.Config 
 		retryDelay = asynq.DefaultRetryDelayFunc
 	}
 	cfg.IsFailure = func(err error) bool {
-		return !errors.Is(err, ErrDeferred) && (isFailure == nil || isFailure(err))
+		return !isDeferral(err) && (isFailure == nil || isFailure(err))
 	}
 	cfg.RetryDelayFunc = func(retried int, err error, task *asynq.Task) time.Duration {
-		if d, ok := errors.AsType[*deferral](err); ok {
+		if d, ok := deferralOf(err); ok {
 			return d.delay
 		}
 		return retryDelay(retried, err, task)
 	}
 	cfg.ErrorHandler = asynq.ErrorHandlerFunc(func(ctx context.Context, task *asynq.Task, err error) {
 		p.sched.Enter("failed " + broker.RefOf(ctx).ID)
-		if d, ok := errors.AsType[*deferral](err); ok {
+		if d, ok := deferralOf(err); ok {
 			conn.DeferOnFailure(broker.RefOf(ctx), time.Now().Add(d.delay))
 			return
 		}

@@ -21,6 +21,7 @@ const (
 //
 // The result is stored in Redis as JSON, and vanishes with the task. It may have
 // 1 MiB, and a task may have 1,000 steps; past either, the task fails.
+// For a loop over pages, use [SaveCheckpoint].
 //
 // Once a task has a step, a call of its own that must wait over 5 s for a
 // limiter returns an error instead. Return that error: the task is deferred, and
@@ -39,12 +40,9 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 		return run(ctx)
 	}
 	call := feedback.From(ctx)
-	data, err := steps.LoadStep(ctx, name)
+	data, err := loadStep(ctx, steps, name)
 	if err != nil {
-		if call != nil && ctx.Err() == nil {
-			call.DeferFor(0) // an outage of Redis spends no retry
-		}
-		return result, stepError(name, err)
+		return result, err
 	}
 	replayed := data != nil
 	if replayed {
@@ -56,7 +54,10 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 		if call != nil {
 			call.NoteStepRuns()
 		}
-		result, err = runAndStore(ctx, steps, name, run)
+		result, err = run(ctx)
+		if err == nil {
+			err = storeStep(ctx, steps, name, result)
+		}
 		if err != nil {
 			return result, err
 		}
@@ -67,26 +68,33 @@ func Step[T any](ctx context.Context, name string, run func(context.Context) (T,
 	return result, nil
 }
 
-func runAndStore[T any](ctx context.Context, steps broker.Steps, name string, run func(context.Context) (T, error)) (T, error) {
-	result, err := run(ctx)
-	if err != nil {
-		return result, err
+func loadStep(ctx context.Context, steps broker.Steps, name string) ([]byte, error) {
+	data, err := steps.LoadStep(ctx, name)
+	if err == nil {
+		return data, nil
 	}
+	if call := feedback.From(ctx); call != nil && ctx.Err() == nil {
+		call.DeferFor(0) // an outage of Redis spends no retry
+	}
+	return nil, stepError(name, err)
+}
+
+func storeStep[T any](ctx context.Context, steps broker.Steps, name string, result T) error {
 	data, err := json.Marshal(result)
 	if err != nil {
-		return result, finalError{stepError(name, err)}
+		return finalError{stepError(name, err)}
 	}
 	if len(data) > maxStepBytes {
-		return result, finalError{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
+		return finalError{stepError(name, fmt.Errorf("its result has %d bytes, and the most is 1 MiB", len(data)))}
 	}
 	err = steps.StoreStep(ctx, name, data)
 	if errors.Is(err, broker.ErrTooManySteps) {
-		return result, finalError{stepError(name, err)}
+		return finalError{stepError(name, err)}
 	}
 	if err != nil {
-		return result, stepError(name, err)
+		return stepError(name, err)
 	}
-	return result, nil
+	return nil
 }
 
 func stepError(name string, err error) error { return fmt.Errorf("sluice: the step %q: %w", name, err) }

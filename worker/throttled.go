@@ -60,7 +60,7 @@ func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
 		ctx = broker.WithResultDiscarded(ctx)
 	}
 	err := t.process(ctx, job, task)
-	if err == nil || errors.Is(err, ErrDeferred) || errors.Is(err, asynq.RevokeTask) {
+	if err == nil || isDeferral(err) || errors.Is(err, asynq.RevokeTask) {
 		return err
 	}
 	if broker.LastAttempt(ctx) || errors.Is(err, asynq.SkipRetry) {
@@ -115,7 +115,7 @@ func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Ca
 	start := time.Now()
 	again, err = attempt.Runner{Tell: t.tell, Line: t.pacer.dispatcher.Line}.Run(ctx, call, t.next, task)
 	outcome := CallFailed
-	if refusal := call.Refused(); err == nil {
+	if refusal := call.Refused(); attempt.Succeeded(err) {
 		outcome = CallSucceeded
 	} else if again && (refusal == nil || refusal.Kind != feedback.Down) {
 		outcome = CallRefused

@@ -37,9 +37,9 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 	if call.SeemsUnused() {
 		call.Waive()
 	}
-	if err == nil {
+	if Succeeded(err) {
 		call.Accept()
-		return false, nil
+		return false, err
 	}
 	r.hear(ctx, call, err)
 	if call.DeferredAs() != nil {
@@ -51,6 +51,9 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 	}
 	return call.Waits() || errors.Is(context.Cause(callCtx), limit.ErrLeaseLost), err
 }
+
+// Succeeded reports whether a handler's result says that its call went well.
+func Succeeded(err error) bool { return err == nil || errors.As(err, new(*Snooze)) }
 
 // hear reports a bad reply that the handler has read itself.
 func (r Runner) hear(ctx context.Context, call *feedback.Call, err error) {

@@ -23,7 +23,7 @@ type Outcome struct {
 	// Ran is set if the limiter admitted the task, and the handler was called.
 	Ran bool
 	// Deferred is set if the task would wait and go again at no cost: the
-	// limiter did not admit it, or the API turned it away.
+	// limiter did not admit it, the API turned it away, or its handler snoozed.
 	Deferred bool
 	// Probe is the limiter's answer.
 	Probe throttle.Probe
@@ -60,6 +60,7 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	var result []byte
 	broker.KeepResult(ctx, task, &result)
 	outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task)
+	outcome.Deferred = outcome.Deferred || err != nil && attempt.Succeeded(err)
 	if !outcome.Deferred {
 		outcome.Err = err
 	}
