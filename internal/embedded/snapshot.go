@@ -72,7 +72,7 @@ func readAll(ctx context.Context, rdb redis.UniversalClient, policy string) (nam
 	return names, readings, listed.Err()
 }
 
-// namesToSave leaves out the line, the ledger, the slots and the marks of scripts already run.
+// namesToSave leaves out the line, the ledger, the slots, the jobs and the marks of scripts already run.
 func namesToSave(all []string, policy string) (names []string) {
 	limits, line, records := script.LimitsPrefix(policy), script.LinePrefix(policy), script.RecordsPrefix(policy)
 	wanted := []string{limits, line + "unsettled:", line + "reserved:", records + "calls", records + "leases", records + "means"}

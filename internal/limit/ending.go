@@ -89,6 +89,15 @@ func (p *Permit) end(how script.Ending) error {
 	return err
 }
 
+// close marks the permit as ended, and stops its renewals. Permit.mu is held.
+func (p *Permit) close(wasMade bool) {
+	p.ended, p.wasMade = true, wasMade
+	if id := p.settlement.queuedAs; id != "" {
+		p.limiter.queued.CompareAndDelete(id, p)
+	}
+	p.lease.stop(context.Canceled)
+}
+
 // takeEnding marks the permit as ended, and returns what Redis must hear of that. first is false if it had ended before.
 func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first bool) {
 	p.mu.Lock()
@@ -96,17 +105,14 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 	if p.ended {
 		return ending, false
 	}
-	p.ended, p.wasMade = true, how == script.Used
-	if id := p.settlement.queuedAs; id != "" {
-		p.limiter.queued.CompareAndDelete(id, p)
-	}
 	if how == script.Refunded {
 		p.lease.cancels = nil
 	}
-	p.lease.stop(context.Canceled)
+	p.close(how == script.Used)
 	spec, r := &p.limiter.spec, p.request
 	ending = script.EndRequest{
 		Demand: p.demand, ID: p.id, At: p.grant.At, How: how, Reports: p.reports, Priority: r.Priority, Weight: max(spec.Weights[r.Tenant], 1),
+		Jobs: p.job,
 	}
 	if how != script.Used {
 		return ending, true

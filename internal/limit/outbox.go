@@ -35,7 +35,8 @@ type keptEnding struct {
 // deliver sends a call's ending. If that fails, the ending is kept, whole, and sent when Redis is back.
 func (l *Limiter) deliver(ending script.EndRequest) (script.EndReply, error) {
 	op := script.End
-	if ending.How == script.SlotsFreed || ending.How == script.Used && ending.Cost == noCost && len(ending.Bills) == 0 {
+	settlesNothing := ending.How == script.Used && ending.Cost == noCost && len(ending.Bills)+len(ending.Jobs) == 0
+	if ending.How == script.SlotsFreed || settlesNothing {
 		if !l.leased {
 			return script.EndReply{}, nil
 		}

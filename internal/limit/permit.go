@@ -32,6 +32,8 @@ type Permit struct {
 	cut                        string
 	lease                      lease
 	beforeDone, afterEnd       func()
+	// job has one entry once the call is kept as a job.
+	job []script.JobEnding
 }
 
 // Permit returns the permit of a call that the script has admitted, or else nil.

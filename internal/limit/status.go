@@ -32,7 +32,10 @@ type Status struct {
 	Stops             []Stop
 	// Lanes is how many lanes the line has, and StoppedLanes how many of them are parked behind a stop.
 	Lanes, StoppedLanes int64
-	pool                []Member
+	// Jobs is how many jobs run at the provider, and OldestJob is the age of the oldest.
+	Jobs      int64
+	OldestJob time.Duration
+	pool      []Member
 }
 
 // Status reads the limits that a request would draw on.
@@ -45,6 +48,7 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	s := Status{
 		Paused: reply.PauseReason != "", PauseReason: UnescapeReason(reply.PauseReason),
 		Admitted: reply.Admitted, Refused: reply.Refused, Levels: reply.Levels, Lanes: reply.Lanes, StoppedLanes: reply.StoppedLanes, pool: l.spec.Pool,
+		Jobs: reply.Jobs, OldestJob: reply.OldestJob,
 	}
 	for _, gate := range reply.Gates {
 		g := Gate{Value: DecodeValue(l.spec.Scope, gate.Value), Cooldown: gate.Cooldown, Requests: gate.Requests, Tokens: gate.Tokens}

@@ -1,5 +1,7 @@
 package script
 
+import "time"
+
 // Ending says how a call ended.
 type Ending int64
 
@@ -58,6 +60,27 @@ type EndRequest struct {
 	FirstRun string
 	// Bills has one bill if the call was made and its policy keeps records, and else none.
 	Bills []Bill
+	// Jobs has one entry if the call was kept as a job, and else none.
+	Jobs []JobEnding
+}
+
+// JobEnding says what became of a job at its provider. The zero value is for one that never began, or was stopped.
+type JobEnding struct {
+	// Ran is set if the job ran to its end, and so shows how long jobs take.
+	Ran bool
+	// Unseen is set if the job may still run, and cannot be followed. Its slots then stay taken for as long as jobs
+	// have lately run, counted from UnseenFor ago. Guess stands in for that length until some job has run.
+	Unseen           bool
+	UnseenFor, Guess time.Duration
+}
+
+// KeepRequest makes a job of a call; see lua/parts/jobs.lua.
+type KeepRequest struct {
+	Keys, ID, Task string
+	At             int64
+	Lasts          time.Duration
+	// Unsent is set if the call has yet to be made, and so may not take a slot that is not free.
+	Unsent bool
 }
 
 // EndReply names a limit whose debt was cut, if any was.
@@ -89,5 +112,6 @@ var (
 	End    = define[EndRequest, EndReply]("finish", applyOnce|tryWhileDown)
 	Free   = Op[EndRequest, EndReply]{&signature{End.name, tryWhileDown, End.request, End.reply}}
 	Renew  = define[RenewRequest, RenewReply]("renew", tryWhileDown)
+	Keep   = define[KeepRequest, RenewReply]("keep", tryWhileDown)
 	Recall = define[RecallRequest, RecallReply]("recall", tryWhileDown)
 )

@@ -149,7 +149,10 @@ type StatusReply struct {
 	Breakers          []Breaker
 	// Lanes is how many lanes the line has, and StoppedLanes how many of them wait behind a breaker.
 	Lanes, StoppedLanes int64
-	// MoreExpired is set if records may be left whose leases have run out. Each run charges a page of them.
+	// Jobs is how many jobs run at the provider, and OldestJob is the age of the oldest.
+	Jobs      int64
+	OldestJob time.Duration
+	// MoreExpired is set if records or jobs may be left whose leases have run out. Each run ends a page of them.
 	MoreExpired bool
 }
 

@@ -3,11 +3,12 @@
 -- extra: the length of a lease. A call whose ID begins with SHORT_LEASE_PREFIX has a shorter one.
 -- luacheck: read globals key now state ttl
 
-local function hold(bucket, id)
+-- hold leases a slot for the usual length, or until a time. The set outlasts the jobs' leases; see parts/jobs.lua.
+local function hold(bucket, id, expires)
   local length = match(bucket.limit.extra, '^%S+') + 0
-  local expires = now + (string.sub(id, 1, 1) == SHORT_LEASE_PREFIX and SHORT_SLOT_LEASE or length)
+  expires = expires or now + (string.sub(id, 1, 1) == SHORT_LEASE_PREFIX and SHORT_SLOT_LEASE or length)
   bucket.held = bucket.held + call('ZADD', bucket.leases, format('%d', expires), id)
-  call('PEXPIRE', bucket.leases, ttl(now + length))
+  call('PEXPIRE', bucket.leases, ttl(max(now + length, (state.jobs_until or 0) + 0)))
 end
 
 local function release(bucket, id)
@@ -17,6 +18,7 @@ end
 return {
   stateless = true,
   exact = true,
+  hold = hold,
   release = release,
 
   load = function(bucket)

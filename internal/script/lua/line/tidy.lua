@@ -64,6 +64,7 @@ end
 -- suspend_call frees the slots and the money of a call that its silent puller has probably never heard of.
 -- If the call is made after all, its renewal or its ending charges it.
 local function suspend_call(place, id)
+  if state.jobs_until and use('jobs').lease_of(id) then return end
   use('permit').free_slots(place.lane.keys, id)
   local record = keeps_records and use('records').read(id)
   -- After an outage, the record's lease has run out first, and it has been charged an estimate.

@@ -1,5 +1,5 @@
 -- Extends the leases of a call's slots and of its record. A call that knows its bill already is charged it.
--- luacheck: read globals bucket_of keeps_records limits value_of
+-- luacheck: read globals bucket_of keeps_records limits state value_of
 
 local function renew_slots(request)
   local held = true
@@ -13,6 +13,11 @@ local function renew_slots(request)
 end
 
 return function(request)
+  local job_lease = state.jobs_until and use('jobs').lease_of(request.id)
+  if job_lease then
+    use('jobs').hold(request.keys, request.id, job_lease)
+    return {held = true}
+  end
   local record = keeps_records and use('records').read(request.id)
   if record and request.bills[1] then
     use('records').charge(record, request.bills[1])

@@ -39,9 +39,14 @@ return function(request)
       alone = (state['ok' .. member] or 0) + 0 < bucket.tripped_at,
     } or nil
   end
+  local more_expired, jobs, oldest_job = keeps_records and use('records').more_expired, 0, 0
+  if state.jobs_until then
+    more_expired = use('jobs').tidy() or more_expired
+    jobs, oldest_job = use('jobs').count()
+  end
   return {
     now = now, lanes = call('ZCARD', key.line('oldest')), stopped_lanes = stopped_lanes, pause_reason = paused,
     admitted = head.admitted, refused = tonumber(match(state.refused or '0', '%d+')),
-    levels = levels, gates = gates, breakers = breakers, more_expired = keeps_records and use('records').more_expired,
+    levels = levels, gates = gates, breakers = breakers, more_expired = more_expired, jobs = jobs, oldest_job = oldest_job,
   }
 end

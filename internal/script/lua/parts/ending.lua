@@ -93,8 +93,13 @@ function ending.apply(request)
   local how, reply = request.how, {}
   local record = keeps_records and how ~= SLOTS_FREED and use('records').read(request.id)
   local stands_alone = how == USED or how == CANCELLED or how == REFUNDED
-  local is_new = stands_alone and note_arrival(request)
+  -- Several workers may end a job. Only the first finds it among the jobs.
+  local job = request.jobs and request.jobs[1]
+  local job_lease = job and use('jobs').lease_of(request.id)
+  if job_lease then use('jobs').remove(request.id) end
+  local is_new = job_lease or not job and stands_alone and note_arrival(request)
   local applies = record or is_new
+  if job and job.unseen and not applies then return reply end
   local keys, list = request.keys, nil
   if record then
     -- The record is right even where the call's process does not know whether an exchange went through.
@@ -114,7 +119,9 @@ function ending.apply(request)
   if how == USED then answered = not request.unanswered end
   local held_slots = permit.free_slots(keys, request.id, answered)
   if keeps_records and how ~= SLOTS_FREED then use('unsettled').close_all(keys, request.id) end
-  if held_slots and applies and how == USED and request.at > 0 then note_duration(request.at) end
+  if held_slots and applies and how == USED and request.at > 0 and (not job or job.ran) then note_duration(request.at) end
+  if job_lease and job.ran then use('jobs').note_duration(request.at) end
+  if job_lease and job.unseen then use('jobs').linger(keys, request.id, job, job_lease) end
   permit.freed(list or buckets_for(keys, {}, false))
   return reply
 end

@@ -56,9 +56,9 @@ function records.blank(id, keys, at)
   return {id = id, at = at, budgets = budget_names, cost = '-', keys = keys, held = 0, charge = NOTHING}
 end
 
-local function store_open(record)
+local function store_open(record, expires)
   call('HSET', CALLS, record.id, encode(record))
-  call('ZADD', LEASES, format('%d', now + SLOT_LEASE), record.id)
+  call('ZADD', LEASES, format('%d', expires or now + SLOT_LEASE), record.id)
   any_opened = true
 end
 
@@ -113,14 +113,15 @@ function records.charge(record, charge)
   use('permit').freed(budgets_of(record))
 end
 
--- renew extends a call's lease. A call whose lease had run out, as in an outage, gets its reservation back.
-function records.renew(record)
+-- renew extends a call's lease, by the usual length or until a time.
+-- A call whose lease had run out, as in an outage, gets its reservation back.
+function records.renew(record, expires)
   if record.charge then
     records.delete(record)
     records.rebook(record, nil)
   end
-  store_open(record)
-  use('unsettled').keep_all(record.keys, record.id, parse_cost(record.cost))
+  store_open(record, expires)
+  use('unsettled').keep_all(record.keys, record.id, parse_cost(record.cost), expires or now)
 end
 
 -- estimate is the charge for a call of which nothing more is known. A cost with no BASE_COST has only its reservation to go by.

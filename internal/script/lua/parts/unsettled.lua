@@ -5,19 +5,20 @@
 -- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their reservations. That time
 --                   comes only for a call with no record, which a worker of format version 2 has admitted
 -- reserved:BUCKET   hash of call -> its estimate, and of "-" -> their sum
--- luacheck: read globals bucket_of key limits now ttl value_of
+-- luacheck: read globals bucket_of key limits now state ttl value_of
 
 local GIVEN_UP = 600 * SECOND
 local PAGE = 100
 local unsettled, wrapped = {}, {}
 
-local function add(bucket, id, n)
+local function add(bucket, id, n, in_flight_until)
   local calls, amounts = key.line('unsettled', bucket.id), key.line('reserved', bucket.id)
   call('HINCRBY', amounts, id, format('%d', n))
   call('HINCRBY', amounts, '-', format('%d', n))
-  call('ZADD', calls, format('%d', now + GIVEN_UP), id)
-  call('PEXPIRE', calls, ttl(now + GIVEN_UP))
-  call('PEXPIRE', amounts, ttl(now + GIVEN_UP))
+  call('ZADD', calls, format('%d', (in_flight_until or now) + GIVEN_UP), id)
+  local lifetime = ttl(max(now, (state.jobs_until or 0) + 0) + GIVEN_UP)
+  call('PEXPIRE', calls, lifetime)
+  call('PEXPIRE', amounts, lifetime)
   bucket.reserved = nil
 end
 
@@ -44,11 +45,11 @@ function unsettled.close_all(keys, id)
   for _, bucket in ipairs(unsettled.buckets_of(keys)) do unsettled.close(bucket, id) end
 end
 
--- keep_all sees that a call which is still in flight is listed, and is not about to be given up.
-function unsettled.keep_all(keys, id, cost)
+-- keep_all sees that a call which is in flight until a time is listed, and is not about to be given up.
+function unsettled.keep_all(keys, id, cost, time)
   for _, bucket in ipairs(unsettled.buckets_of(keys)) do
     local n, given_up_at = cost[bucket.limit.unit] or 0, call('ZSCORE', key.line('unsettled', bucket.id), id)
-    if n > 0 and (given_up_at or 0) - now < GIVEN_UP / 2 then add(bucket, id, given_up_at and 0 or n) end
+    if n > 0 and (given_up_at or 0) - time < GIVEN_UP / 2 then add(bucket, id, given_up_at and 0 or n, time) end
   end
 end
 

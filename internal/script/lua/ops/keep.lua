@@ -1,0 +1,12 @@
+-- Makes a job of an admitted call, or holds its leases again.
+-- luacheck: read globals now
+
+local jobs = use('jobs')
+
+return function(request)
+  jobs.tidy()
+  if request.unsent and not jobs.has_slots(request.keys, request.id) then return {held = false} end
+  jobs.add(request, now + request.lasts)
+  jobs.hold(request.keys, request.id, now + request.lasts)
+  return {held = true}
+end
