@@ -52,8 +52,12 @@ func (f *fleet) recall(ctx context.Context, id string) (bool, error) {
 	if err != nil || phases[0] == broker.Missing {
 		return false, err
 	}
+	note, err := broker.ReadNote(ctx, f.Redis, task)
+	if err != nil {
+		return false, err
+	}
 	// asynq refuses to delete a task that is running.
-	if phases[0] == broker.Finished || asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) != nil {
+	if phases[0] == broker.Finished || broker.IsOut(note) || asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) != nil {
 		return true, nil
 	}
 	return false, line.Of(f.Limiter).Leave(ctx, task)

@@ -18,7 +18,11 @@ type Attempt struct {
 	ResultDiscarded bool
 	// Interrupted is set if the task's last attempt was cut short, as by a crash.
 	Interrupted bool
+	// Note is the task's note as the attempt began, and Cancelled is set if Cancel had been called by then.
+	Note      []byte
+	Cancelled bool
 
+	conn         *Conn
 	dropsPayload bool
 	message      []byte
 	owner        string
@@ -30,10 +34,12 @@ type Attempt struct {
 	leased   time.Time // when asynq last knew its lease to be good
 	returnAt time.Time // when the task should return, if it is deferred
 	lost     bool      // another server has taken the task over
+	// noteOnFailure is what ReplaceNoteOnFailure was given.
+	noteOnFailure []byte
 }
 
 // attemptValues is how many values lua/lease.lua gives for an attempt.
-const attemptValues = 3
+const attemptValues = 5
 
 func (c *Conn) newOwner() string { return c.name + strconv.FormatInt(c.serial.Add(1), 36) }
 
@@ -41,6 +47,7 @@ func (c *Conn) newOwner() string { return c.name + strconv.FormatInt(c.serial.Ad
 func (c *Conn) hold(queue, owner string, values []string) *Attempt {
 	a := &Attempt{Ref: Ref{Queue: queue}, message: []byte(values[0]), Interrupted: values[2] == "1", owner: owner, leased: time.Now()}
 	a.crashes, _ = strconv.Atoi(values[1]) // the script wrote it
+	a.conn, a.Note, a.Cancelled = c, []byte(values[3]), values[4] == "1"
 	a.readMessage()
 	c.mu.Lock()
 	defer c.mu.Unlock()

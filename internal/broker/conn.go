@@ -178,7 +178,7 @@ func (c *Conn) HSet(ctx context.Context, key string, values ...any) *redis.IntCm
 	if a == nil {
 		return redis.NewIntResult(0, nil)
 	}
-	return redis.NewIntResult(1, c.write(ctx, a, resultScript, []string{key}, values[1:], false).Err())
+	return redis.NewIntResult(1, c.write(ctx, a, resultScript, []string{key}, values[1:], alongside{}).Err())
 }
 
 // Subscribe adds this server's own channel to the one on which asynq hears of cancelled tasks.

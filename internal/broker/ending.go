@@ -17,7 +17,7 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	a, back := c.finish(task)
 	if a == nil {
 		// asynq's recoverer ends a task that a server without Sluice had dropped, unless it has moved on.
-		return c.write(ctx, &Attempt{Ref: task}, script, keys, args, true)
+		return c.write(ctx, &Attempt{Ref: task}, script, keys, args, alongside{clearsOwner: true})
 	}
 	defer c.release(a)
 	ctx = context.WithoutCancel(ctx)
@@ -27,7 +27,19 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	if kind == finish && a.dropsPayload {
 		args = withoutPayload(args)
 	}
-	return c.untilAnswered(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, kind == fail) })
+	also := alongside{clearsOwner: kind == fail}
+	if slices.Contains(keys, queueKey(queue, "archived")) {
+		c.mu.Lock()
+		also.note = a.noteOnFailure
+		c.mu.Unlock()
+	}
+	return c.untilAnswered(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, also) })
+}
+
+// alongside is what the fence changes of a task, in the same step as the script behind it.
+type alongside struct {
+	clearsOwner bool
+	note        []byte
 }
 
 // withoutPayload takes the payload out of the message among a script's arguments. Only the script that keeps a completed task has one.
@@ -44,14 +56,14 @@ func withoutPayload(args []any) []any {
 func (c *Conn) writeDeferral(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
 	keys := append([]string{taskKey(a.Ref)}, queueKeys(a.Ref.Queue, "active", "lease", "retry")...)
 	return c.untilAnswered(func() *redis.Cmd {
-		return c.write(ctx, a, deferScript, keys, []any{a.Ref.ID, message, back.Unix()}, true)
+		return c.write(ctx, a, deferScript, keys, []any{a.Ref.ID, message, back.Unix()}, alongside{clearsOwner: true})
 	})
 }
 
 // write runs a fenced script. If the attempt is no longer this server's, the script does nothing, which is no error.
-func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, clears bool) *redis.Cmd {
+func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, also alongside) *redis.Cmd {
 	keys = append(slices.Clip(keys), taskKey(a.Ref), queueKey(a.Ref.Queue, "lease"))
-	args = append(slices.Clip(args), a.Ref.ID, a.owner, clears)
+	args = append(slices.Clip(args), a.Ref.ID, a.owner, also.clearsOwner, string(also.note))
 	cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
 		return script.EvalSha(ctx, via, keys, args...)
 	})
@@ -59,6 +71,19 @@ func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys
 		return script.Eval(ctx, c.UniversalClient, keys, args...)
 	}
 	return cmd
+}
+
+var errAttemptEnded = errors.New("the task's attempt has ended")
+
+// writeField runs a fenced script that writes to a task's hash, and returns its number. It waits for Redis.
+func (c *Conn) writeField(ctx context.Context, a *Attempt, script *redis.Script, args ...any) (int, error) {
+	cmd := c.untilAnswered(func() *redis.Cmd {
+		return c.write(context.WithoutCancel(ctx), a, script, []string{taskKey(a.Ref)}, args, alongside{})
+	})
+	if cmd.Val() == "FENCED" {
+		return 0, errAttemptEnded
+	}
+	return cmd.Int()
 }
 
 // untilAnswered repeats a write until Redis answers it. Once the server is shutting

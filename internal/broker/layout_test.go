@@ -143,7 +143,7 @@ func TestFailCountListAndDrop(t *testing.T) {
 	}
 	want := []Ref{q.add("b-1", later), q.add("b-2")}
 	q.add("c-1")
-	waiting, err := Waiting(t.Context(), q.rdb, "default", "b-")
+	waiting, err := Unended(t.Context(), q.rdb, "default", "b-")
 	q.ok(err)
 	if !slices.Equal(waiting, want) {
 		t.Errorf("got %v, want %v", waiting, want)

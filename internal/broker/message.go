@@ -60,8 +60,8 @@ func readType(message []byte) string {
 	return ""
 }
 
-// dropPayloadName opens the header DropPayloadHeader, whose name is its field 1.
-var dropPayloadName = textField(1, DropPayloadHeader)
+// These open two of the headers. A header's name is its field 1, and its value field 2.
+var dropPayloadName, noteName = textField(1, DropPayloadHeader), textField(1, NoteHeader)
 
 func (a *Attempt) readMessage() {
 	a.ResultDiscarded = true
@@ -79,6 +79,11 @@ func (a *Attempt) readMessage() {
 			a.ResultDiscarded = false
 		case fieldHeader:
 			a.dropsPayload = a.dropsPayload || bytes.HasPrefix(f.bytes, dropPayloadName)
+			if value, isNote := bytes.CutPrefix(f.bytes, noteName); isNote && len(a.Note) == 0 {
+				for _, note := range fields(value) {
+					a.Note = note.bytes
+				}
+			}
 		}
 	}
 }

@@ -35,6 +35,8 @@ var (
 	deferScript     = fenced(lua("defer"))
 	resultScript    = fenced(lua("result"))
 	stepScript      = fenced(lua("step"))
+	noteScript      = fenced(lua("note"))
+	cancelScript    = redis.NewScript(lua("lease", "cancel"))
 	summariesScript = redis.NewScript(lua("summaries"))
 	explainScript   = redis.NewScript(lua("explain"))
 	wakeScript      = redis.NewScript(lua("wake"))

@@ -62,15 +62,13 @@ func (s attemptSteps) StoreStep(ctx context.Context, name string, result []byte)
 	c := s.conn
 	a := c.Running(RefOf(ctx))
 	if a == nil || a.number > s.started {
-		return errors.New("the task's attempt has ended")
+		return errAttemptEnded
 	}
-	cmd := c.untilAnswered(func() *redis.Cmd {
-		return c.write(context.WithoutCancel(ctx), a, stepScript, []string{taskKey(a.Ref)}, []any{stepField + name, result, MaxSteps}, false)
-	})
-	if stored, err := cmd.Int(); err == nil && stored == 0 {
+	stored, err := c.writeField(ctx, a, stepScript, stepField+name, result, MaxSteps)
+	if err == nil && stored == 0 {
 		return ErrTooManySteps
 	}
-	return cmd.Err()
+	return err
 }
 
 // ErrTooManySteps is StoreStep's error past MaxSteps.

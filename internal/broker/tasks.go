@@ -113,9 +113,9 @@ func Phases(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) ([]Phas
 	return phases, err
 }
 
-// Waiting lists the tasks of a queue that have yet to run, and whose IDs begin
+// Unended lists the tasks of a queue that have yet to end, and whose IDs begin
 // with a prefix that has no glob characters.
-func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix string) ([]Ref, error) {
+func Unended(ctx context.Context, rdb redis.UniversalClient, queue, prefix string) ([]Ref, error) {
 	var tasks []Ref
 	for _, set := range []string{"scheduled", "retry"} {
 		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
@@ -129,17 +129,21 @@ func Waiting(ctx context.Context, rdb redis.UniversalClient, queue, prefix strin
 			}
 		}
 	}
-	for start := int64(0); ; start += 1000 {
-		ids, err := rdb.LRange(ctx, queueKey(queue, "pending"), start, start+999).Result()
-		if err != nil || len(ids) == 0 {
-			return tasks, err
-		}
-		for _, id := range ids {
-			if strings.HasPrefix(id, prefix) {
-				tasks = append(tasks, Ref{Queue: queue, ID: id})
+	for _, list := range []string{"pending", "active"} {
+		for start, more := int64(0), true; more; start += 1000 {
+			ids, err := rdb.LRange(ctx, queueKey(queue, list), start, start+999).Result()
+			if err != nil {
+				return nil, err
+			}
+			more = len(ids) > 0
+			for _, id := range ids {
+				if strings.HasPrefix(id, prefix) {
+					tasks = append(tasks, Ref{Queue: queue, ID: id})
+				}
 			}
 		}
 	}
+	return tasks, nil
 }
 
 // DropQueue deletes a queue that no worker serves, with the tasks that a dead worker left running.

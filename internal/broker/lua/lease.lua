@@ -8,6 +8,7 @@
 
 local call = redis.call
 local OWNER, CRASHES = 'sluice-owner', 'sluice-crashes'
+local NOTE, CANCEL = 'sluice-v3-job', 'sluice-v3-cancel'
 local LEASE = TASK_LEASE_SECONDS -- Go writes the value in
 
 local function lease_from(seconds)
@@ -24,8 +25,8 @@ end
 
 local expiry
 
--- activate finishes making a task active, and adds three values to a result: its message,
--- its crashes, and 1 if its last attempt was cut short. `task` is as read_task returns it.
+-- activate finishes making a task active, and adds five values to a result: its message, its crashes,
+-- 1 if its last attempt was cut short, its note, and 1 if it is cancelled. `task` is as read_task returns it.
 local function activate(result, owner, task, task_key, lease_key, id)
   expiry = expiry or lease_from(call('TIME')[1])
   call('HSET', task_key, 'state', 'active', OWNER, owner)
@@ -33,8 +34,9 @@ local function activate(result, owner, task, task_key, lease_key, id)
   call('ZADD', lease_key, expiry, id)
   local n = #result
   result[n + 1], result[n + 2], result[n + 3] = task[1], task[3] or '0', task[4] and '1' or '0'
+  result[n + 4], result[n + 5] = task[5] or '', task[6] or '0'
 end
 
 local function read_task(task_key)
-  return call('HMGET', task_key, 'msg', 'state', CRASHES, OWNER)
+  return call('HMGET', task_key, 'msg', 'state', CRASHES, OWNER, NOTE, CANCEL)
 end
