@@ -20,6 +20,9 @@ type Call struct {
 	Arrival int64
 	// Deferrable marks the call of a task that has a line to go back to.
 	Deferrable bool
+	// Submits marks the call of a task that submits a job. The job is this permit's, so no other may pay for the submit.
+	// Repeats is set too if an earlier submit has the job's slots and its money.
+	Submits, Repeats bool
 	// Retried is set for a task that has been blamed for a failure.
 	Retried bool
 	// Credential is the mark of the key that the call was made with, if that is known.
@@ -42,6 +45,8 @@ type Call struct {
 	// replayed is set once the handler has had a step of an earlier attempt's, and ranStep once it has begun one itself.
 	replayed, ranStep bool
 	outcome           outcome
+	fate              Fate
+	concluded         bool
 }
 
 // NewCall returns nil for a nil permit.

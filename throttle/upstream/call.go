@@ -173,7 +173,8 @@ func (c *call) settle(saidNo bool) price.Charge {
 		reading = c.meter.Finish(c.reachedEnd)
 	}
 	limiter, request := c.payer.Limiter(), c.payer.Request()
-	if c.reads || limiter.Spec().IsBodiless(request) {
+	// The usage in a poll of a job is kept for that job.
+	if (c.reads || limiter.Spec().IsBodiless(request)) && !limiter.Spec().IsPolls() {
 		reading = c.withoutOtherWork(reading)
 	}
 	noteCached(limiter, request, reading.Amounts)
@@ -229,7 +230,8 @@ func (c *call) hasTasksPermit() bool { return c.payer == c.task }
 
 // mayPassElsewhere reports whether the call was denied, or not found, in a way that another member's key or deployment might mend.
 func (c *call) mayPassElsewhere() bool {
-	return c.reply.Class == Failed && (c.status == http.StatusForbidden || c.status == http.StatusNotFound) && c.hasChoice()
+	isDenied := c.reply.Class == Failed && (c.status == http.StatusForbidden || c.status == http.StatusNotFound)
+	return isDenied && c.hasChoice() && (c.task == nil || !c.task.Submits)
 }
 
 // hasChoice reports whether another member of a pool could take the call.

@@ -3,6 +3,7 @@ package upstream
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"time"
 
@@ -21,6 +22,8 @@ const maxFirstWait = time.Second
 // maxFetchWait is how long a task keeps its handler while its credential is fetched.
 const maxFetchWait = time.Second / 4
 
+var errSubmitWaits = errors.New("sluice: the job's submit must wait for its turn again")
+
 // taskCaller is a request within a task of its policy. It makes one call, and after a refusal the task goes back to the line.
 type taskCaller struct {
 	line *line.Line
@@ -32,6 +35,9 @@ type taskCaller struct {
 
 // admit pays for the call: with the task's permit if that will do, and else by waiting.
 func (t *taskCaller) admit(ctx context.Context) (*call, error) {
+	if t.first && t.task.Repeats {
+		return &call{ctx: ctx, payer: t.task, task: t.task}, nil
+	}
 	wanted, err := t.line.Spec().Prepare(t.wanted)
 	if t.first {
 		c := &call{ctx: ctx, payer: t.task, task: t.task}
@@ -39,6 +45,10 @@ func (t *taskCaller) admit(ctx context.Context) (*call, error) {
 			return c, nil
 		}
 		t.giveBack(c)
+	}
+	if t.task.Submits && t.task.Ended() && (err == nil || t.task.Repeats) {
+		t.task.DeferAs(wanted)
+		return nil, errSubmitWaits
 	}
 	if err != nil {
 		return nil, err

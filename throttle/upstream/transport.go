@@ -63,6 +63,11 @@ var errUndirected = errors.New("sluice: the policy has a pool, so its Transport 
 
 // RoundTrip implements http.RoundTripper.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	if polls := line.Of(t.Limiter).PollsIn(req.Context()); polls != nil {
+		ofPolls := *t
+		ofPolls.Limiter = line.Into(new(throttle.Limiter), polls)
+		t = &ofPolls
+	}
 	limiter, options := line.Of(t.Limiter), line.CallOptionsOf(req.Context())
 	if t.Direct == nil && len(limiter.Spec().Pool) > 0 {
 		closeBody(req)
@@ -148,6 +153,9 @@ func (t *Transport) attempt(c *call, r *request) outcome {
 	}
 	c.payer.Attend()
 	o := t.send(c, out)
+	if c.task != nil {
+		c.task.NoteFate(c.fate())
+	}
 	if !o.expired {
 		return o
 	}
