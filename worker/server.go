@@ -111,6 +111,9 @@ func (s *Server) route(ctx context.Context, task *asynq.Task) error {
 }
 
 func (s *Server) logFailure(ctx context.Context, task *asynq.Task, err error) {
+	if errors.Is(err, asynq.RevokeTask) {
+		return
+	}
 	log := s.pacer.log
 	if h, ok := s.handlers[task.Type()].(*throttled); ok {
 		log = log.With(zap.String("policy", h.limiter.Spec().Name))

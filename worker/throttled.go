@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/timers"
 	"github.com/sluice/sluice/throttle"
@@ -41,14 +42,20 @@ func (p *Pacer) wrap(limiter *throttle.Limiter, h asynq.Handler) *throttled {
 		r, err := describe(task)
 		return limit.Request(r), err
 	}, func(probe script.Probe) { t.observe(context.Background(), Deferred, probe.Limit, probe.Wait) })
+	t.polls = pollsOf(h, t.limiter)
+	if t.polls != nil {
+		t.route.AddPolls(t.polls)
+	}
 	return t
 }
 
 type throttled struct {
 	pacer   *Pacer
 	limiter *line.Line
-	route   *dispatch.Route
-	next    asynq.Handler
+	// polls is nil unless the handler's tasks may leave work at the provider.
+	polls *line.Line
+	route *dispatch.Route
+	next  asynq.Handler
 }
 
 func (t *throttled) ProcessTask(ctx context.Context, task *asynq.Task) error {
@@ -82,6 +89,12 @@ func (t *throttled) policyAndTenant(job *dispatch.Job) string {
 }
 
 func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.Task) error {
+	isOut := broker.IsOut(job.Note)
+	if t.polls != nil {
+		ctx = t.withJob(ctx, job)
+	} else if isOut {
+		return t.giveUp(ctx, job.Waiter, errNotFollowed)
+	}
 	if err := job.Describe(t.route, task); err != nil {
 		return t.giveUp(ctx, job.Waiter, err)
 	}
@@ -93,9 +106,15 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	if err != nil || turn.Permit == nil {
 		return t.notAdmitted(ctx, job.Waiter, turn, err)
 	}
+	if isOut {
+		return t.poll(ctx, job, task, turn)
+	}
 	t.noteFailure(ctx, t.limiter.Runner().Failure()) // the policy has then stood in for Redis
 	t.observe(ctx, Admitted, turn.Probe.Limit, turn.Waited)
 	again, err := t.run(ctx, task, turn.Permit)
+	if wait, ok := errors.AsType[*remote.Wait](err); ok {
+		return t.awaitJob(ctx, job, wait)
+	}
 	if !again || hasEnded(ctx) {
 		return err
 	}
@@ -110,10 +129,14 @@ func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.
 	return t.notAdmitted(ctx, job.Waiter, turn, putErr)
 }
 
+func (t *throttled) runner() attempt.Runner {
+	return attempt.Runner{Tell: t.tell, Line: t.pacer.dispatcher.Line}
+}
+
 // run calls the handler, and reports whether the task must wait and go again.
 func (t *throttled) run(ctx context.Context, task *asynq.Task, call *feedback.Call) (again bool, err error) {
 	start := time.Now()
-	again, err = attempt.Runner{Tell: t.tell, Line: t.pacer.dispatcher.Line}.Run(ctx, call, t.next, task)
+	again, err = t.runner().Run(ctx, call, t.next, task)
 	outcome := CallFailed
 	if refusal := call.Refused(); attempt.Succeeded(err) {
 		outcome = CallSucceeded

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle"
 )
@@ -42,6 +43,9 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 		return false, err
 	}
 	r.hear(ctx, call, err)
+	if call.IsConcluded() {
+		return false, err
+	}
 	if call.DeferredAs() != nil {
 		r.Tell(ctx, call.Refund)
 	}
@@ -53,7 +57,12 @@ func (r Runner) Run(ctx context.Context, call *feedback.Call, h asynq.Handler, t
 }
 
 // Succeeded reports whether a handler's result says that its call went well.
-func Succeeded(err error) bool { return err == nil || errors.As(err, new(*Snooze)) }
+func Succeeded(err error) bool {
+	if wait, ok := errors.AsType[*remote.Wait](err); ok {
+		return wait.Cause == nil
+	}
+	return err == nil || errors.As(err, new(*Snooze))
+}
 
 // hear reports a bad reply that the handler has read itself.
 func (r Runner) hear(ctx context.Context, call *feedback.Call, err error) {

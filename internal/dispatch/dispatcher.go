@@ -109,7 +109,7 @@ func (d *Dispatcher) Connect(s Settings) (*broker.Conn, int) {
 
 // HandlersFor is the most handlers that a policy uses where the worker sizes itself.
 func HandlersFor(spec *limit.Spec) int {
-	if len(spec.Limits) == 0 {
+	if len(spec.Limits) == 0 && !spec.IsPolls() {
 		return UsualHandlers
 	}
 	return MaxHandlers

@@ -34,16 +34,19 @@ type handlers struct {
 	turn        int
 }
 
-func (h *handlers) addPolicy() *group { return h.add(true) }
+func (h *handlers) addPolicy() *group { return h.add(true, true) }
 
-func (h *handlers) addUnpaced() *group { return h.add(false) }
+// addPolls adds the group of a policy's polls. They are that policy's work, and so are no further competitor.
+func (h *handlers) addPolls() *group { return h.add(true, false) }
 
-func (h *handlers) add(paced bool) *group {
+func (h *handlers) addUnpaced() *group { return h.add(false, false) }
+
+func (h *handlers) add(paced, competes bool) *group {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	p := &group{paced: paced, freed: make(chan struct{}, 1)}
 	h.groups = append(h.groups, p)
-	if paced {
+	if competes {
 		h.competitors++
 	}
 	return p

@@ -116,6 +116,7 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	if j.d.settings.Types == nil {
 		j.d.learn(j.Type, r, intact)
 	}
+	r = r.of(j.Attempt)
 	j.mu.Lock()
 	known := j.route == r && intact
 	j.reachedRoute, j.route = true, r
@@ -127,7 +128,7 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 	j.giveBack(stale)
 	if !known {
 		j.Waiter = waiterOf(j.Attempt)
-		j.Waiter.Request, err = r.request(task)
+		j.Waiter.Request, err = r.request(task, j.Note)
 	}
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -153,7 +154,9 @@ func (j *Job) Tenant() string {
 }
 
 func waiterOf(a *broker.Attempt) line.Task {
-	return line.Task{Ref: a.Ref, Type: a.Type, Deadline: a.Deadline, Interrupted: a.Interrupted}
+	// A job that is to be cancelled does not wait for its next poll.
+	hasTurn := a.Interrupted || a.Cancelled && broker.IsOut(a.Note)
+	return line.Task{Ref: a.Ref, Type: a.Type, Deadline: a.Deadline, Interrupted: hasTurn}
 }
 
 // claim returns the turn that the task came with, if any. A task with no turn is moved to
@@ -207,6 +210,12 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 func (j *Job) PutBack(ctx context.Context, admitted line.Turn, cause error) (line.Turn, error) {
 	defer j.route.puller.grew()
 	return j.route.puller.fromLine.PutBack(ctx, j.Waiter, admitted, cause)
+}
+
+// AwaitPoll gives the task a place in the line of a route's polls, for after a time.
+func (j *Job) AwaitPoll(ctx context.Context, r *Route, request limit.Request, after time.Duration) (line.Turn, error) {
+	defer r.polls.puller.grew()
+	return r.polls.puller.fromLine.SetAside(ctx, line.Task{Ref: j.Ref, Type: j.Type, Deadline: j.Deadline, Request: request}, after)
 }
 
 // Delay is how long a task that was not admitted stays in asynq, unless the line takes it sooner.

@@ -162,10 +162,10 @@ func (f *feeder) describe(attempts []*broker.Attempt) []*Job {
 	for i, a := range attempts {
 		j := &Job{Attempt: a, Waiter: waiterOf(a), group: f.unpaced}
 		jobs[i] = j
-		if r := f.routeOf(a.Type); r != nil {
+		if r := f.routeOf(a.Type).of(a); r != nil {
 			f.sched.GoIn(&all, func() {
 				var err error
-				j.Waiter.Request, err = r.requestEarly(a.Task())
+				j.Waiter.Request, err = r.requestEarly(a)
 				if err == nil {
 					j.route = r
 				}

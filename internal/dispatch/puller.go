@@ -50,7 +50,11 @@ type puller struct {
 }
 
 func newPuller(d *Dispatcher, l *line.Line) *puller {
-	return &puller{Dispatcher: d, line: l, fromLine: l.NewPuller(), group: d.handlers.addPolicy(), batch: maxBatch}
+	addGroup := d.handlers.addPolicy
+	if l.Spec().IsPolls() {
+		addGroup = d.handlers.addPolls
+	}
+	return &puller{Dispatcher: d, line: l, fromLine: l.NewPuller(), group: addGroup(), batch: maxBatch}
 }
 
 // grew says that a task has joined the line.

@@ -10,9 +10,11 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -22,7 +24,9 @@ const maxRoutes = 1024
 // Route is a throttled handler, as the dispatcher knows it.
 type Route struct {
 	puller   *puller
-	describe func(*asynq.Task) (limit.Request, error)
+	describe func(task *asynq.Task, note []byte) (limit.Request, error)
+	// polls is the route of the same handler's tasks once their calls are out, or nil.
+	polls *Route
 	// sorted is called for each task that went into the line without reaching the handler.
 	sorted func(script.Probe)
 	// middlewareTime is how long a task usually takes to get through the middleware, in nanoseconds.
@@ -31,6 +35,25 @@ type Route struct {
 
 // Route returns the route of a handler under a line's policy.
 func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Request, error), sorted func(script.Probe)) *Route {
+	ofTask := func(task *asynq.Task, _ []byte) (limit.Request, error) { return describe(task) }
+	return &Route{puller: d.pullerOf(l), describe: ofTask, sorted: sorted}
+}
+
+// AddPolls has a route's tasks wait in another line once their calls are out. It must come before Bind.
+func (r *Route) AddPolls(polls *line.Line) {
+	ofNote := func(_ *asynq.Task, note []byte) (limit.Request, error) { return remote.PollRequest(note) }
+	r.polls = &Route{puller: r.puller.pullerOf(polls), describe: ofNote, sorted: func(script.Probe) {}}
+}
+
+// of returns the route that an attempt takes through the handler. A nil route gives nil.
+func (r *Route) of(a *broker.Attempt) *Route {
+	if r != nil && r.polls != nil && broker.IsOut(a.Note) {
+		return r.polls
+	}
+	return r
+}
+
+func (d *Dispatcher) pullerOf(l *line.Line) *puller {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	i := slices.IndexFunc(d.pullers, func(p *puller) bool { return p.line == l })
@@ -42,7 +65,7 @@ func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Reque
 			d.sched.GoIn(&d.running, func() { p.run(d.ctx) })
 		}
 	}
-	return &Route{puller: d.pullers[i], describe: describe, sorted: sorted}
+	return d.pullers[i]
 }
 
 // Bind says, before Connect, that tasks of a type go to a route.
@@ -51,6 +74,9 @@ func (d *Dispatcher) Bind(taskType string, r *Route) {
 	defer d.mu.Unlock()
 	d.routes[taskType] = r
 	r.puller.types = append(r.puller.types, taskType)
+	if r.polls != nil {
+		r.polls.puller.types = append(r.polls.puller.types, taskType)
+	}
 }
 
 // learn notes where a user's mux has sent a task. A type is sorted without a
@@ -87,8 +113,8 @@ func (d *Dispatcher) sortable() (types []string) {
 }
 
 // request works out what a task asks of the limiter.
-func (r *Route) request(task *asynq.Task) (limit.Request, error) {
-	request, err := r.describe(task)
+func (r *Route) request(task *asynq.Task, note []byte) (limit.Request, error) {
+	request, err := r.describe(task, note)
 	if err != nil {
 		return request, err
 	}
@@ -96,13 +122,13 @@ func (r *Route) request(task *asynq.Task) (limit.Request, error) {
 }
 
 // requestEarly is request outside a handler. A panic becomes an error here, and happens again in the task's handler.
-func (r *Route) requestEarly(task *asynq.Task) (request limit.Request, err error) {
+func (r *Route) requestEarly(a *broker.Attempt) (request limit.Request, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("panic: %v", cause)
 		}
 	}()
-	return r.request(task)
+	return r.request(a.Task(), a.Note)
 }
 
 // noteMiddlewareTime records one task's time in the middleware. It returns how late

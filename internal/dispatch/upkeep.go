@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"go.uber.org/zap"
@@ -36,9 +37,14 @@ func newUpkeep(d *Dispatcher) upkeep {
 	return upkeep{d, map[string]broker.Ref{}, rand.Text()[:10], map[string]bool{}}
 }
 
+// ofPolicies leaves out the pullers of polls, whose lines are no policies to producers or operators.
+func ofPolicies(pullers []*puller) []*puller {
+	return slices.DeleteFunc(slices.Clone(pullers), func(p *puller) bool { return p.line.Spec().IsPolls() })
+}
+
 // pulse tells the status what this worker's calls use, and of any new task type. While idle, it sends nothing.
 func (u upkeep) pulse(ctx context.Context, pullers []*puller) {
-	for _, p := range pullers {
+	for _, p := range ofPolicies(pullers) {
 		if pulse := p.line.Pulse(); pulse.Calls > 0 {
 			_ = registry.SendPulse(ctx, u.rdb, p.line.Spec().Name, u.name, pulse) // the next one follows soon
 		}
@@ -110,6 +116,7 @@ func (u upkeep) failUnserved(ctx context.Context, queue string) error {
 
 func (u upkeep) publish(ctx context.Context, pullers []*puller) bool {
 	clear(u.published)
+	pullers = ofPolicies(pullers)
 	specs := make([]*limit.Spec, len(pullers))
 	for i, p := range pullers {
 		specs[i] = p.line.Spec()

@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -23,7 +24,7 @@ type Outcome struct {
 	// Ran is set if the limiter admitted the task, and the handler was called.
 	Ran bool
 	// Deferred is set if the task would wait and go again at no cost: the
-	// limiter did not admit it, the API turned it away, or its handler snoozed.
+	// limiter did not admit it, the API turned it away, its handler snoozed, or its job runs.
 	Deferred bool
 	// Probe is the limiter's answer.
 	Probe throttle.Probe
@@ -34,7 +35,8 @@ type Outcome struct {
 }
 
 // Run offers a task to a handler once, as a worker would. The handler's settled
-// cost and any cooldown reach the limiter.
+// cost and any cooldown reach the limiter. A [worker.Job] needs [WithSteps]:
+// the first Run submits it, and each further one polls it, at once.
 func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t worker.Task) Outcome {
 	task, request := asynq.NewTaskWithHeaders(t.Type, t.Payload, t.Headers), t.Request
 	if d, ok := h.(worker.Describer); ok {
@@ -43,6 +45,10 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 		if err != nil {
 			return Outcome{Err: err}
 		}
+	}
+	ctx, polls, pollRequest := withJob(ctx, limiter, h)
+	if polls != nil {
+		limiter, request = polls, pollRequest
 	}
 	permit, err := limiter.Reserve(ctx, request, 0)
 	if denied, ok := errors.AsType[*throttle.DeniedError](err); ok {
@@ -60,7 +66,7 @@ func Run(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler, t work
 	var result []byte
 	broker.KeepResult(ctx, task, &result)
 	outcome.Deferred, err = runner.Run(ctx, feedback.From(permit.Context(ctx)), h, task)
-	outcome.Deferred = outcome.Deferred || err != nil && attempt.Succeeded(err)
+	outcome.Deferred = outcome.Deferred || errors.As(err, new(*attempt.Snooze)) || errors.As(err, new(*remote.Wait))
 	if !outcome.Deferred {
 		outcome.Err = err
 	}
