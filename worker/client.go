@@ -86,7 +86,7 @@ func (e *TaskError) Error() string { return fmt.Sprintf("task %s failed: %s", e.
 // or past its retention, the error matches asynq.ErrTaskNotFound. Wait outlasts
 // an outage of Redis.
 func (c *Client) Wait(ctx context.Context, queue, id string) ([]byte, error) {
-	ref := broker.Ref{Queue: cmp.Or(queue, "default"), ID: id}
+	ref := refOf(queue, id)
 	for pause := 5 * time.Millisecond; ; pause = min(pause*3/2, broker.WatchEvery) {
 		phases, err := broker.Phases(ctx, c.rdb, []broker.Ref{ref})
 		switch {

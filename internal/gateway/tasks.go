@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/worker"
 )
@@ -174,13 +175,13 @@ func resultOf(info *asynq.TaskInfo) httptask.Result {
 	return result
 }
 
-func viewOf(info *asynq.TaskInfo) taskView {
-	switch info.State {
-	case asynq.TaskStateActive:
+func viewOf(info *asynq.TaskInfo, note remote.Note) taskView {
+	switch {
+	case info.State == asynq.TaskStateActive || note.IsOut():
 		return taskView{ID: info.ID, State: "running"}
-	case asynq.TaskStateCompleted:
+	case info.State == asynq.TaskStateCompleted:
 		return taskView{info.ID, "done", resultOf(info)}
-	case asynq.TaskStateArchived:
+	case info.State == asynq.TaskStateArchived:
 		return taskView{info.ID, "failed", resultOf(info)}
 	default:
 		return taskView{ID: info.ID, State: "waiting"}
@@ -198,23 +199,25 @@ func (g *Gateway) fetch(r *request, ref broker.Ref) error {
 		defer context.AfterFunc(g.open, cancel)()
 		_, _ = g.tasks.Wait(ctx, ref.Queue, ref.ID) // what follows says how it stands
 	}
-	info, err := broker.Info(r.Context(), g.rdb, ref)
+	info, note, err := remote.Look(r.Context(), g.rdb, ref)
 	if err == nil {
-		writeJSON(r.w, http.StatusOK, viewOf(info))
+		writeJSON(r.w, http.StatusOK, viewOf(info, note))
 	}
 	return err
 }
 
 func (g *Gateway) cancel(r *request, ref broker.Ref) error {
-	info, err := broker.Info(r.Context(), g.rdb, ref)
-	if err != nil {
+	outcome, err := broker.Cancel(r.Context(), g.rdb, ref)
+	switch {
+	case err != nil:
 		return err
-	}
-	// asynq refuses to delete a task that has started meanwhile.
-	if viewOf(info).State != "waiting" || asynq.NewInspectorFromRedisClient(g.rdb).DeleteTask(ref.Queue, ref.ID) != nil {
+	case outcome == broker.NoTask:
+		return asynq.ErrTaskNotFound
+	case outcome == broker.TooLate:
 		return refuse(http.StatusConflict, "the task is not waiting: it is running or has ended")
+	case outcome == broker.Deleted:
+		_ = line.Of(r.api.limiter).Leave(context.WithoutCancel(r.Context()), ref) // or else its place is dropped at its turn
 	}
-	_ = line.Of(r.api.limiter).Leave(context.WithoutCancel(r.Context()), ref) // or else its place is dropped at its turn
 	r.w.WriteHeader(http.StatusNoContent)
 	return nil
 }
