@@ -38,6 +38,10 @@ func (c *Config) readAPI(name string, n node, purpose Purpose) {
 		"max_reply_bytes":    func(n node) { api.MaxReplyBytes = n.integer(1, 256<<20) },
 		"idempotency_header": func(n node) { api.IdempotencyHeader = headerName(n.text(), n) },
 		"keep_headers":       func(n node) { api.KeepHeaders = readKeptHeaders(n) },
+		"at_most_once":       func(n node) { api.AtMostOnce = n.boolean() },
+		"job":                func(n node) { api.Job = readJob(n, dialect) },
+		"download_hosts":     func(n node) { api.DownloadHosts = readHosts(n) },
+		"save":               func(n node) { api.Save = readSave(n) },
 		"cooldown_per":       func(n node) { policy.CooldownPer, scoped = n.names(), true },
 		"max_cooldown":       func(n node) { policy.MaxCooldown = n.duration() },
 		"max_down": func(n node) {

@@ -34,6 +34,21 @@ type API struct {
 	IdempotencyHeader string
 	// KeepHeaders names the headers of a reply that its result keeps.
 	KeepHeaders []string
+	// AtMostOnce is set if a call that may have been carried out is never sent again.
+	AtMostOnce bool
+	// Job is nil for an API that has no jobs, and Save for one whose tasks write no files.
+	Job           *Job
+	Save          *Save
+	DownloadHosts Hosts
+}
+
+// KeepsNotes reports whether the API's tasks note what they have started; see package remote.
+func (a *API) KeepsNotes() bool { return a.Job != nil || a.Save != nil || a.AtMostOnce }
+
+// SubmitsJob reports whether a checked payload is a job's.
+func (a *API) SubmitsJob(p Payload) bool {
+	path, err := ParsePath(p.URL)
+	return err == nil && a.IsJob(p.method(), path.Path)
 }
 
 // TaskTimeout is asynq's default timeout, or more if one call may take longer.

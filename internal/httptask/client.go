@@ -22,11 +22,19 @@ const maxRedirects = 5
 // takes requests for a URL from Address, and sends them to the member that the limiter chooses.
 func (a *API) NewTransport(limiter *throttle.Limiter, connections int) http.RoundTripper {
 	a.Endpoints.inform(line.Of(limiter).Limiter)
+	return a.newTransport(limiter, a.Dialect, connections)
+}
+
+func (a *API) newTransport(limiter *throttle.Limiter, dialect upstream.Dialect, connections int) http.RoundTripper {
 	line.Of(limiter).NoteReporter()
+	paced := &upstream.Transport{Limiter: limiter, Dialect: dialect, Base: newBase(connections), Direct: a.direct}
+	return remembering{legible{configured{paced, a.Endpoints}, a.Endpoints}, line.Of(limiter)}
+}
+
+func newBase(connections int) *http.Transport {
 	base := http.DefaultTransport.(*http.Transport).Clone()
 	base.MaxIdleConns, base.MaxIdleConnsPerHost = 0, connections
-	paced := &upstream.Transport{Limiter: limiter, Dialect: a.Dialect, Base: base, Direct: a.direct}
-	return remembering{legible{configured{paced, a.Endpoints}, a.Endpoints}, line.Of(limiter)}
+	return base
 }
 
 // configured tells a Transport that its calls have the config's credentials, and where any come from that must be fetched.
@@ -54,19 +62,29 @@ func (r remembering) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
+const anyMember = "member.invalid"
+
 // Address is the URL by which a checked path is called, whichever member takes it. Its host stands for any.
 func (a *API) Address(path *url.URL) *url.URL {
-	return Endpoint{BaseURL: &url.URL{Scheme: "http", Host: "member.invalid", Path: a.Dialect.BasePath}}.resolve(path)
+	return Endpoint{BaseURL: &url.URL{Scheme: "http", Host: anyMember, Path: a.Dialect.BasePath}}.resolve(path)
 }
 
 func (a *API) direct(req *http.Request, _ string) {
 	to := a.Endpoints.For(req.Context())
-	// A redirect has its whole URL already.
-	if req.Response == nil {
+	host := to.Headers.Get("Host")
+	switch {
+	case req.Response != nil: // a redirect has its whole URL already
+	case req.URL.Host == anyMember:
 		req.URL = to.resolve(under(&url.URL{Path: a.Dialect.BasePath}, req.URL))
+	default:
+		req.URL, host = to.atJobHost(req.URL), ""
 	}
+	kind := req.Header.Get("Content-Type")
 	maps.Copy(req.Header, to.Headers)
-	req.Host = cmp.Or(to.Headers.Get("Host"), req.URL.Host)
+	if strings.HasPrefix(kind, MultipartType+";") {
+		req.Header.Set("Content-Type", kind) // only it has the form's boundary
+	}
+	req.Host = cmp.Or(host, req.URL.Host)
 }
 
 // PathOf returns an address as a path and query under the base URL of the call that has a context, or false if it is outside.

@@ -47,6 +47,16 @@ func (e Endpoint) resolve(path *url.URL) *url.URL {
 	return &u
 }
 
+// atJobHost gives an address at one of job.hosts the base URL's query. The credentials never go there less safely than to the base URL.
+func (e Endpoint) atJobHost(address *url.URL) *url.URL {
+	u := *address
+	u.RawQuery = strings.Trim(e.BaseURL.RawQuery+"&"+u.RawQuery, "&")
+	if e.BaseURL.Scheme == "https" {
+		u.Scheme = "https"
+	}
+	return &u
+}
+
 var usualPorts = map[string]string{"http": ":80", "https": ":443"}
 
 func originOf(u *url.URL) string {

@@ -26,13 +26,17 @@ func encodeForm(body []byte) string {
 	return strings.Join(formFields(nil, "", root, 0), "&")
 }
 
+// fieldText keeps a number as it was written.
+func fieldText(value gjson.Result) string {
+	if value.Type == gjson.Number {
+		return value.Raw
+	}
+	return value.String()
+}
+
 func formFields(fields []string, name string, value gjson.Result, depth int) []string {
 	if value.Type != gjson.JSON || depth == maxFormDepth {
-		text := value.String()
-		if value.Type == gjson.Number {
-			text = value.Raw
-		}
-		return append(fields, url.QueryEscape(name)+"="+url.QueryEscape(text))
+		return append(fields, url.QueryEscape(name)+"="+url.QueryEscape(fieldText(value)))
 	}
 	index := 0
 	value.ForEach(func(key, item gjson.Result) bool {

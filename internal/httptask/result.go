@@ -36,6 +36,16 @@ type Response struct {
 	Member string `json:"member,omitempty"`
 	// Accepted is set if a rule makes a success of a status that is not one.
 	Accepted bool `json:"accepted,omitempty"`
+	// Files has those that were saved of the reply. One that is the whole reply leaves no body.
+	Files []File `json:"files,omitempty"`
+}
+
+// File is one that a task has saved.
+type File struct {
+	// Path is a local one, or an address such as s3://bucket/key.
+	Path string `json:"path"`
+	Size int64  `json:"size"`
+	Type string `json:"type"`
 }
 
 // Failure says why a row has no reply.

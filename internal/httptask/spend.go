@@ -11,17 +11,25 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/internal/usage"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
 )
 
 // spendStep is the step in which a batch's task keeps what its failed attempts have cost.
 const spendStep = "@spend"
 
-// addSpend returns what all of a task's attempts have cost, given this one's. If this one has failed, the sum is kept for the next.
-func addSpend(ctx context.Context, spend int64, failed bool) json.Number {
-	steps := broker.StepsOf(ctx)
+// totalSpend returns what all of a task's attempts have cost. If this one has failed, the sum is kept for the next.
+func (a *attempt) totalSpend(ctx context.Context, failed bool) json.Number {
+	switch {
+	case a.job != nil:
+		return json.Number(limit.FormatMoney(a.followed.Charge()))
+	case a.earlierSpend != "":
+		return a.earlierSpend
+	}
+	steps, spend := broker.StepsOf(ctx), a.spend
 	if steps == nil {
 		return json.Number(limit.FormatMoney(spend))
 	}
@@ -50,18 +58,24 @@ func (a *API) SpendOf(limiter *throttle.Limiter, asked limit.Request, result Res
 
 func (a *API) usageOf(spec *limit.Spec, asked limit.Request, result Result) price.Usage {
 	if result.Response == nil {
-		return price.Usage{Unbilled: result.Error.Code != RequestFailed}
+		return price.Usage{Unbilled: result.Error.Code != RequestFailed && result.Error.Code != remote.OutcomeUnknown}
 	}
 	u := a.Dialect.Usage
 	if spec.IsBodiless(asked) {
 		u.Object = "" // the tokens in its reply are other work's
 	}
+	reading := readUsage(spec, asked, u, result.Text(), isEventStream(result.Response.ContentType))
+	return reading.WithStatus(result.Response.StatusCode, result.Error != nil).Usage
+}
+
+// readUsage returns the usage that a whole body shows.
+func readUsage(spec *limit.Spec, asked limit.Request, u upstream.Usage, body []byte, isStream bool) usage.Reading {
 	fields := usage.Fields{
 		Objects: []string{u.Object}, Total: u.Total, Input: u.Input, Output: u.Output, Cached: u.Cached, CacheWrite: u.CacheWrite, CacheRead: u.CacheRead,
 	}
-	meter := usage.MeterFor(spec, asked, fields, isEventStream(result.Response.ContentType))
-	meter.Feed(result.Text())
-	return meter.Finish(true).WithStatus(result.Response.StatusCode, result.Error != nil).Usage
+	meter := usage.MeterFor(spec, asked, fields, isStream)
+	meter.Feed(body)
+	return meter.Finish(true)
 }
 
 // Text returns the body of a result's reply. A stream is kept as a string.

@@ -16,6 +16,8 @@ type CallOptions struct {
 	Remote Remote
 	// AsAdmitted is set if a task's first call is just what the task was admitted for, and so need not be read again.
 	AsAdmitted bool
+	// LeavesBody is set if a request's body is not to be read, since it holds files and asks for no stream.
+	LeavesBody bool
 	// Observe, if not nil, is told of each call as it ends.
 	Observe func(Outcome)
 }

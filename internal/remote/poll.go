@@ -89,7 +89,7 @@ func (t *Task) advance(ctx context.Context, progress Progress) error {
 	if progress.State == InProgress {
 		return t.goOn(ctx, progress)
 	}
-	wasStopped := t.Stopped() && progress.State != Done
+	wasStopped := t.isStopped() && progress.State != Done
 	// A provider bills no job that has failed or was cancelled, unless it reports what the job used.
 	progress.Usage.Unbilled = (progress.State == Failed || wasStopped) && len(progress.Usage.Amounts) == 0
 	t.finish(ctx, progress, script.JobEnding{Ran: progress.State == Done})
@@ -117,7 +117,7 @@ func (t *Task) goOn(ctx context.Context, progress Progress) error {
 		t.askToStop(ctx)
 	}
 	// After an accepted cancel, one more poll is due however late it is.
-	mayStop := !wasAsked && t.Stopped() || t.note.Stop != stopRefused && !t.isOverdue(stopGrace)
+	mayStop := !wasAsked && t.isStopped() || t.note.Stop != stopRefused && !t.isOverdue(stopGrace)
 	if t.isOverdue(0) && !mayStop {
 		return t.timeOut(ctx, progress)
 	}
@@ -143,7 +143,7 @@ func (t *Task) askToStop(ctx context.Context) {
 
 // timeOut fails a job that still runs. It may yet finish, so an operator's first retry polls it again.
 func (t *Task) timeOut(ctx context.Context, progress Progress) error {
-	if t.note.Stage == Ended || t.Stopped() {
+	if t.note.Stage == Ended || t.isStopped() {
 		t.startAnewOnFailure()
 	}
 	t.finish(ctx, progress, script.JobEnding{})
@@ -183,7 +183,8 @@ func (t *Task) collect(ctx context.Context) error {
 	if err != nil && t.call.DeferredFor() > 0 {
 		return t.wait(t.call.DeferredFor(), err)
 	}
-	if errors.Is(err, ErrOutputLost) {
+	// The fault may be the config's, so an operator's first retry looks for the output again, and only the next pays anew.
+	if errors.Is(err, ErrOutputLost) && t.hadEnded {
 		t.startAnewOnFailure()
 	}
 	return err

@@ -129,6 +129,7 @@ func (t *Task) handOver(ctx context.Context) {
 // accept follows a submit that the provider has taken.
 func (t *Task) accept(ctx context.Context, progress Progress) error {
 	t.call.Accept()
+	ctx = line.WithPolls(ctx, t.attempt.Polls)
 	if !t.note.IsOut() && progress.Handle == nil {
 		return t.provider.Collect(ctx, nil)
 	}
@@ -137,7 +138,7 @@ func (t *Task) accept(ctx context.Context, progress Progress) error {
 	if progress.Handle == nil {
 		return t.collectOnce(ctx)
 	}
-	return t.follow(line.WithPolls(ctx, t.attempt.Polls), progress)
+	return t.follow(ctx, progress)
 }
 
 // collectOnce keeps the output of a call that may not be sent again, and that no other attempt could collect.

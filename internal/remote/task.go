@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/feedback"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
 )
@@ -41,6 +42,8 @@ type Task struct {
 	provider Provider
 	// call is the permit of this attempt: for the submit, or for a poll.
 	call *feedback.Call
+	// hadEnded is set if an earlier attempt had seen the work end.
+	hadEnded bool
 	// charge is what the job has cost, once this attempt has ended it.
 	charge int64
 }
@@ -78,6 +81,7 @@ func (t *Task) Run(ctx context.Context, s Settings, p Provider) (err error) {
 		return t.submit(ctx)
 	}
 	t.call.Conclude()
+	t.hadEnded = t.note.Stage == Ended
 	if t.note.Stage == Sending {
 		return t.recoverSubmit(ctx)
 	}
@@ -87,8 +91,11 @@ func (t *Task) Run(ctx context.Context, s Settings, p Provider) (err error) {
 // Round counts the task's earlier jobs, which have failed.
 func (t *Task) Round() int { return t.note.Round }
 
-// Stopped reports whether the provider has agreed to cancel the job.
-func (t *Task) Stopped() bool { return t.note.Stop == stopAccepted }
+// Request is what the task's call was admitted for.
+func (t *Task) Request() limit.Request { return t.note.Ticket.Request() }
+
+// isStopped reports whether the provider has agreed to cancel the job.
+func (t *Task) isStopped() bool { return t.note.Stop == stopAccepted }
 
 // Charge is what the job has cost. It is 0 unless this attempt has ended a job.
 func (t *Task) Charge() int64 { return t.charge }
@@ -107,15 +114,12 @@ func (t *Task) SettleLater(usage price.Usage) {
 // Claimed returns the digest of the file that the task has begun to write at a place, or "".
 func (t *Task) Claimed(place string) string { return t.note.Files[place] }
 
-// Claim notes the files that the task is about to write, so that another attempt knows them for its own.
+// Claim notes the files that the task is about to write, so that another attempt knows them for its own. An empty digest gives a claim up.
 func (t *Task) Claim(ctx context.Context, files map[string]string) error {
-	all := maps.Clone(files)
-	for place, digest := range t.note.Files {
-		if all[place] == "" {
-			all[place] = digest
-		}
+	if t.note.Files == nil {
+		t.note.Files = map[string]string{}
 	}
-	t.note.Files = all
+	maps.Copy(t.note.Files, files)
 	return t.save(ctx)
 }
 

@@ -60,6 +60,9 @@ func (s *Service) setUp(c *config.Config, moved moves) (*Setup, error) {
 		if err != nil {
 			return nil, err
 		}
+		if err := OpenFiles(api); err != nil {
+			return nil, err
+		}
 		setup.server.Handle(httptask.TypePrefix+api.Policy.Name, limiter, httptask.NewHandler(api, limiter, c.Concurrency))
 		setup.Limiters = append(setup.Limiters, limiter)
 	}
@@ -101,6 +104,7 @@ func (s *Service) Run(ctx context.Context) error {
 		own, stop := context.WithCancel(ctx)
 		go setup.Watch(own, s.options.Logger)
 		go s.keepSharing(own, setup)
+		go s.warnOfFiles(own, setup)
 		server := setup.server
 		running.Go(func() {
 			// A reload may come while Redis is away.

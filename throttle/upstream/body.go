@@ -54,7 +54,8 @@ func readable(req *http.Request) (*http.Request, []byte, error) {
 // copied is the body that the request then has, if that is not its sender's own.
 func (t *Transport) askForUsage(req *http.Request) (_ *http.Request, copied *sentbody.Body, asked bool, err error) {
 	spec := line.Of(t.Limiter).Spec()
-	if len(spec.Prices) == 0 || spec.ChargeReserved || t.Dialect.hidesUsage == nil || !t.Dialect.hidesUsage(req.URL) {
+	hidesUsage := t.Dialect.hidesUsage != nil && t.Dialect.hidesUsage(req.URL)
+	if len(spec.Prices) == 0 || spec.ChargeReserved || !hidesUsage || line.CallOptionsOf(req.Context()).LeavesBody {
 		return req, nil, false, nil
 	}
 	mayRepeat := req.GetBody != nil
