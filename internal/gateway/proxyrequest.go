@@ -63,6 +63,9 @@ func (p *proxyRequest) readOptions() error {
 	if err != nil {
 		return refuse(http.StatusBadRequest, "the %v", err)
 	}
+	if p.api.IsJob(p.Method, path.Path) {
+		return refuse(http.StatusBadRequest, "this call submits a job, which the proxy cannot follow; POST it as a task to /tasks/%s", p.api.Policy.Name)
+	}
 	var asked throttle.Request
 	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(p.URL.RawQuery, "&"), func(pair string) bool {
 		member, namesMember := strings.CutPrefix(pair, memberParameter+"=")
