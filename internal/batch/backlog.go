@@ -2,6 +2,8 @@ package batch
 
 import (
 	"context"
+
+	"github.com/sluice/sluice/internal/broker"
 )
 
 // This file keeps one tenant's rows from filling the window while it waits, and so holding up the tenants that follow it in the file.
@@ -22,12 +24,34 @@ type backlog struct {
 }
 
 // inTurns passes the unanswered rows to send: each tenant's in their order, and none while its tenant has its share of the window.
+// Rows whose calls are out come first, since the others may be waiting for their slots.
 func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
+	wereOut := map[digest]bool{}
+	if r.notes.anyOut() {
+		err := r.Input.unanswered(ctx, func(next *row) error {
+			if !broker.IsOut(r.notes.of(next.sum)) {
+				return nil
+			}
+			wereOut[next.sum] = true
+			return send(next)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	others := func(visit func(*row) error) error {
+		return r.Input.unanswered(ctx, func(next *row) error {
+			if wereOut[next.sum] {
+				return nil
+			}
+			return visit(next)
+		})
+	}
 	if !r.Input.hasTenants {
-		return r.Input.unanswered(ctx, send)
+		return others(send)
 	}
 	b := &backlog{window: r.window, send: send, byTenant: map[string][]*row{}}
-	err := r.Input.unanswered(ctx, func(next *row) error {
+	err := others(func(next *row) error {
 		tenant := next.payload.Tenant
 		next.cells = nil
 		b.byTenant[tenant], b.bytes = append(b.byTenant[tenant], next), b.bytes+sizeInBacklog(next)

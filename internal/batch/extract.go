@@ -21,10 +21,15 @@ var (
 	pathIndex = regexp.MustCompile(`\[(\d+)\]`)
 )
 
+// ReplyPath returns as GJSON has it a path into a reply that a user has typed.
+func ReplyPath(text string) string {
+	path := pathIndex.ReplaceAllString(pathStart.ReplaceAllString(strings.TrimSpace(text), ""), ".$1")
+	return strings.TrimPrefix(path, ".")
+}
+
 func parseExtract(text string) (extract, error) {
 	column, path, _ := strings.Cut(text, "=")
-	path = pathIndex.ReplaceAllString(pathStart.ReplaceAllString(strings.TrimSpace(path), ""), ".$1")
-	e := extract{strings.TrimSpace(column), strings.TrimPrefix(path, ".")}
+	e := extract{strings.TrimSpace(column), ReplyPath(path)}
 	if e.column == "" || e.path == "" {
 		return e, errors.New("write COLUMN=PATH, as in tokens=usage.total_tokens")
 	}

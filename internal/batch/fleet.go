@@ -18,8 +18,9 @@ import (
 
 const (
 	// fleetWindow is well under the 10,000 tasks that asynq's archive keeps.
-	fleetWindow = 2000
-	pollEvery   = 250 * time.Millisecond
+	// Where more jobs than that can run, it grows up to maxFleetWindow.
+	fleetWindow, maxFleetWindow = 2000, 4000
+	pollEvery                   = 250 * time.Millisecond
 	// outageEndured is how long a run waits for Redis before it gives up.
 	outageEndured = 5 * time.Minute
 
@@ -43,10 +44,11 @@ func (f *fleet) prepare(ctx context.Context, retried []digest) (string, int, err
 	for _, sum := range retried {
 		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.API.Queue, f.taskID(sum))
 	}
-	return f.API.Queue, fleetWindow, f.Redis.Del(ctx, cancelledKey(f.state.Batch)).Err()
+	return f.API.Queue, min(fleetWindow+f.jobsAtOnce(), maxFleetWindow), f.Redis.Del(ctx, cancelledKey(f.state.Batch)).Err()
 }
 
-func (f *fleet) recall(ctx context.Context, id string) (bool, error) {
+func (f *fleet) recall(ctx context.Context, sum digest) (bool, error) {
+	id := f.taskID(sum)
 	task := broker.Ref{Queue: f.queue, ID: id}
 	phases, err := broker.Phases(ctx, f.Redis, []broker.Ref{task})
 	if err != nil || phases[0] == broker.Missing {
@@ -97,6 +99,13 @@ func (f *fleet) finish(context.Context) error {
 	return f.state.save()
 }
 
+// collected is a row whose line has been written. note is its task's, if the row has failed.
+type collected struct {
+	sum    digest
+	result httptask.Result
+	note   []byte
+}
+
 // poll writes the lines of tasks that have ended, and deletes them once those are on the disk.
 func (f *fleet) poll(ctx context.Context) (int, error) {
 	tasks := f.outstanding()
@@ -112,7 +121,7 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		f.stop(errCancelled)
 		return 0, nil
 	}
-	var written []string
+	var written []collected
 	for i, task := range tasks {
 		result := httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")
 		if phases[i] == broker.Unfinished {
@@ -124,17 +133,27 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 			}
 			result = httptask.ResultOf(info)
 		}
-		if f.record(f.window.take(task.ID), result) != nil {
+		var note []byte
+		if !result.OK() {
+			if note, err = broker.ReadNote(ctx, f.Redis, task); err != nil {
+				continue
+			}
+		}
+		answered := f.window.take(task.ID)
+		if f.record(answered, result) != nil {
 			break
 		}
-		written = append(written, task.ID)
+		written = append(written, collected{answered.sum, result, note})
 	}
 	if err := f.out.sync(); err != nil {
 		f.stop(err)
 		return 0, nil
 	}
-	for _, id := range written {
-		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) // or else it expires
+	for _, c := range written {
+		if c.result.OK() || c.note != nil {
+			f.replaceNote(c.sum, c.result, c.note)
+		}
+		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, f.taskID(c.sum)) // or else it expires
 	}
 	return len(written), nil
 }

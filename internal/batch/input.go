@@ -11,19 +11,29 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/sluice/sluice/internal/filestore"
+	"github.com/sluice/sluice/internal/httptask"
 	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/htmlindex"
 )
 
 // Source says where the requests are.
 type Source struct {
-	// Path is a file, or "-" for Stdin.
+	// Path is a file, a folder, or "-" for Stdin.
 	Path  string
 	Stdin io.Reader
 	// URL is the path to call for rows that name none. For a CSV or TSV file it may name columns.
 	URL string
 	// Template, if set, is the body for each row of a CSV or TSV file, or a file that holds it.
 	Template string
+	// Form has each field of a multipart form, as NAME=TEXT or NAME=@FILE.
+	Form []string
+	// Save is where the rows' files go, or nil.
+	Save *filestore.Target
+	// ReadsFiles is set if this process makes the calls, and so can send local files. Those in Secret are never sent.
+	// Own has the run's other files, which are no rows of a folder.
+	ReadsFiles  bool
+	Secret, Own []string
 	// Encoding is the name of the file's, if that is not UTF-8.
 	Encoding string
 	// First, if it is not 0, leaves all later rows for another run.
@@ -41,6 +51,9 @@ type Input struct {
 	encoding encoding.Encoding
 	// sheet is nil for JSON Lines. It has the header once the file has been read.
 	sheet *sheet
+	// paths is nil unless the input is a folder.
+	paths []string
+	names *names
 	// taken counts the rows that this run is for, of which the last is on lastLine.
 	taken, lastLine int
 	// hasMetadata is set if any row has, and hasTenants if the rows are not all firstTenant's.
@@ -58,11 +71,13 @@ type entry struct {
 	// answered is set if the output has the row's line. failedBefore is set if the row is retried after
 	// failures that were found to be its own, and that would otherwise be taken for an outage.
 	answered, failedBefore bool
+	// succeeded is set if that line is of a success.
+	succeeded bool
 }
 
 // Open reads and indexes a source. Its errors are InputErrors.
 func Open(ctx context.Context, s Source) (*Input, error) {
-	in := &Input{name: s.Path, url: s.URL, rows: map[digest]entry{}}
+	in := &Input{name: s.Path, url: s.URL, rows: map[digest]entry{}, names: newNames(s.Save)}
 	err := in.configure(s)
 	if err == nil {
 		err = in.open(s)
@@ -99,29 +114,32 @@ func (in *Input) configure(s Source) (err error) {
 	if err != nil {
 		return fmt.Errorf("--encoding: %.40q is not known; some that are: windows-1252, windows-1250, macintosh, shift_jis, gbk, utf-16le", s.Encoding)
 	}
-	isSheet := s.Template != "" || len(url.columns) > 0
+	c, err := newRecipe(s, url)
+	if err != nil {
+		return err
+	}
+	isSheet := s.Template != "" || len(s.Form) > 0 || len(url.columns) > 0
 	switch extension := strings.ToLower(filepath.Ext(s.Path)); {
+	case c.ofFolder && !isSheet:
+		return fmt.Errorf("%s is a folder, and needs --url with --form, such as file=@{{path}}, or with a --template that has {{base64 path}}", s.Path)
+	case c.ofFolder:
 	case extension == ".xlsx" || extension == ".xls" || extension == ".gz" || extension == ".zip":
 		return fmt.Errorf("%s is not a text file: unpack it, or save it as CSV or JSON Lines", s.Path)
 	case !isSheet && (extension == ".csv" || extension == ".tsv"):
 		return fmt.Errorf(`%s is a table, and needs --template with the request's body, such as '{"input": "{{text}}"}', or a --url such as '/users/{{id}}'`, s.Path)
+	case !isSheet && len(c.named(nil)) > 0:
+		return fmt.Errorf("--save: JSON Lines have no column %q; a file's name can have %s", c.named(nil)[0], strings.Join(httptask.TaskFields, ", "))
 	case !isSheet:
 		return nil
 	case len(url.columns) > 0 && (extension == ".jsonl" || extension == ".ndjson"):
 		return errors.New("--url can name the columns only of CSV or TSV; in JSON Lines, give each line its own url")
-	case s.URL == "":
-		return errors.New("--template needs --url, the path to call")
 	}
-	in.sheet = &sheet{url: url}
-	if s.Template == "" {
-		return nil
+	if s.URL == "" {
+		return errors.New("--template and --form need --url, the path to call")
 	}
-	in.sheet.template, err = loadTemplate(s.Template)
-	if err == nil && len(in.sheet.named()) == 0 {
-		err = errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
-	}
-	if err != nil {
-		return fmt.Errorf("--template: %w", err)
+	in.sheet = &sheet{recipe: c}
+	if c.ofFolder {
+		return in.listFolder(s)
 	}
 	return nil
 }
@@ -136,7 +154,7 @@ func (in *Input) open(s Source) (err error) {
 		if err != nil {
 			return err
 		}
-		if info, err := in.file.Stat(); err != nil || info.Mode().IsRegular() {
+		if info, err := in.file.Stat(); err != nil || info.Mode().IsRegular() || info.IsDir() {
 			return err
 		}
 		pipe := in.file
@@ -178,27 +196,43 @@ func (in *Input) shape() string {
 	if in.sheet == nil {
 		return ""
 	}
-	return digestOf(fmt.Append(nil, in.sheet.template, in.sheet.url)).String()
+	text := fmt.Append(nil, in.sheet.template, in.sheet.url)
+	if in.sheet.form != nil {
+		text = fmt.Append(text, in.sheet.form)
+	}
+	return digestOf(text).String()
 }
 
 func (in *Input) rejectRepeat(r *row) {
 	if first, seen := in.rows[r.key]; seen && int(first.line) < r.line {
 		r.reject(fmt.Errorf("the custom_id %.80q is already used on line %d", r.payload.CustomID, first.line))
 	}
+	in.names.check(r)
+}
+
+// reader returns what reads the rows from the start, one at a time.
+func (in *Input) reader() (func() (*row, error), error) {
+	if in.paths != nil {
+		return folderRows(in.sheet, in.paths), nil
+	}
+	source := newLines(text(io.NewSectionReader(in.file, 0, math.MaxInt64), in.encoding))
+	if in.sheet == nil {
+		return jsonRows(source, in.url), nil
+	}
+	t := &sheet{in: source, recipe: in.sheet.recipe}
+	if err := t.findHeader(); err != nil {
+		return nil, err
+	}
+	if in.sheet.header == nil {
+		in.sheet = t
+	}
+	return t.next, nil
 }
 
 func (in *Input) scan(ctx context.Context, visit func(*row) error) error {
-	source := newLines(text(io.NewSectionReader(in.file, 0, math.MaxInt64), in.encoding))
-	next := jsonRows(source, in.url)
-	if in.sheet != nil {
-		t := &sheet{in: source, template: in.sheet.template, url: in.sheet.url}
-		if err := t.findHeader(); err != nil {
-			return fmt.Errorf("%s: %w", in.name, err)
-		}
-		next = t.next
-		if in.sheet.header == nil {
-			in.sheet = t
-		}
+	next, err := in.reader()
+	if err != nil {
+		return fmt.Errorf("%s: %w", in.name, err)
 	}
 	for n := 1; ctx.Err() == nil; n++ {
 		r, err := next()

@@ -11,8 +11,10 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/throttle"
 )
@@ -56,9 +58,27 @@ type Summary struct {
 	Tokens int64
 	// Spent is what this run's rows cost, and with a MaxSpend those of earlier runs too.
 	Spent int64
+	// Jobs is how many jobs the run has left at the provider.
+	Jobs int
 }
 
 func (s Summary) done() int { return s.Succeeded + s.Failed }
+
+// maxJobsOut is how many rows may be out where no limit says how many jobs can run.
+const maxJobsOut = 10_000
+
+// jobsAtOnce is how many of its rows could be at the provider together, holding no handler.
+func (j *Job) jobsAtOnce() (most int) {
+	for _, l := range line.Of(j.Limiter).Spec().Limits {
+		if l.Kind == limit.KindSlots {
+			most += int(min(l.Burst, maxJobsOut))
+		}
+	}
+	if most == 0 && j.API.Job != nil {
+		return maxJobsOut
+	}
+	return min(most, maxJobsOut)
+}
 
 func (j *Job) producer() *dispatch.Producer {
 	p := dispatch.NewProducer(j.Redis)
@@ -70,7 +90,11 @@ func (j *Job) producer() *dispatch.Producer {
 
 func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers map[string]string, opts ...asynq.Option) error {
 	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.payload.Encode(), headers)
-	_, err := p.Enqueue(ctx, task, j.Limiter.Name(), r.asked, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
+	policy := j.Limiter.Name()
+	if broker.IsOut([]byte(headers[broker.NoteHeader])) {
+		policy = "" // it has had its turn, and its worker puts it among the polls
+	}
+	_, err := p.Enqueue(ctx, task, policy, r.asked, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
 	if errors.Is(err, asynq.ErrTaskIDConflict) {
 		return nil // it is there from an earlier run or try
 	}

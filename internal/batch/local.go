@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/worker"
@@ -36,11 +37,17 @@ func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 		err = l.dropQueue(ctx, l.state.Queue)
 	}
 	l.state.Queue = "sluice-batch-" + newID()
-	return l.state.Queue, max(2*cmp.Or(l.Local.Concurrency, dispatch.HandlersFor(line.Of(l.Limiter).Spec())), 512), err
+	most := max(2*cmp.Or(l.Local.Concurrency, dispatch.HandlersFor(line.Of(l.Limiter).Spec())), 512)
+	if l.API.Job != nil {
+		most += l.jobsAtOnce()
+	}
+	return l.state.Queue, most, err
 }
 
-// recall has nothing to do: each run has a queue of its own.
-func (*local) recall(context.Context, string) (bool, error) { return false, nil }
+// recall has nothing to take back: each run has a queue of its own.
+func (l *local) recall(_ context.Context, sum digest) (bool, error) {
+	return broker.IsOut(l.notes.of(sum)), nil
+}
 
 func (l *local) restoreLimits(ctx context.Context) error {
 	if err := embedded.Restore(ctx, l.Redis, l.state.Limits); err != nil {
@@ -96,8 +103,13 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 		if l.cannotWrite.Load() {
 			return errCannotWrite
 		}
+		sum, files, isOut := l.window.find(broker.RefOf(ctx).ID)
+		if !isOut {
+			return nil // the task has come back after its line was written
+		}
+		journal := &rowNotes{run: l.run, sum: sum}
 		var result httptask.Result
-		err := next.ProcessTask(httptask.Capture(ctx, &result), task)
+		err := next.ProcessTask(httptask.Capture(httptask.WithLocal(remote.WithJournal(ctx, journal), files), &result), task)
 		// A failure may be found to count only later, when the call is not made again.
 		result = l.window.latest(broker.RefOf(ctx).ID, result)
 		if errors.Is(err, worker.ErrDeferred) || err != nil && !errors.Is(err, asynq.SkipRetry) && !broker.LastAttempt(ctx) {
@@ -106,10 +118,14 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 		if err != nil && result == (httptask.Result{}) {
 			result = httptask.Failed(httptask.TaskFailed, err.Error())
 		}
-		if answered := l.window.take(broker.RefOf(ctx).ID); answered != nil && l.record(answered, result) == nil {
-			if err := l.out.sync(); err != nil {
-				l.stop(err)
-			}
+		answered := l.window.take(broker.RefOf(ctx).ID)
+		if answered == nil || l.record(answered, result) != nil {
+			return nil
+		}
+		if err := l.out.sync(); err != nil {
+			l.stop(err)
+		} else if result.OK() || journal.onFailure != nil {
+			l.replaceNote(sum, result, journal.onFailure)
 		}
 		return nil
 	})
@@ -137,5 +153,10 @@ func (l *local) saveLimits(written *int64) (err error) {
 
 // dropQueue takes what is left of a run out of a shared Redis.
 func (l *local) dropQueue(ctx context.Context, queue string) error {
-	return errors.Join(broker.DropQueue(ctx, l.Redis, queue), line.Of(l.Limiter).LeaveQueue(ctx, queue))
+	policy := line.Of(l.Limiter)
+	err := errors.Join(broker.DropQueue(ctx, l.Redis, queue), policy.LeaveQueue(ctx, queue))
+	if l.API.KeepsNotes() {
+		err = errors.Join(err, policy.PollsAsSeen().LeaveQueue(ctx, queue))
+	}
+	return err
 }

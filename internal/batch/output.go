@@ -88,7 +88,7 @@ func (o *output) close() {
 	_ = o.lock.Unlock()
 }
 
-// write appends a row's line. After one failure it writes nothing more.
+// write appends a row's line.
 func (o *output) write(r *row, result httptask.Result) error {
 	if result.Error != nil {
 		result.Error = &httptask.Failure{Code: result.Error.Code, Message: fmt.Sprintf("line %d: %s", r.line, result.Error.Message), Line: r.line}
@@ -97,6 +97,11 @@ func (o *output) write(r *row, result httptask.Result) error {
 	if err != nil {
 		return err
 	}
+	return o.append(line)
+}
+
+// append writes a whole line or none. After one failure it writes nothing more.
+func (o *output) append(line []byte) error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.failure != nil {

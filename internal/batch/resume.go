@@ -129,7 +129,7 @@ func (e *earlier) judge(in *Input, line []byte, retryFailed bool) (keep bool, er
 	default:
 		e.failed++
 	}
-	known.answered = true
+	known.answered, known.succeeded = true, result.OK()
 	in.rows[key] = known
 	return true, nil
 }

@@ -26,6 +26,9 @@ type row struct {
 	metadata json.RawMessage
 	// cells are those of a sheet's row. unread has the names of a line's fields that are not sent.
 	cells, unread []string
+	// local has its files and the cells of its file's name, and prints stands for what those files hold.
+	local  httptask.Local
+	prints [][]byte
 	// asked is what it asks of the limiter, once it is being sent.
 	asked limit.Request
 	// reserved is the room that is kept for it under a MaxSpend.
@@ -61,7 +64,7 @@ func (r *row) identify(n int) {
 		r.reject(r.fault)
 		return
 	}
-	r.key, r.sum = digestOf([]byte(r.payload.CustomID)), digestOf(r.payload.Encode(), r.metadata)
+	r.key, r.sum = digestOf([]byte(r.payload.CustomID)), digestOf(append([][]byte{r.payload.Encode(), r.metadata}, r.prints...)...)
 }
 
 func (r *row) reject(fault error) {

@@ -29,7 +29,7 @@ type runner interface {
 	// prepare readies Redis, and says where tasks go and how many may be out.
 	prepare(ctx context.Context, retried []digest) (queue string, most int, err error)
 	// recall takes back a task that an earlier run has left. It reports whether that is too late, since its call has begun.
-	recall(ctx context.Context, id string) (begun bool, err error)
+	recall(ctx context.Context, sum digest) (begun bool, err error)
 	// collect passes results to run.record until the context ends.
 	collect(ctx context.Context) error
 	// finish leaves things in order for the next run. No row is being enqueued by then.
@@ -41,6 +41,7 @@ type run struct {
 	Job
 	out    *output
 	state  *state
+	notes  *notes
 	queue  string
 	window *window
 	stop   context.CancelCauseFunc
@@ -83,7 +84,8 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	if err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
 	}
-	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx)))
+	r.summary.Jobs = len(r.notes.holding())
+	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx)), r.notes.close())
 	if j.Table != nil {
 		err = errors.Join(err, j.Table.write(context.WithoutCancel(ctx), j))
 	}
@@ -92,6 +94,10 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 
 func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	r.state, err = loadState(r.Out)
+	if err != nil {
+		return err
+	}
+	r.notes, err = loadNotes(r.out.path)
 	if err != nil {
 		return err
 	}
@@ -113,6 +119,9 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	r.queue, r.window = queue, newWindow(most, r.Input.hasTenants)
 	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
 	err = before.apply(r.out)
+	if err == nil {
+		err = r.takeUpJobs(ctx)
+	}
 	if err == nil && r.MaxSpend > 0 {
 		r.summary.Spent, err = r.spentSoFar(ctx)
 	}
@@ -147,6 +156,9 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 		headers := map[string]string{httptask.BatchHeader: r.state.Batch}
 		if r.Input.rows[next.key].failedBefore {
 			headers[broker.FailedBeforeHeader] = "1"
+		}
+		if note := r.notes.of(next.sum); note != nil {
+			headers[broker.NoteHeader] = string(note)
 		}
 		// A full queue and an outage both pass. The ID makes another try harmless.
 		for failingSince := time.Now(); ; {

@@ -2,7 +2,6 @@ package batch
 
 import (
 	"bytes"
-	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -22,16 +21,11 @@ var separators = []string{",", ";", "\t", "|", "\n"}
 // sheet reads the rows of a CSV or TSV file.
 type sheet struct {
 	in *lines
-	// template is nil for calls with no body.
-	template  *template
-	url       path
+	recipe
 	separator string
 	// header is as it was written, and columns as it is compared.
 	header, columns []string
 }
-
-// named lists the columns that the template and the url use.
-func (t *sheet) named() []string { return slices.Concat(t.template.columns(), t.url.columns) }
 
 // findHeader looks for the first line that has every column that is named.
 // That line also tells the separator.
@@ -68,7 +62,7 @@ func (t *sheet) findHeader() error {
 }
 
 func (t *sheet) missing(names []string) (lacks []string) {
-	for _, column := range t.named() {
+	for _, column := range t.named(names) {
 		if !slices.Contains(names, column) && !slices.Contains(lacks, column) {
 			lacks = append(lacks, column)
 		}
@@ -84,7 +78,7 @@ func (t *sheet) checkHeader() error {
 		}
 		seen[name] = true
 	}
-	return nil
+	return t.check(t.columns)
 }
 
 func (t *sheet) line() (string, error) {
@@ -145,18 +139,8 @@ func (t *sheet) fill(r *row, cells []string) (err error) {
 	case !blank(cells[min(len(t.columns), len(cells)):]):
 		return fmt.Errorf("the row has %d cells and the header %d; put a cell that holds %q in quotes", len(cells), len(t.columns), t.separator)
 	}
-	cell := func(column string) string { return values[column] }
-	r.payload.URL, err = t.url.fill(cell)
-	if err == nil && t.template != nil {
-		r.payload.Body, err = t.template.fill(cell, t.separator == ";")
-	}
-	err = cmp.Or(err, r.payload.Check())
-	if err != nil {
+	if err := t.recipe.fill(r, values, t.columns, t.separator == ";"); err != nil {
 		return err
-	}
-	delete(values, "custom_id")
-	for _, column := range t.template.columns() {
-		delete(values, column)
 	}
 	if len(values) > 0 {
 		r.metadata, err = httptask.Line(values)

@@ -83,7 +83,7 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 	if c.past > max(fleetWindow, r.window.most) {
 		return false, ErrMaxSpend
 	}
-	begun, err := calls.recall(ctx, r.taskID(next.sum))
+	begun, err := calls.recall(ctx, next.sum)
 	if begun {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/tidwall/gjson"
 )
 
 // Table is a spreadsheet of the input's rows with their answers beside them.
@@ -56,7 +58,37 @@ func NewTable(path string, extracts []string, in *Input, out string, read ...str
 }
 
 // besideOut has the endings of the output and of the files that go with it.
-var besideOut = []string{"", ".state", ".lock"}
+var besideOut = []string{"", ".state", ".lock", notesEnding}
+
+// OwnFiles lists the files that a run with an output and a table writes, with those that a kill may leave.
+func OwnFiles(out, table string) (paths []string) {
+	for _, ending := range besideOut {
+		paths = append(paths, out+ending, out+ending+".tmp")
+	}
+	return append(paths, table, table+".tmp")
+}
+
+// fileColumns say where a row's files are, and what they are. A cell has a line for each file.
+var fileColumns = []string{"file", "size", "type"}
+
+func fileCells(result *httptask.Result) []string {
+	var paths, sizes, types []string
+	if result != nil && result.OK() {
+		for _, f := range result.Response.Files {
+			paths, sizes, types = append(paths, f.Path), append(sizes, fmt.Sprint(f.Size)), append(types, f.Type)
+		}
+	}
+	return []string{strings.Join(paths, "\n"), strings.Join(sizes, "\n"), strings.Join(types, "\n")}
+}
+
+// hasFiles reports whether the rows save files. A fleet's producer knows that only from their results.
+func hasFiles(j Job) (found bool) {
+	_ = eachLine(j.Out, func(_ int, line []byte) error { // writing the table meets any error
+		found = found || bytes.Contains(line, []byte(`"files":[{"path":`)) && gjson.GetBytes(line, "response.files").Exists()
+		return nil
+	})
+	return found
+}
 
 func has(header []string, column string) bool {
 	return slices.ContainsFunc(header, func(name string) bool { return columnName(name) == columnName(column) })
@@ -106,11 +138,15 @@ func (t *Table) separator(in *Input) rune {
 func (t *Table) write(ctx context.Context, j Job) error {
 	in, header, extracts := j.Input, j.Input.header(), t.extracts
 	width := len(header)
-	if len(extracts) == 0 {
+	withFiles := hasFiles(j)
+	if len(extracts) == 0 && !withFiles {
 		extracts = []extract{{column: unique(header, "answer")}}
 	}
 	for _, e := range extracts {
 		header = append(header, e.column)
+	}
+	for i := 0; withFiles && i < len(fileColumns); i++ {
+		header = append(header, unique(header, fileColumns[i]))
 	}
 	answered, filled := 0, make([]int, len(extracts))
 	err := replaceFile(t.path, func(file *os.File) error {
@@ -126,6 +162,9 @@ func (t *Table) write(ctx context.Context, j Job) error {
 			}
 			if result != nil && result.OK() {
 				answered++
+			}
+			if withFiles {
+				cells = append(cells, fileCells(result)...)
 			}
 			out.write(append(cells, errorOf(result)))
 			return nil

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -20,6 +21,8 @@ type template struct {
 	// texts has one more entry than holes: they alternate.
 	texts []string
 	holes []hole
+	// fileColumns has, by its index, each hole that is written {{base64 column}}.
+	fileColumns map[int]string
 }
 
 type hole struct {
@@ -29,6 +32,7 @@ type hole struct {
 
 var (
 	placeholder = regexp.MustCompile(`\{\{([^{}"\\\n]+)\}\}`)
+	base64Of    = regexp.MustCompile(`^\s*base64\s+(\S.*)$`)
 	thousands   = regexp.MustCompile(`^-?[1-9]\d{0,2}\.\d{3}$`)
 	scalar      = regexp.MustCompile(`^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)$`)
 )
@@ -63,7 +67,7 @@ func parseTemplate(source string) (*template, error) {
 		return nil, errors.New("it is not UTF-8 text")
 	}
 	source = strings.TrimSpace(strings.ReplaceAll(source, "\r\n", "\n"))
-	t := &template{}
+	t := &template{fileColumns: map[int]string{}}
 	inString, done := false, 0
 	for _, at := range placeholder.FindAllStringSubmatchIndex(source, -1) {
 		for i := done; i < at[0]; i++ {
@@ -75,42 +79,74 @@ func parseTemplate(source string) (*template, error) {
 			}
 		}
 		t.texts = append(t.texts, source[done:at[0]])
+		if found := base64Of.FindStringSubmatch(source[at[2]:at[3]]); found != nil && inString {
+			t.fileColumns[len(t.holes)] = columnName(found[1])
+		}
 		t.holes = append(t.holes, hole{columnName(source[at[2]:at[3]]), inString})
 		done = at[1]
 	}
 	t.texts = append(t.texts, source[done:])
-	sample, _ := t.fill(func(string) string { return "0" }, false)
+	sample := []byte(strings.Join(t.texts, "0"))
 	return t, httptask.Explain(json.Unmarshal(sample, new(json.RawMessage)))
 }
 
 // fill writes each cell as a value: as text in a string, and elsewhere as a number or the like.
-// Where semicolons separate cells, a point may separate thousands.
-func (t *template) fill(cell func(column string) string, semicolons bool) ([]byte, error) {
-	body := []byte(t.texts[0])
+// Where semicolons separate cells, a point may separate thousands. A file is left out, and is inserted as the body is sent.
+func (t *template) fill(
+	header []string, cell func(column string) string, semicolons bool, file func(column string) (httptask.LocalFile, error),
+) (body []byte, inserts []httptask.Insert, err error) {
+	body = []byte(t.texts[0])
 	for i, h := range t.holes {
 		value := cell(h.column)
-		if h.inString {
+		if column, isFile := t.columnOf(i, header); isFile {
+			found, err := file(column)
+			if err != nil {
+				return nil, nil, err
+			}
+			inserts = append(inserts, httptask.Insert{After: len(body), LocalFile: found})
+		} else if h.inString {
 			quoted, _ := httptask.Line(value) // a string always encodes
 			quoted = bytes.TrimSpace(quoted)
 			body = append(body, quoted[1:len(quoted)-1]...)
 		} else if plain := strings.ToLower(strings.TrimSpace(value)); semicolons && thousands.MatchString(plain) {
-			return nil, fmt.Errorf("%s in the column %q could mean thousands or a fraction; leave the point out, or add a 0", plain, h.column)
+			return nil, nil, fmt.Errorf("%s in the column %q could mean thousands or a fraction; leave the point out, or add a 0", plain, h.column)
 		} else if scalar.MatchString(plain) {
 			body = append(body, plain...)
 		} else {
-			return nil, fmt.Errorf("the column %q stands outside quotes in the template, so it must hold a number, true, false or null, not %.40q", h.column, value)
+			return nil, nil, fmt.Errorf("the column %q stands outside quotes in the template, so it must hold a number, true, false or null, not %.40q", h.column, value)
 		}
 		body = append(body, t.texts[i+1]...)
 	}
-	return body, nil
+	return body, inserts, nil
 }
 
-// columns lists those that it uses. A nil template has none.
-func (t *template) columns() (names []string) {
-	if t != nil {
-		for _, h := range t.holes {
-			names = append(names, h.column)
+// columnOf returns the column of a hole, and whether its cell names a file. A header that has a column
+// such as "base64 image" means that column's text.
+func (t *template) columnOf(index int, header []string) (column string, isFile bool) {
+	whole := t.holes[index].column
+	if column, isFile = t.fileColumns[index]; isFile && !slices.Contains(header, whole) {
+		return column, true
+	}
+	return whole, false
+}
+
+// columnsOf lists the columns of its files, or else of its texts. A nil template has none.
+func (t *template) columnsOf(files bool, header []string) (names []string) {
+	if t == nil {
+		return nil
+	}
+	for i := range t.holes {
+		if column, isFile := t.columnOf(i, header); isFile == files {
+			names = append(names, column)
 		}
 	}
 	return names
+}
+
+// String is part of a batch's shape, which its state stores.
+func (t *template) String() string {
+	if t == nil {
+		return "<nil>"
+	}
+	return fmt.Sprintf("&{%v %v}", t.texts, t.holes)
 }

@@ -1,8 +1,10 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/limit"
@@ -78,8 +80,13 @@ func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {
 	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
 		return "a worker for the queue " + status.Printable(r.queue)
 	}
-	if report, err := status.Read(ctx, r.Redis, []*line.Line{line.Of(r.Limiter)}, nil); err == nil && report.Policies[0].WaitingOn != "" {
-		return report.Policies[0].WaitingOn
+	report, err := status.Read(ctx, r.Redis, []*line.Line{line.Of(r.Limiter)}, nil)
+	if err != nil {
+		return "replies"
 	}
-	return "replies"
+	p := report.Policies[0]
+	if p.Jobs > 0 {
+		return strings.TrimPrefix(p.WaitingOn+", with "+p.JobWords(), ", with ")
+	}
+	return cmp.Or(p.WaitingOn, "replies")
 }

@@ -134,6 +134,16 @@ func (w *window) latest(id string, result httptask.Result) httptask.Result {
 	return result
 }
 
+// find returns the sum and the local part of a row that is out.
+func (w *window) find(id string) (sum digest, local httptask.Local, found bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if p := w.rows[id]; p != nil {
+		return p.sum, p.local, true
+	}
+	return sum, local, false
+}
+
 func (w *window) size() int {
 	w.mu.Lock()
 	defer w.mu.Unlock()

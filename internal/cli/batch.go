@@ -10,9 +10,11 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/service"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -26,13 +28,17 @@ type batchRun struct {
 func batchCommand(s *settings) *cobra.Command {
 	b := &batchRun{settings: s}
 	cmd := &cobra.Command{
-		Use:   "batch FILE --api NAME --out FILE",
+		Use:   "batch {FILE | FOLDER} --api NAME --out FILE",
 		Short: "Turn a file of requests into a file of results, in this process",
 		Long: `Sends each row of FILE ("-" for standard input) and writes a line of OpenAI's
 batch output for it. FILE is JSON Lines (OpenAI, Anthropic or Gemini batch lines,
 or bare bodies with --url), or CSV or TSV with --template or a --url that names
 columns. --table also writes a spreadsheet. Run the same command again to
 resume. With --redis, it shares the quota with the workers there.
+
+A FOLDER has a row for each file, with the columns path and name. Send the file
+with --form file=@{{path}}, or as {{base64 path}} in a template. --save keeps
+what comes back as files.
 
 Without a config, flags describe the API. For the names openai, anthropic, gemini,
 groq and github, the base URL, dialect and key variable have defaults.`,
@@ -41,7 +47,9 @@ groq and github, the base URL, dialect and key variable have defaults.`,
   worker batch texts.csv --api openai --url /v1/embeddings --out vectors.jsonl \
       --template '{"model": "text-embedding-3-small", "input": "{{text}}"}'
   worker batch repos.csv --api github --url '/repos/{{owner}}/{{name}}' --out repos.jsonl \
-      --table stars.csv --extract stars=stargazers_count`,
+      --table stars.csv --extract stars=stargazers_count
+  worker batch recordings --api openai --url /v1/audio/transcriptions --out texts.jsonl \
+      --form model=whisper-1 --form file=@{{path}} --table texts.csv --extract text=text`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error { return b.run(cmd, args[0]) },
 	}
@@ -68,6 +76,25 @@ func (b *batchRun) describe(cmd *cobra.Command) (*httptask.API, *config.Config, 
 	return api, c, nil
 }
 
+// applySave has --save and --save-from take the places of the config's save.to and save.from.
+func (b *batchRun) applySave(api *httptask.API) (err error) {
+	if b.save == "" && b.saveFrom == "" {
+		return nil
+	}
+	if b.save == "" && api.Save == nil {
+		return usagef("--save-from needs --save PATH")
+	}
+	api.Save = cmp.Or(api.Save, &httptask.Save{})
+	api.Save.From, api.Save.OfEveryTask = cmp.Or(batch.ReplyPath(b.saveFrom), api.Save.From), true
+	if b.save != "" {
+		api.Save.To, err = filestore.ParseTarget(b.save)
+	}
+	if err != nil {
+		return usagef("--save %w", err)
+	}
+	return nil
+}
+
 func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	ctx := cmd.Context()
 	if b.api == "" || b.out == "" && !b.dryRun {
@@ -80,7 +107,14 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if err != nil {
 		return err
 	}
-	job, err := b.job(ctx, path, b.configPath())
+	if err := b.applySave(api); err != nil {
+		return err
+	}
+	source := batch.Source{Path: path, ReadsFiles: true, Secret: c.Files()}
+	if api.Save != nil {
+		source.Save = &api.Save.To
+	}
+	job, err := b.job(ctx, source, b.configPath())
 	if err != nil {
 		return err
 	}
@@ -97,6 +131,12 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return dryRun(ctx, job)
 	}
 
+	if err := service.OpenFiles(api); err != nil {
+		return usageError{err}
+	}
+	if err := service.CheckFiles(ctx, api); err != nil {
+		return usageError{err}
+	}
 	if base := strings.TrimSuffix(api.Dialect.BasePath, "/"); base != "" && strings.HasPrefix(job.Input.FirstURL, base+"/") {
 		notef("The base URL ends in %[1]s and the rows' url begins with it, so the calls go to %[1]s%[1]s/…", base)
 	}

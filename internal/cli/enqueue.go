@@ -53,15 +53,18 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 	flags.BoolVar(&e.wait, "wait", false, "wait for that task, and print its result instead of its ID")
 	flags.StringVar(&e.queue, "queue", "", "the asynq queue's `NAME` (default: the API's)")
 	flags.DurationVar(&e.retention, "retention", 0, "how long Redis keeps a result (default: 1h for one task, not at all for a FILE)")
-	flags.BoolVar(&e.cancel, "cancel", false, "cancel the waiting tasks of the batch that writes --out")
-	for _, name := range []string{"api", "out", "url", "template", "dry-run", "retry-failed", "cancel", "table", "extract", "encoding", "first", "max-spend"} {
+	flags.BoolVar(&e.cancel, "cancel", false, "cancel the waiting tasks and the jobs of the batch that writes --out")
+	for _, name := range []string{"api", "out", "url", "template", "dry-run", "retry-failed", "cancel", "table", "extract", "encoding", "first", "max-spend", "form"} {
 		root.MarkFlagsMutuallyExclusive("type", name)
 	}
+	_ = errors.Join(flags.MarkHidden("save"), flags.MarkHidden("save-from")) // they are bound, to say why they are refused
 	return execute(root)
 }
 
 func (e *enqueueRun) run(cmd *cobra.Command, args []string) error {
 	switch file := len(args) == 1; {
+	case e.save != "" || e.saveFrom != "":
+		return usagef("--save and --save-from are for worker batch; a fleet's workers write files where save in their config says")
 	case (e.cancel || e.retryFailed) && e.out == "":
 		return usagef("--cancel and --retry-failed need the batch's --out")
 	case e.cancel:
@@ -155,7 +158,7 @@ func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) erro
 	if err != nil {
 		return err
 	}
-	job, err := e.job(ctx, args[0], e.configPath())
+	job, err := e.job(ctx, batch.Source{Path: args[0]}, e.configPath())
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,8 @@ type fileFlags struct {
 	dryRun, retryFailed       bool
 	maxRetry                  uint16
 	table, encoding, maxSpend string
-	extracts                  []string
+	save, saveFrom            string
+	extracts, form            []string
 	first                     uint32
 }
 
@@ -41,6 +42,9 @@ func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags.Uint32Var(&f.first, "first", 0, "run only the first `N` rows; a full run then goes on from them")
 	flags.StringVar(&f.maxSpend, "max-spend", "", "stop before the rows in --out have cost more than this `AMOUNT`, at the config's prices")
 	flags.StringVar(&f.template, "template", "", "for CSV and TSV: a `JSON` body with {{column}} for each cell, or a file that holds one")
+	flags.StringArrayVar(&f.form, "form", nil, "a field of a multipart form, as `NAME=TEXT` or NAME=@FILE; either may have {{column}}")
+	flags.StringVar(&f.save, "save", "", "write each row's output to this `PATH` or s3:// address, which may have {{column}}, or into this folder")
+	flags.StringVar(&f.saveFrom, "save-from", "", "the `JSONPATH` of that output in a reply: a link, base64, or a list of them (default: the whole reply)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
 	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure; being throttled spends none")
@@ -66,14 +70,16 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 	return nil
 }
 
-// job reads the input. The caller adds the API, and closes the input.
-func (f *fileFlags) job(ctx context.Context, path, configPath string) (job batch.Job, err error) {
+// job reads the input, of which source has the path and what only the command knows. The caller adds the API, and closes the input.
+func (f *fileFlags) job(ctx context.Context, source batch.Source, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
 	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, MaxSpend: int64(maxSpend), Progress: os.Stderr}
 	if onTerminal() {
 		job.Columns = terminalColumns
 	}
-	job.Input, err = batch.Open(ctx, batch.Source{Path: path, Stdin: os.Stdin, URL: f.url, Template: f.template, Encoding: f.encoding, First: int(f.first)})
+	source.Stdin, source.URL, source.Template, source.Form = os.Stdin, f.url, f.template, f.form
+	source.Encoding, source.First, source.Own = f.encoding, int(f.first), append(batch.OwnFiles(f.out, f.table), f.template)
+	job.Input, err = batch.Open(ctx, source)
 	if err == nil && f.table != "" {
 		job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out, f.template, configPath)
 		if err != nil {
@@ -166,6 +172,9 @@ func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
 	}
 	notef("%d of %d rows succeeded, %d failed%s; %d tokens in %s%s. The results are in %s.",
 		sum.Succeeded, sum.Rows, sum.Failed, earlier, sum.Tokens, status.Duration(time.Since(start).Seconds()), spent, files)
+	if sum.Jobs > 0 {
+		notef("%d jobs are still at the provider. The same command collects them, and pays for none twice.", sum.Jobs)
+	}
 	if later := job.Input.Later(); later > 0 {
 		notef("Leave out --first to go on with the other %d rows.", later)
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -63,6 +64,9 @@ func (n node) fromFile(path string) string {
 	}
 	return n.files[path]
 }
+
+// Files lists the config's own file, and those that it has read values from.
+func (c *Config) Files() []string { return append(slices.Collect(maps.Keys(c.files)), c.name) }
 
 // Follow takes over a newer config's clients, and its base URLs and headers for the APIs that both have.
 func (c *Config) Follow(newer *Config) {

@@ -107,7 +107,7 @@ func (r reading) key(name string) (key Key, expires bool) {
 	return key, r.ttl.Val() > 0
 }
 
-// Restore writes back the saved keys that have not expired.
+// Restore writes back the saved keys that have not expired. The calls that were in flight have ended with their process, so their leases have run out.
 func Restore(ctx context.Context, rdb redis.UniversalClient, keys []Key) error {
 	pipe := rdb.Pipeline()
 	for _, key := range keys {
@@ -122,6 +122,9 @@ func Restore(ctx context.Context, rdb redis.UniversalClient, keys []Key) error {
 			pipe.HSet(ctx, key.Name, key.Hash)
 		}
 		for member, score := range key.Sorted {
+			if strings.HasSuffix(key.Name, "}:leases") {
+				score = 0
+			}
 			pipe.ZAdd(ctx, key.Name, redis.Z{Member: member, Score: score})
 		}
 		pipe.PExpire(ctx, key.Name, ttl)

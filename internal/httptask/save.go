@@ -61,16 +61,20 @@ func storeError(err error) error {
 	return err
 }
 
-// name returns that of the task's file, before any number or extension of its own.
-func (a *attempt) name(ctx context.Context) (string, error) {
-	id := broker.RefOf(ctx).ID
-	own := map[string]string{"custom_id": cmp.Or(a.payload.CustomID, id), "task_id": id, "tenant": a.payload.Tenant}
-	name, err := a.save.To.Fill(func(field string) filestore.Value {
-		if cell, given := a.local.Cells[field]; given {
+// Values returns what gives the fields of a task's file's name: its row's cells, or else TaskFields.
+func (l Local) Values(p Payload, taskID string) func(field string) filestore.Value {
+	own := map[string]string{"custom_id": cmp.Or(p.CustomID, taskID), "task_id": taskID, "tenant": p.Tenant}
+	return func(field string) filestore.Value {
+		if cell, given := l.Cells[field]; given {
 			return cell
 		}
 		return filestore.Value{Text: own[field]}
-	})
+	}
+}
+
+// name returns that of the task's file, before any number or extension of its own.
+func (a *attempt) name(ctx context.Context) (string, error) {
+	name, err := a.save.To.Fill(a.local.Values(a.payload, broker.RefOf(ctx).ID))
 	if err != nil {
 		return "", saveError{failure{err.Error(), true}, SaveFailed}
 	}

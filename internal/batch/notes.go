@@ -1,0 +1,232 @@
+package batch
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"sync"
+
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
+)
+
+const notesEnding = ".jobs"
+
+// noteLine is a line of OUT.jobs. A row's last line counts, and one with no note says that it has none.
+type noteLine struct {
+	Version int             `json:"version"`
+	Row     string          `json:"row"`
+	Note    json.RawMessage `json:"note,omitempty"`
+}
+
+const notesVersion = 3
+
+// notes keeps beside the output what the rows have started at the provider, since their tasks end with the run.
+type notes struct {
+	path string
+
+	mu sync.Mutex
+	// byRow has each note by its row's sum.
+	byRow map[string][]byte
+	// log is nil until a note is written.
+	log *output
+}
+
+func loadNotes(out string) (*notes, error) {
+	n := &notes{path: out + notesEnding, byRow: map[string][]byte{}}
+	return n, eachLine(n.path, func(number int, text []byte) error {
+		var entry noteLine
+		switch {
+		case json.Unmarshal(text, &entry) != nil && text[len(text)-1] != '\n':
+			// A crash has cut it short, so the call that it announced was not made.
+		case entry.Version != notesVersion:
+			return inputErrorf("%s: line %d is damaged, or from a later release; without the file, jobs that still run are paid for again", n.path, number)
+		case entry.Note == nil:
+			delete(n.byRow, entry.Row)
+		default:
+			n.byRow[entry.Row] = entry.Note
+		}
+		return nil
+	})
+}
+
+func (n *notes) of(sum digest) []byte {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.byRow[sum.String()]
+}
+
+// holding returns the notes of jobs that have not been seen to end, by their rows' sums.
+func (n *notes) holding() map[string]remote.Note {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	running := map[string]remote.Note{}
+	for row, data := range n.byRow {
+		if note, _ := remote.ParseNote(data); note.HoldsSlots() { // its task will report a bad one
+			running[row] = note
+		}
+	}
+	return running
+}
+
+// set replaces a row's note, or with nil drops it. It returns the log that must be synced for that to be safe, or nil.
+func (n *notes) set(sum digest, note []byte) (*output, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	row := sum.String()
+	if note == nil && n.byRow[row] == nil {
+		return nil, nil
+	}
+	if n.log == nil {
+		if err := n.rewrite(); err != nil {
+			return nil, err
+		}
+	}
+	if n.byRow[row] = note; note == nil {
+		delete(n.byRow, row)
+	}
+	text, err := httptask.Line(noteLine{notesVersion, row, note})
+	if err != nil {
+		return nil, err
+	}
+	return n.log, n.log.append(text)
+}
+
+// save is set that returns once the note is on the disk.
+func (n *notes) save(sum digest, note []byte) error {
+	log, err := n.set(sum, note)
+	if err == nil && log != nil {
+		err = log.sync()
+	}
+	if err != nil {
+		return fmt.Errorf("cannot write %s: %w", n.path, err)
+	}
+	return nil
+}
+
+// rewrite leaves one line for each note, and opens the file for more. notes.mu is held.
+func (n *notes) rewrite() error {
+	var size int64
+	err := replaceFile(n.path, func(file *os.File) error {
+		out := bufio.NewWriter(file)
+		for row, note := range n.byRow {
+			text, _ := httptask.Line(noteLine{notesVersion, row, note}) // it has been read as JSON, or written so
+			written, _ := out.Write(text)                               // Flush reports any error
+			size += int64(written)
+		}
+		return out.Flush()
+	})
+	if err != nil {
+		return err
+	}
+	log := &output{path: n.path}
+	if err := log.open(size); err != nil {
+		return err
+	}
+	n.log = log
+	return nil
+}
+
+// close leaves the file no longer than it must be, or none.
+func (n *notes) close() (err error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.log != nil {
+		_ = n.log.file.Close() // what counts has been synced
+	}
+	if len(n.byRow) == 0 {
+		if err := os.Remove(n.path); !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	if err := n.rewrite(); err != nil {
+		return err
+	}
+	return n.log.file.Close()
+}
+
+// rowNotes is the journal of one attempt at a row.
+type rowNotes struct {
+	*run
+	sum       digest
+	onFailure []byte
+}
+
+func (j *rowNotes) SaveNote(_ context.Context, note []byte) error {
+	err := j.notes.save(j.sum, note)
+	if err != nil {
+		j.cannotWrite.Store(true)
+		j.stop(err)
+	}
+	return err
+}
+
+func (j *rowNotes) ReplaceNoteOnFailure(note []byte) { j.onFailure = note }
+
+// replaceNote follows a row's line, once that is on the disk. A row that has failed keeps a note for --retry-failed.
+func (r *run) replaceNote(sum digest, result httptask.Result, afterFailure []byte) {
+	if result.OK() {
+		afterFailure = nil
+	}
+	// Without it, the row's next attempt only finds again what this one has.
+	if _, err := r.notes.set(sum, afterFailure); err != nil {
+		r.stop(err)
+	}
+}
+
+// takeUpJobs holds the slots and the money of the jobs that an earlier run has left, before any row can take them.
+func (r *run) takeUpJobs(ctx context.Context) error {
+	r.notes.dropSucceeded(r.Input)
+	left := r.notes.holding()
+	if len(left) == 0 {
+		return nil
+	}
+	for _, known := range r.Input.rows {
+		note, runs := left[known.sum.String()]
+		if !runs || known.answered || int(known.line) > r.Input.lastLine {
+			continue
+		}
+		task := broker.Ref{Queue: r.queue, ID: r.taskID(known.sum)}
+		if err := line.Of(r.Limiter).Keep(ctx, note.Ticket, task.Name(), note.Lease()); err != nil {
+			return err
+		}
+		delete(left, known.sum.String())
+	}
+	if len(left) > 0 {
+		_, _ = fmt.Fprintf(r.Progress, "An earlier run has left %d jobs of rows that have changed since, or that this run leaves out. They are not collected.\n", len(left))
+	}
+	return nil
+}
+
+// dropSucceeded forgets the notes of rows whose lines a killed run had just written.
+func (n *notes) dropSucceeded(in *Input) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if len(n.byRow) == 0 {
+		return
+	}
+	for _, known := range in.rows {
+		if known.succeeded {
+			delete(n.byRow, known.sum.String())
+		}
+	}
+}
+
+// anyOut reports whether some row has a call that is out.
+func (n *notes) anyOut() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for note := range maps.Values(n.byRow) {
+		if broker.IsOut(note) {
+			return true
+		}
+	}
+	return false
+}
