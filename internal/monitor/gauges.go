@@ -26,6 +26,8 @@ var (
 	rate     = gauge("sluice_limit_rate", "The limit in force, in its units a second.", "policy", "limit")
 	members  = gauge("sluice_member_state", "1 for the state that a member of the pool is in, else 0.", "policy", "member", "state")
 	spend    = gauge("sluice_spend_total", "What the policy's calls have cost, fleet-wide, in the currency of its prices.", "policy")
+	jobs     = gauge("sluice_jobs_running", "The policy's jobs that run at the provider.", "policy")
+	jobAge   = gauge("sluice_oldest_job_seconds", "How long the oldest of those has run.", "policy")
 	quotaUse = gauge("sluice_quota_use_ratio", "The share of the limit's capacity that is spent.", "policy", "limit")
 )
 
@@ -33,7 +35,7 @@ var (
 type gauges struct{ sampler *sampler }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding, members, spend} {
+	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding, members, spend, jobs, jobAge} {
 		out <- desc
 	}
 }
@@ -51,6 +53,8 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 	for _, p := range view.Policies {
 		emit(waiting, float64(p.Waiting), p.Name)
 		emit(oldest, p.Oldest, p.Name)
+		emit(jobs, float64(p.Jobs), p.Name)
+		emit(jobAge, p.OldestJob, p.Name)
 		emit(drain, p.Drain, p.Name)
 		emit(failed, float64(p.Failed), p.Name)
 		emit(needed, float64(p.HandlersNeeded), p.Name)

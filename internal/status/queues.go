@@ -15,13 +15,15 @@ import (
 	"github.com/sluice/sluice/internal/registry"
 )
 
-// Queue is one of asynq's queues. Each of its unfinished tasks is in one of the four counts.
+// Queue is one of asynq's queues. Each of its unfinished tasks is in one of the five counts.
 type Queue struct {
 	Name string `json:"name"`
 	// Waiting tasks are in a line. Pending ones are ready for a worker, and are in no line yet.
 	Waiting int64 `json:"waiting"`
 	Pending int64 `json:"pending"`
 	Running int64 `json:"running"`
+	// AtProvider counts the tasks that wait for their jobs' next polls.
+	AtProvider int64 `json:"at_provider"`
 	// Retrying tasks wait for a retry, or for their scheduled time.
 	Retrying int64 `json:"retrying"`
 	// Failed counts the archived tasks by type.

@@ -55,6 +55,11 @@ type Policy struct {
 	Running  int64 `json:"running"`
 	Retrying int64 `json:"retrying"`
 
+	// Jobs is how many run at the provider, and OldestJob is the age of the oldest. PollsWaitOn is what stops their polls, if anything does.
+	Jobs        int64   `json:"jobs"`
+	OldestJob   float64 `json:"oldest_job_seconds"`
+	PollsWaitOn string  `json:"polls_waiting_on,omitempty"`
+
 	Admitted int64 `json:"admitted"`
 	Refused  int64 `json:"refused"`
 	Failed   int64 `json:"failed"`
@@ -109,7 +114,7 @@ func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line,
 	if err != nil {
 		return report, err
 	}
-	all, inLine := make([]facts, len(limiters)), map[string]int64{}
+	all, inLine, betweenPolls := make([]facts, len(limiters)), map[string]int64{}, map[string]int64{}
 	for i, limiter := range limiters {
 		all[i], err = gather(ctx, limiter)
 		if err != nil {
@@ -118,12 +123,17 @@ func Read(ctx context.Context, rdb redis.UniversalClient, limiters []*line.Line,
 		for _, class := range all[i].line.Classes {
 			inLine[class.Name] += class.Waiting
 		}
+		for _, class := range all[i].polls.Classes {
+			betweenPolls[class.Name] += class.Waiting
+		}
 	}
 	for i := range report.Queues {
 		q := &report.Queues[i]
 		// A task in line may be pending too, if its delay has ended before its turn.
-		q.Waiting, q.Retrying = inLine[q.Name], max(q.census.Later.Count-inLine[q.Name], 0)
-		q.Pending = max(q.Pending-max(q.Waiting-q.census.Later.Count, 0), 0)
+		q.Waiting, q.AtProvider = inLine[q.Name], betweenPolls[q.Name]
+		placed := q.Waiting + q.AtProvider
+		q.Retrying = max(q.census.Later.Count-placed, 0)
+		q.Pending = max(q.Pending-max(placed-q.census.Later.Count, 0), 0)
 	}
 	full := isFull(ctx, rdb)
 	for i, f := range all {
@@ -150,6 +160,7 @@ func (f facts) policy() Policy {
 		Waiting: f.line.Waiting, Oldest: f.line.Oldest.Seconds(), Admitted: f.state.Admitted, Refused: f.state.Refused,
 		Tenants: append([]script.TenantCount{}, f.line.Busiest...), TenantCount: f.line.Tenants,
 		Members: f.members(), PausedTenants: f.paused, Spend: f.spend,
+		Jobs: f.state.Jobs, OldestJob: f.state.OldestJob.Seconds(), PollsWaitOn: f.pollsWaitOn,
 	}
 	for _, gate := range f.state.Gates {
 		if gate.Cooldown > 0 || gate.Learned > 0 && gate.Member+gate.Tenant+gate.Value != "" {

@@ -32,6 +32,9 @@ func (r Report) WriteTable(w io.Writer) error {
 		if failed >= broker.ArchiveNearlyFull {
 			fmt.Fprintf(&notes, "%s: asynq keeps %d failed tasks a queue, and deletes the oldest of any more\n", Printable(q.Name), broker.ArchiveSize)
 		}
+		if q.AtProvider > 0 {
+			fmt.Fprintf(&notes, "%s: %d more tasks wait for their jobs\n", Printable(q.Name), q.AtProvider)
+		}
 		if len(q.Unserved) > 0 {
 			fmt.Fprintf(&notes, "%s: no worker serves %s\n", Printable(q.Name), Printable(strings.Join(q.Unserved, ", ")))
 		}
@@ -61,6 +64,9 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
 	fmt.Fprintf(text, "\n  %d pending, %d running, %d waiting to retry", p.Pending, p.Running, p.Retrying)
+	if p.Jobs > 0 {
+		text.WriteString("\n  " + p.JobWords())
+	}
 	fmt.Fprintf(text, "\n  %d admitted, %d refused by the API, %d failed\n", p.Admitted, p.Refused, p.Failed)
 	for _, f := range p.Failures[:min(len(p.Failures), 5)] {
 		fmt.Fprintf(text, "    %d of the latest: %s\n", f.Count, Printable(f.Reason))
@@ -86,6 +92,15 @@ func (p Policy) write(text *strings.Builder) {
 	p.writeLimits(text)
 	p.writeTenants(text)
 	text.WriteString("\n")
+}
+
+// JobWords says how the policy's jobs stand.
+func (p Policy) JobWords() string {
+	text := fmt.Sprintf("%d jobs running at the provider, the oldest for %s", p.Jobs, Duration(p.OldestJob))
+	if p.PollsWaitOn != "" {
+		text += "; their polls wait on " + p.PollsWaitOn
+	}
+	return text
 }
 
 func (p Policy) writeLimits(text *strings.Builder) {

@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 )
 
 // Task is the output of worker status ID --json.
@@ -20,7 +21,7 @@ type Task struct {
 	ID    string `json:"id"`
 	Type  string `json:"type"`
 	Queue string `json:"queue"`
-	// State is waiting for a task in line, failed for one that is archived, and else asynq's.
+	// State is waiting for a task in line, at_provider for one between its job's polls, failed for one that is archived, and else asynq's.
 	State     string `json:"state"`
 	WaitingOn string `json:"waiting_on,omitempty"`
 	Policy    string `json:"policy,omitempty"`
@@ -57,6 +58,13 @@ func Unserved(rdb redis.UniversalClient, queue string) bool {
 // ReadTask says why a task waits, and about when it will run.
 func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) (Task, error) {
 	t := Task{ID: info.ID, Type: info.Type, Queue: info.Queue, State: info.State.String(), Retried: info.Retried}
+	if len(limiters) > 0 && (info.State == asynq.TaskStateRetry || info.State == asynq.TaskStatePending) {
+		data, err := broker.ReadNote(ctx, limiters[0].Runner().Redis(), broker.Ref{Queue: info.Queue, ID: info.ID})
+		if note, _ := remote.ParseNote(data); err != nil || note.Stage == remote.Running {
+			t.State, t.Waited, t.WaitingOn = "at_provider", time.Since(note.Submitted).Seconds(), jobWords(note)
+			return t, err
+		}
+	}
 	switch info.State {
 	case asynq.TaskStateArchived:
 		t.State, t.LastError = "failed", info.LastErr
@@ -91,6 +99,17 @@ func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) 
 	}
 	t.WaitingOn, t.RunsIn, t.LastError = "its scheduled time", new(max(time.Until(info.NextProcessAt), 0).Seconds()), info.LastErr
 	return t, nil
+}
+
+func jobWords(note remote.Note) string {
+	text := "its job, which has run for " + Duration(time.Since(note.Submitted).Seconds())
+	switch {
+	case note.Cancelled:
+		return text + ", and keeps its slot until it stops; the task is cancelled"
+	case note.Failures > 0:
+		return fmt.Sprintf("%s; its last %d polls have failed", text, note.Failures)
+	}
+	return text
 }
 
 func (t Task) String() string {

@@ -47,6 +47,9 @@ type facts struct {
 	// overrides has, by limit, the values that have one.
 	overrides map[string][]string
 	paused    []PausedTenant
+	// polls is the line of its jobs' polls, and pollsWaitOn what stops those. They are read only while it has jobs.
+	polls       script.SurveyReply
+	pollsWaitOn string
 }
 
 func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
@@ -55,13 +58,32 @@ func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 	if err != nil {
 		return f, err
 	}
-	var errs [4]error
+	var errs [6]error
 	rdb := limiter.Runner().Redis()
 	f.line, errs[0] = limiter.Survey(ctx)
 	f.pulse, errs[1] = registry.FleetPulse(ctx, rdb, f.spec.Name)
 	f.spend, errs[2] = readSpend(ctx, rdb, f.spec)
 	f.overrides, f.paused, errs[3] = readRules(ctx, rdb, f.spec)
+	if f.state.Jobs > 0 {
+		polls := limiter.PollsAsSeen()
+		var state limit.Status
+		f.polls, errs[4] = polls.Survey(ctx)
+		state, errs[5] = polls.Status(ctx, limit.Request{})
+		f.pollsWaitOn = pollsWords(f.polls, state)
+	}
 	return f, cmp.Or(errs[:]...)
+}
+
+func pollsWords(polls script.SurveyReply, state limit.Status) string {
+	switch {
+	case polls.Unserved && polls.Waiting > 0:
+		return "a worker"
+	case len(state.Gates) == 0:
+		return ""
+	case Stoppage(state) == "" && len(state.Stops) > 0:
+		return StopWords(state.Stops[0])
+	}
+	return Stoppage(state)
 }
 
 // isFull reports whether Redis refuses writes for lack of memory.

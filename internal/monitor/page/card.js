@@ -89,10 +89,13 @@ export function card(policy, history) {
     dt: `Calls ${span}`,
     '.rate': (calls.length ? number(calls.at(-1)[1] * seconds) : '–') + (limit ? ` of ${number(limit * seconds)}` : ''),
     '.oldest': policy.waiting ? duration(policy.oldest_wait_seconds) : '–',
+    '.oldest-job': duration(policy.oldest_job_seconds),
     '.drain': moving && policy.drain_seconds ? duration(policy.drain_seconds) : '–',
     '.plotted': plot(part('.calls'), policy, history, calls),
   })) part(selector).textContent = text;
-  for (const name of ['waiting', 'pending', 'running', 'retrying', 'refused', 'failed']) part(`.${name}`).textContent = number(policy[name]);
+  for (const name of ['waiting', 'pending', 'running', 'jobs', 'retrying', 'refused', 'failed']) part(`.${name}`).textContent = number(policy[name]);
+  if (!policy.jobs) for (const figure of section.querySelectorAll('.of-jobs')) figure.remove();
+  if (policy.polls_waiting_on) addRow(part('.stops'), 'polls of jobs', policy.polls_waiting_on);
   draw(part('.backlog'), [['', history.map(p => [p.at, p.waiting])]]);
 
   for (const l of policy.limits) addLimit(part('.limits'), policy, l);
