@@ -2,6 +2,7 @@
 package vendors
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -43,12 +44,17 @@ type reply struct {
 	header []string
 }
 
+// cut, as a status, closes the connection with no reply.
+const cut = -1
+
 func answer(status int, body string, header ...string) reply { return reply{status, body, header} }
 
 // call is one that the mock has had.
 type call struct {
+	method string
 	header http.Header
 	body   string
+	at     time.Time
 }
 
 // vendor is a worker with a vendor's config, and the mock in the vendor's place.
@@ -57,28 +63,43 @@ type vendor struct {
 	api     *httptask.API
 	limiter *throttle.Limiter
 	client  *worker.Client
+	// folder has the saved files. links gives a reply the mock's addresses: $API, $CDN for a
+	// second host, and $UNLISTED for that host by a name which no config has.
+	folder string
+	links  *strings.Replacer
 
 	mu sync.Mutex
 	// replies has what each path answers, in order. The last is given for ever.
 	replies map[string][]reply
 	calls   map[string][]call
+	// onCall has what follows a call with some method and path.
+	onCall map[string]func()
 }
 
 var (
 	address  = regexp.MustCompile(`(?m)(_url: )(https://[^/\n]+|\$\{\w+\})`)
 	variable = regexp.MustCompile(`\$\{(\w+)\}`)
+	hosts    = regexp.MustCompile(`(hosts: )\[.*\]`)
+	every    = regexp.MustCompile(`every: \d+s`)
 )
 
-// start runs a config as it is shipped, but for its hosts. Each variable's value is its own name.
+// start runs a config as it is shipped, but for its hosts, its folder and the pause between its polls. Each variable's value is its own name.
 func start(t *testing.T, file, name string, replies map[string][]reply) *vendor {
-	t.Parallel()
-	v := &vendor{T: t, replies: replies, calls: map[string][]call{}}
-	mock := httptest.NewServer(v)
-	t.Cleanup(mock.Close)
 	text, err := os.ReadFile("../../examples/configs/" + file + ".yaml")
 	rig.Must(t, err)
+	return startConfig(t, text, name, replies)
+}
+
+func startConfig(t *testing.T, text []byte, name string, replies map[string][]reply) *vendor {
+	t.Parallel()
+	v := &vendor{T: t, replies: replies, calls: map[string][]call{}, onCall: map[string]func(){}, folder: t.TempDir()}
+	mock, second := httptest.NewServer(v), httptest.NewServer(v)
+	t.Cleanup(mock.Close)
+	t.Cleanup(second.Close)
+	v.links = strings.NewReplacer("$API", mock.URL, "$CDN", second.URL, "$UNLISTED", strings.Replace(second.URL, "127.0.0.1", "localhost", 1))
 	text = variable.ReplaceAll(address.ReplaceAll(text, []byte("${1}"+mock.URL)), []byte("$1"))
-	c, err := config.Parse(file, text, config.ToCall)
+	text = every.ReplaceAll(hosts.ReplaceAll(text, []byte("${1}[127.0.0.1]")), []byte("every: 20ms"))
+	c, err := config.Parse(name, bytes.ReplaceAll(text, []byte("outputs/"), []byte(v.folder+"/")), config.ToCall)
 	rig.Must(t, err)
 	rdb := testredis.AnyClient(t)
 	server, err := service.New(rdb, c, worker.Options{Logger: zap.NewNop()})
@@ -100,25 +121,36 @@ func (v *vendor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	replies, before := v.replies[r.URL.Path], len(v.calls[r.URL.Path])
-	v.calls[r.URL.Path] = append(v.calls[r.URL.Path], call{r.Header.Clone(), string(body)})
+	v.calls[r.URL.Path] = append(v.calls[r.URL.Path], call{r.Method, r.Header.Clone(), string(body), time.Now()})
+	if then := v.onCall[r.Method+" "+r.URL.Path]; then != nil {
+		then()
+	}
 	if len(replies) == 0 {
 		v.Errorf("a call to %s", r.URL)
 		return
 	}
 	next := replies[min(before, len(replies)-1)]
+	if next.status == cut {
+		panic(http.ErrAbortHandler)
+	}
 	w.Header().Set("Content-Type", "application/json")
 	for header := next.header; len(header) > 0; header = header[2:] {
-		w.Header().Set(header[0], header[1])
+		w.Header().Set(header[0], v.links.Replace(header[1]))
 	}
 	w.WriteHeader(next.status)
 	_ = http.NewResponseController(w).Flush() // a compressed reply has no length either
-	_, _ = io.WriteString(w, next.body)
+	_, _ = io.WriteString(w, v.links.Replace(next.body))
 }
 
 func (v *vendor) callsTo(path string) []call {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	return slices.Clone(v.calls[path])
+}
+
+func (v *vendor) awaitCalls(path string, n int) {
+	v.Helper()
+	testredis.Eventually(v, time.Minute, "there are calls to "+path, func() bool { return len(v.callsTo(path)) >= n })
 }
 
 // send enqueues a task that has so many retries. A task with no body is a GET.
@@ -133,18 +165,24 @@ func (v *vendor) send(path, body string, retries int) *asynq.TaskInfo {
 	return info
 }
 
-// ends checks that a task ends, as a success or not, with a text in its reply.
-func (v *vendor) ends(task *asynq.TaskInfo, ok bool, text string) *httptask.Response {
+// result waits for a task's.
+func (v *vendor) result(task *asynq.TaskInfo) httptask.Result {
 	v.Helper()
 	ctx, cancel := context.WithTimeout(v.Context(), time.Minute)
 	defer cancel()
 	_, _ = v.client.Wait(ctx, task.Queue, task.ID) // the task says how it stands
 	info, err := broker.Info(v.Context(), line.Of(v.limiter).Runner().Redis(), broker.Ref{Queue: task.Queue, ID: task.ID})
 	rig.Must(v, err)
-	result := httptask.ResultOf(info)
+	return httptask.ResultOf(info)
+}
+
+// ends checks that a task ends, as a success or not, with a text in its reply.
+func (v *vendor) ends(task *asynq.TaskInfo, ok bool, text string) *httptask.Response {
+	v.Helper()
+	result := v.result(task)
 	response := cmp.Or(result.Response, &httptask.Response{})
 	if result.OK() != ok || !strings.Contains(string(response.Body), text) {
-		v.Errorf("%s: got %s, want %q", task.Payload, info.Result, text)
+		v.Errorf("%s: got HTTP %d with %.300s and %+v, want %q", task.Payload, response.StatusCode, response.Body, result.Error, text)
 	}
 	return response
 }
