@@ -108,6 +108,7 @@ func TestRareScenarios(t *testing.T) {
 func TestOneSeedGivesOneHistory(t *testing.T) {
 	game(healthyFleet).playSeedsTwice(t, 10)
 	game(fleetWithFaults).playSeedsTwice(t, 5)
+	game(jobsUnderFaults).playSeedsTwice(t, 10)
 }
 
 func (g game) playSeedsTwice(t *testing.T, oneIn uint64) {
