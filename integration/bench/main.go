@@ -45,7 +45,7 @@ func main() {
 	err = attempt(func(t *trial) {
 		rig.Must(t, rig.Build(t.TempDir()))
 		fmt.Print("| Work | Figure | Measured | Target |\n|---|---|---|---|\n")
-		for _, s := range slices.Concat(pacing, limits, listening, faults, pools, gateways, batches, production, speed, scale, []scenario{soak}) {
+		for _, s := range slices.Concat(pacing, limits, listening, faults, pools, gateways, batches, jobs, production, speed, scale, []scenario{soak}) {
 			if pattern.MatchString(s.name) && (s.name != "soak" || *only != "") {
 				met = s.report(cmp.Or(*runs, s.runs)) && met
 			}
