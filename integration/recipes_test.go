@@ -79,6 +79,19 @@ func recipesAPI() http.Handler {
 		}
 		_, _ = fmt.Fprintf(w, `{"orders":["%s's order on page %d"]}`, strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer token-of-"), page)
 	})
+	mux.HandleFunc("POST /v1/videos", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, `{"id":"1"}`) })
+	mux.HandleFunc("GET /v1/videos/1", func(w http.ResponseWriter, r *http.Request) {
+		_, _ = fmt.Fprintf(w, `{"status":"succeeded","output":"http://%s/film"}`, r.Host)
+	})
+	mux.HandleFunc("/film", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "video/mp4")
+		_, _ = io.WriteString(w, "the film's picture")
+	})
+	mux.HandleFunc("/v1/audio/transcriptions", func(w http.ResponseWriter, r *http.Request) {
+		if _, file, err := r.FormFile("file"); err == nil {
+			_, _ = fmt.Fprintf(w, `{"text":"what %s heard in %s"}`, r.FormValue("model"), file.Filename)
+		}
+	})
 	return mux
 }
 

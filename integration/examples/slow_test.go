@@ -18,6 +18,7 @@ func TestExamplesRun(t *testing.T) {
 		"generate": `(a haiku about \w+\n){8}That took [1-5]?\d\.\d s`,
 		"web":      `(?s)acme: 429.*globex: 202.*a story about globex`,
 		"steps":    `a summary of the words of talk.mp3, after map\[summarise:2 transcribe:1\]`,
+		"videos":   `(?s)heron.mp4,5000000,video/mp4.*The API ran 6 jobs, at most 2 at once, and refused 0`,
 		"batch":    `(?s)(3 of 3 rows succeeded.*){2}"metadata":\{"source":"canals"\}`,
 	} {
 		t.Run(name, func(t *testing.T) {
