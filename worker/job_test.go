@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -15,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/testredis"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/throttle/upstream"
 	"github.com/sluice/sluice/worker"
 	"github.com/sluice/sluice/worker/workertest"
 )
@@ -314,4 +319,60 @@ func TestATimeoutCancelsTheJobIfItCan(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestAJobsCallsThroughOneTransportArePacedApartAndChargedOnce(t *testing.T) {
+	onBoth(t, roomy, func(s *shop) {
+		var submits, polls atomic.Int64
+		api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case r.Method == http.MethodPost && submits.Add(1) == 1:
+				w.WriteHeader(http.StatusServiceUnavailable)
+			case r.Method == http.MethodPost || polls.Add(1)%2 == 1:
+				_, _ = io.WriteString(w, `{"id":"r","object":"response","status":"queued"}`)
+			default:
+				_, _ = io.WriteString(w, `{"id":"r","object":"response","status":"completed","usage":{"input_tokens":10,"output_tokens":20}}`)
+			}
+		}))
+		defer api.Close()
+		budget, err := throttle.ParseBudget("1/month")
+		s.ok(err)
+		s.limiter, err = throttle.New(s.rdb, throttle.Policy{
+			Name: "api", Limits: []throttle.Limit{{Name: "jobs", Concurrency: 1}, {Name: "budget", Spend: budget}},
+			Prices: map[string]throttle.Price{"m": {Input: 1e6, Output: 1e6, MaxOutput: 1000}},
+		})
+		s.ok(err)
+		client := &http.Client{Transport: &upstream.Transport{Limiter: s.limiter, Dialect: upstream.OpenAI(), Base: api.Client().Transport}}
+		call := func(ctx context.Context, method, body string) (string, error) {
+			req, _ := http.NewRequestWithContext(ctx, method, api.URL+"/v1/responses", strings.NewReader(body))
+			resp, err := client.Do(req)
+			if err != nil {
+				return "", err
+			}
+			defer func() { _ = resp.Body.Close() }()
+			if text, err := io.ReadAll(resp.Body); err != nil || resp.StatusCode == http.StatusOK {
+				return string(text), err
+			}
+			return "", errors.New(resp.Status)
+		}
+		s.serveJobs(worker.Job[string]{
+			Every: 10 * time.Millisecond,
+			Submit: func(ctx context.Context, _ *asynq.Task) (string, error) {
+				return call(ctx, "POST", `{"model":"m","input":"hi"}`)
+			},
+			Poll: func(ctx context.Context, _ *asynq.Task, _ string) (bool, error) {
+				text, err := call(ctx, "GET", "")
+				return strings.Contains(text, "completed"), err
+			},
+		})
+		for _, id := range []string{"a", "b"} {
+			s.send(id)
+		}
+		s.ok(errors.Join(s.wait("a"), s.wait("b")))
+		s.jobsAndSlots(0, 0)
+		status, err := line.Of(s.limiter).Status(s.Context(), limit.Request{})
+		if used := status.Levels[1].Used; err != nil || used != 60 || submits.Load() != 3 {
+			s.Fatalf("%d billionths are spent after %d submits, want 60 after 3 (%v)", used, submits.Load(), err)
+		}
+	})
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/prompt"
 )
 
-// MultipartType, as a payload's Content-Type, has the fields of its JSON body sent as a multipart form.
+// MultipartType is the Content-Type by which a payload has the fields of its JSON body sent as a multipart form.
 const MultipartType = "multipart/form-data"
 
 // Local is what a batch gives a task that runs in its own process. A payload never names a local path.

@@ -88,7 +88,7 @@ func (s *Studio) Close() {
 	}
 }
 
-// Hang, as a fault's status, leaves a call unanswered.
+// Hang is the status by which a fault leaves a call unanswered.
 const Hang = -1
 
 // SetFault has f choose a status for each submit, poll, cancel and download, or 0 for none. A submit has started its job by then.
