@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/broker"
 )
 
@@ -26,13 +27,13 @@ type backlog struct {
 // inTurns passes the unanswered rows to send: each tenant's in their order, and none while its tenant has its share of the window.
 // Rows whose calls are out come first, since the others may be waiting for their slots.
 func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
-	wereOut := map[digest]bool{}
+	wereOut := map[input.Digest]bool{}
 	if r.notes.anyOut() {
-		err := r.Input.unanswered(ctx, func(next *row) error {
-			if !broker.IsOut(r.notes.of(next.sum)) {
+		err := r.unanswered(ctx, func(next *row) error {
+			if !broker.IsOut(r.notes.of(next.Sum)) {
 				return nil
 			}
-			wereOut[next.sum] = true
+			wereOut[next.Sum] = true
 			return send(next)
 		})
 		if err != nil {
@@ -40,20 +41,20 @@ func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
 		}
 	}
 	others := func(visit func(*row) error) error {
-		return r.Input.unanswered(ctx, func(next *row) error {
-			if wereOut[next.sum] {
+		return r.unanswered(ctx, func(next *row) error {
+			if wereOut[next.Sum] {
 				return nil
 			}
 			return visit(next)
 		})
 	}
-	if !r.Input.hasTenants {
+	if !r.Input.HasTenants {
 		return others(send)
 	}
 	b := &backlog{window: r.window, send: send, byTenant: map[string][]*row{}}
 	err := others(func(next *row) error {
-		tenant := next.payload.Tenant
-		next.cells = nil
+		tenant := next.Payload.Tenant
+		next.Cells = nil
 		b.byTenant[tenant], b.bytes = append(b.byTenant[tenant], next), b.bytes+sizeInBacklog(next)
 		if err := b.release(append(b.window.takeFreed(), tenant)); err != nil {
 			return err
@@ -67,7 +68,7 @@ func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
 }
 
 func sizeInBacklog(r *row) int {
-	return rowOverhead + len(r.payload.URL) + len(r.payload.Body) + len(r.metadata)
+	return rowOverhead + len(r.Payload.URL) + len(r.Payload.Body) + len(r.Metadata)
 }
 
 // release sends as many rows of some tenants as have room.

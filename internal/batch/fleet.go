@@ -9,6 +9,7 @@ import (
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
 
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
@@ -39,7 +40,7 @@ func MarkCancelled(ctx context.Context, rdb redis.UniversalClient, batch string)
 // fleet leaves the calls to workers, and collects their results from Redis.
 type fleet struct{ *run }
 
-func (f *fleet) prepare(ctx context.Context, retried []digest) (string, int, error) {
+func (f *fleet) prepare(ctx context.Context, retried []input.Digest) (string, int, error) {
 	// A run that was killed may have left the failures that are now to run again.
 	for _, sum := range retried {
 		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.API.Queue, f.taskID(sum))
@@ -47,7 +48,7 @@ func (f *fleet) prepare(ctx context.Context, retried []digest) (string, int, err
 	return f.API.Queue, min(fleetWindow+f.jobsAtOnce(), maxFleetWindow), f.Redis.Del(ctx, cancelledKey(f.state.Batch)).Err()
 }
 
-func (f *fleet) recall(ctx context.Context, sum digest) (bool, error) {
+func (f *fleet) recall(ctx context.Context, sum input.Digest) (bool, error) {
 	id := f.taskID(sum)
 	task := broker.Ref{Queue: f.queue, ID: id}
 	phases, err := broker.Phases(ctx, f.Redis, []broker.Ref{task})
@@ -101,7 +102,7 @@ func (f *fleet) finish(context.Context) error {
 
 // collected is a row whose line has been written. note is its task's, if the row has failed.
 type collected struct {
-	sum    digest
+	sum    input.Digest
 	result httptask.Result
 	note   []byte
 }
@@ -143,9 +144,9 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		if f.record(answered, result) != nil {
 			break
 		}
-		written = append(written, collected{answered.sum, result, note})
+		written = append(written, collected{answered.Sum, result, note})
 	}
-	if err := f.out.sync(); err != nil {
+	if err := f.out.Sync(); err != nil {
 		f.stop(err)
 		return 0, nil
 	}

@@ -1,3 +1,6 @@
+// Package batch turns a file of requests into a file of results, and resumes
+// where an earlier run stopped. The calls are made by this process or by a
+// fleet; the feeding and the collecting are the same for both. Packages input, results and table read and write its files.
 package batch
 
 import (
@@ -11,6 +14,8 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/httptask"
@@ -21,7 +26,7 @@ import (
 
 // Job is an input and the API that it goes to.
 type Job struct {
-	Input    *Input
+	Input    *input.Input
 	Redis    redis.UniversalClient
 	API      *httptask.API
 	Limiter  *throttle.Limiter
@@ -31,7 +36,7 @@ type Job struct {
 	Out         string
 	RetryFailed bool
 	// Table is nil for none. MaxSpend is in billionths, and 0 for none.
-	Table    *Table
+	Table    *table.Table
 	MaxSpend int64
 	// Local is set if this process makes the calls, and not a fleet.
 	Local *Local
@@ -39,6 +44,20 @@ type Job struct {
 	// Progress takes the progress bar, or plain lines if it is no terminal. Columns is then nil, and else gives its width.
 	Progress io.Writer
 	Columns  func() int
+}
+
+// row is one that is being sent.
+type row struct {
+	input.Row
+	// asked is what it asks of the limiter.
+	asked limit.Request
+	// reserved is the room that is kept for it under a MaxSpend.
+	reserved int64
+}
+
+// unanswered visits this run's rows that have no line in the output yet.
+func (j *Job) unanswered(ctx context.Context, visit func(*row) error) error {
+	return j.Input.Unanswered(ctx, func(r *input.Row) error { return visit(&row{Row: *r}) })
 }
 
 // Local is the worker of a batch that runs in one process.
@@ -89,7 +108,7 @@ func (j *Job) producer() *dispatch.Producer {
 }
 
 func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers map[string]string, opts ...asynq.Option) error {
-	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.payload.Encode(), headers)
+	task := asynq.NewTaskWithHeaders(httptask.TypePrefix+j.Limiter.Name(), r.Payload.Encode(), headers)
 	policy := j.Limiter.Name()
 	if broker.IsOut([]byte(headers[broker.NoteHeader])) {
 		policy = "" // it has had its turn, and its worker puts it among the polls
@@ -106,20 +125,20 @@ func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers
 func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary, error) {
 	id, sum := newID(), Summary{Rows: j.Input.Rows()}
 	producer := j.producer()
-	err := j.Input.unanswered(ctx, func(r *row) error {
-		fault := r.fault
+	err := j.unanswered(ctx, func(r *row) error {
+		fault := r.Fault
 		if fault == nil {
-			r.asked = j.request(r)
-			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.sum.String()), asynq.Retention(retention))
+			r.asked = j.request(&r.Row)
+			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.Sum.String()), asynq.Retention(retention))
 		}
 		switch {
 		case fault == nil:
 			sum.Succeeded++
-		case r.fault != nil || errors.Is(fault, throttle.ErrQueueFull):
+		case r.Fault != nil || errors.Is(fault, throttle.ErrQueueFull):
 			sum.Failed++
-			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", j.Input.name, r.line, fault)
+			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", j.Input.Name, r.Line, fault)
 		default:
-			return fmt.Errorf("stopped at line %d of %s: %w", r.line, j.Input.name, fault)
+			return fmt.Errorf("stopped at line %d of %s: %w", r.Line, j.Input.Name, fault)
 		}
 		return nil
 	})

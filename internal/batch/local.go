@@ -9,6 +9,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/embedded"
@@ -29,7 +30,7 @@ var errCannotWrite = errors.New("the results cannot be written")
 // so on a shared Redis it shares only the quota with the fleet.
 type local struct{ *run }
 
-func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
+func (l *local) prepare(ctx context.Context, _ []input.Digest) (string, int, error) {
 	var err error
 	if l.Local.Embedded {
 		err = l.restoreLimits(ctx)
@@ -45,7 +46,7 @@ func (l *local) prepare(ctx context.Context, _ []digest) (string, int, error) {
 }
 
 // recall has nothing to take back: each run has a queue of its own.
-func (l *local) recall(_ context.Context, sum digest) (bool, error) {
+func (l *local) recall(_ context.Context, sum input.Digest) (bool, error) {
 	return broker.IsOut(l.notes.of(sum)), nil
 }
 
@@ -122,7 +123,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 		if answered == nil || l.record(answered, result) != nil {
 			return nil
 		}
-		if err := l.out.sync(); err != nil {
+		if err := l.out.Sync(); err != nil {
 			l.stop(err)
 		} else if result.OK() || journal.onFailure != nil {
 			l.replaceNote(sum, result, journal.onFailure)
@@ -134,7 +135,7 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 func (l *local) keepSaving(ctx context.Context) {
 	for pause := saveEvery; sched.Sleep(ctx, pause) == nil; {
 		start := time.Now()
-		if err := l.saveLimits(new(l.out.written())); err != nil {
+		if err := l.saveLimits(new(l.out.Written())); err != nil {
 			l.stop(err)
 			return
 		}

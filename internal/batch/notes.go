@@ -10,13 +10,13 @@ import (
 	"os"
 	"sync"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/remote"
 )
-
-const notesEnding = ".jobs"
 
 // noteLine is a line of OUT.jobs. A row's last line counts, and one with no note says that it has none.
 type noteLine struct {
@@ -35,18 +35,18 @@ type notes struct {
 	// byRow has each note by its row's sum.
 	byRow map[string][]byte
 	// log is nil until a note is written.
-	log *output
+	log *results.File
 }
 
 func loadNotes(out string) (*notes, error) {
-	n := &notes{path: out + notesEnding, byRow: map[string][]byte{}}
-	return n, eachLine(n.path, func(number int, text []byte) error {
+	n := &notes{path: out + results.NotesEnding, byRow: map[string][]byte{}}
+	return n, results.EachLine(n.path, func(number int, text []byte) error {
 		var entry noteLine
 		switch {
 		case json.Unmarshal(text, &entry) != nil && text[len(text)-1] != '\n':
 			// A crash has cut it short, so the call that it announced was not made.
 		case entry.Version != notesVersion:
-			return inputErrorf("%s: line %d is damaged, or from a later release; without the file, jobs that still run are paid for again", n.path, number)
+			return input.Errorf("%s: line %d is damaged, or from a later release; without the file, jobs that still run are paid for again", n.path, number)
 		case entry.Note == nil:
 			delete(n.byRow, entry.Row)
 		default:
@@ -56,7 +56,7 @@ func loadNotes(out string) (*notes, error) {
 	})
 }
 
-func (n *notes) of(sum digest) []byte {
+func (n *notes) of(sum input.Digest) []byte {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	return n.byRow[sum.String()]
@@ -76,7 +76,7 @@ func (n *notes) holding() map[string]remote.Note {
 }
 
 // set replaces a row's note, or with nil drops it. It returns the log that must be synced for that to be safe, or nil.
-func (n *notes) set(sum digest, note []byte) (*output, error) {
+func (n *notes) set(sum input.Digest, note []byte) (*results.File, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	row := sum.String()
@@ -95,14 +95,14 @@ func (n *notes) set(sum digest, note []byte) (*output, error) {
 	if err != nil {
 		return nil, err
 	}
-	return n.log, n.log.append(text)
+	return n.log, n.log.Append(text)
 }
 
 // save is set that returns once the note is on the disk.
-func (n *notes) save(sum digest, note []byte) error {
+func (n *notes) save(sum input.Digest, note []byte) error {
 	log, err := n.set(sum, note)
 	if err == nil && log != nil {
-		err = log.sync()
+		err = log.Sync()
 	}
 	if err != nil {
 		return fmt.Errorf("cannot write %s: %w", n.path, err)
@@ -113,7 +113,7 @@ func (n *notes) save(sum digest, note []byte) error {
 // rewrite leaves one line for each note, and opens the file for more. notes.mu is held.
 func (n *notes) rewrite() error {
 	var size int64
-	err := replaceFile(n.path, func(file *os.File) error {
+	err := results.Replace(n.path, func(file *os.File) error {
 		out := bufio.NewWriter(file)
 		for row, note := range n.byRow {
 			text, _ := httptask.Line(noteLine{notesVersion, row, note}) // it has been read as JSON, or written so
@@ -125,8 +125,8 @@ func (n *notes) rewrite() error {
 	if err != nil {
 		return err
 	}
-	log := &output{path: n.path}
-	if err := log.open(size); err != nil {
+	log := &results.File{Path: n.path}
+	if err := log.Open(size); err != nil {
 		return err
 	}
 	n.log = log
@@ -138,7 +138,7 @@ func (n *notes) close() (err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.log != nil {
-		_ = n.log.file.Close() // what counts has been synced
+		n.log.Close()
 	}
 	if len(n.byRow) == 0 {
 		if err := os.Remove(n.path); !errors.Is(err, os.ErrNotExist) {
@@ -149,13 +149,14 @@ func (n *notes) close() (err error) {
 	if err := n.rewrite(); err != nil {
 		return err
 	}
-	return n.log.file.Close()
+	n.log.Close()
+	return nil
 }
 
 // rowNotes is the journal of one attempt at a row.
 type rowNotes struct {
 	*run
-	sum       digest
+	sum       input.Digest
 	onFailure []byte
 }
 
@@ -171,7 +172,7 @@ func (j *rowNotes) SaveNote(_ context.Context, note []byte) error {
 func (j *rowNotes) ReplaceNoteOnFailure(note []byte) { j.onFailure = note }
 
 // replaceNote follows a row's line, once that is on the disk. A row that has failed keeps a note for --retry-failed.
-func (r *run) replaceNote(sum digest, result httptask.Result, afterFailure []byte) {
+func (r *run) replaceNote(sum input.Digest, result httptask.Result, afterFailure []byte) {
 	if result.OK() {
 		afterFailure = nil
 	}
@@ -188,16 +189,16 @@ func (r *run) takeUpJobs(ctx context.Context) error {
 	if len(left) == 0 {
 		return nil
 	}
-	for _, known := range r.Input.rows {
-		note, runs := left[known.sum.String()]
-		if !runs || known.answered || int(known.line) > r.Input.lastLine {
+	for _, known := range r.Input.Index {
+		note, runs := left[known.Sum.String()]
+		if !runs || known.Answered || int(known.Line) > r.Input.LastLine {
 			continue
 		}
-		task := broker.Ref{Queue: r.queue, ID: r.taskID(known.sum)}
+		task := broker.Ref{Queue: r.queue, ID: r.taskID(known.Sum)}
 		if err := line.Of(r.Limiter).Keep(ctx, note.Ticket, task.Name(), note.Lease()); err != nil {
 			return err
 		}
-		delete(left, known.sum.String())
+		delete(left, known.Sum.String())
 	}
 	if len(left) > 0 {
 		_, _ = fmt.Fprintf(r.Progress, "An earlier run has left %d jobs of rows that have changed since, or that this run leaves out. They are not collected.\n", len(left))
@@ -206,15 +207,15 @@ func (r *run) takeUpJobs(ctx context.Context) error {
 }
 
 // dropSucceeded forgets the notes of rows whose lines a killed run had just written.
-func (n *notes) dropSucceeded(in *Input) {
+func (n *notes) dropSucceeded(in *input.Input) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if len(n.byRow) == 0 {
 		return
 	}
-	for _, known := range in.rows {
-		if known.succeeded {
-			delete(n.byRow, known.sum.String())
+	for _, known := range in.Index {
+		if known.Succeeded {
+			delete(n.byRow, known.Sum.String())
 		}
 	}
 }

@@ -71,32 +71,32 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	before, err := in.match(j.Out, saved.Shape, j.RetryFailed)
+	before, err := match(in, j.Out, saved.Shape, j.RetryFailed)
 	if err != nil {
 		return plan, err
 	}
 	plan.Answered = before.succeeded + before.failed
 	typos := newTypos(j)
-	err = in.unanswered(ctx, func(r *row) error {
+	err = j.unanswered(ctx, func(r *row) error {
 		typos.inRow(r)
-		request := j.request(r)
-		if r.fault == nil {
-			request, r.fault = spec.Prepare(request)
+		request := j.request(&r.Row)
+		if r.Fault == nil {
+			request, r.Fault = spec.Prepare(request)
 		}
-		if r.fault == nil {
-			r.fault = tooCostly(spec, request)
+		if r.Fault == nil {
+			r.Fault = tooCostly(spec, request)
 		}
-		if r.fault != nil {
+		if r.Fault != nil {
 			plan.Bad++
-			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.name, r.line, r.fault)
+			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.Name, r.Line, r.Fault)
 			return nil
 		}
-		if len(r.payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) || request.Cost[limit.UnitSpend] > 0 {
-			plan.add(spec, request, r.payload.Body)
+		if len(r.Payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) || request.Cost[limit.UnitSpend] > 0 {
+			plan.add(spec, request, r.Payload.Body)
 		}
 		plan.Tokens += request.Cost[upstream.Tokens]
 		if _, counted := request.Cost[upstream.Tokens]; !counted && dialect.Estimate != nil {
-			plan.Tokens += dialect.Estimate(r.payload.Body)[upstream.Tokens]
+			plan.Tokens += dialect.Estimate(r.Payload.Body)[upstream.Tokens]
 		}
 		for i, rule := range spec.Limits {
 			if rule.Applies(request) {

@@ -11,6 +11,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
+	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
@@ -27,9 +30,9 @@ var errFinished = errors.New("every row has its line")
 // runner is whoever makes a batch's calls.
 type runner interface {
 	// prepare readies Redis, and says where tasks go and how many may be out.
-	prepare(ctx context.Context, retried []digest) (queue string, most int, err error)
+	prepare(ctx context.Context, retried []input.Digest) (queue string, most int, err error)
 	// recall takes back a task that an earlier run has left. It reports whether that is too late, since its call has begun.
-	recall(ctx context.Context, sum digest) (begun bool, err error)
+	recall(ctx context.Context, sum input.Digest) (begun bool, err error)
 	// collect passes results to run.record until the context ends.
 	collect(ctx context.Context) error
 	// finish leaves things in order for the next run. No row is being enqueued by then.
@@ -39,7 +42,7 @@ type runner interface {
 // run is one go at a batch.
 type run struct {
 	Job
-	out    *output
+	out    *results.File
 	state  *state
 	notes  *notes
 	queue  string
@@ -59,11 +62,11 @@ type run struct {
 // Run gives each row of the input a line in the output. When the context ends,
 // it lets the calls that this process is making finish, and returns its cause.
 func Run(ctx context.Context, j Job) (Summary, error) {
-	out, err := lockOutput(j.Out, j.Input)
+	out, err := results.Lock(j.Out, j.Input)
 	if err != nil {
 		return Summary{}, err
 	}
-	defer out.close()
+	defer out.Close()
 	r := &run{Job: j, out: out}
 	var calls runner = &fleet{r}
 	if j.Local != nil {
@@ -80,14 +83,14 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	err = calls.collect(ctx)
 	r.stop(err)
 	helpers.Wait()
-	err = errors.Join(err, out.sync())
+	err = errors.Join(err, out.Sync())
 	if err == nil && r.summary.done() < r.summary.Rows {
 		err = context.Cause(ctx)
 	}
 	r.summary.Jobs = len(r.notes.holding())
 	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx)), r.notes.close())
 	if j.Table != nil {
-		err = errors.Join(err, j.Table.write(context.WithoutCancel(ctx), j))
+		err = errors.Join(err, j.Table.Write(context.WithoutCancel(ctx), table.Batch{Input: j.Input, Out: j.Out, OfAI: j.API.Dialect.Estimate != nil, Progress: j.Progress}))
 	}
 	return r.summary, err
 }
@@ -97,26 +100,26 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
-	r.notes, err = loadNotes(r.out.path)
+	r.notes, err = loadNotes(r.out.Path)
 	if err != nil {
 		return err
 	}
-	before, err := r.Input.match(r.out.path, r.state.Shape, r.RetryFailed)
+	before, err := match(r.Input, r.out.Path, r.state.Shape, r.RetryFailed)
 	if err != nil {
 		return err
 	}
-	if r.state.OnFleet && r.state.Shape != r.Input.shape() {
-		return inputErrorf("the template or --url has changed, and the fleet may still have rows of the last run; put it back to collect them, or stop them with --cancel and choose another --out")
+	if r.state.OnFleet && r.state.Shape != r.Input.Shape() {
+		return input.Errorf("the template or --url has changed, and the fleet may still have rows of the last run; put it back to collect them, or stop them with --cancel and choose another --out")
 	}
 	queue, most, err := calls.prepare(ctx, before.retried)
 	if err != nil {
 		return err
 	}
-	r.state.Shape, r.state.OnFleet = r.Input.shape(), r.state.OnFleet || r.Local == nil
+	r.state.Shape, r.state.OnFleet = r.Input.Shape(), r.state.OnFleet || r.Local == nil
 	if err := r.state.save(); err != nil {
 		return err
 	}
-	r.queue, r.window = queue, newWindow(most, r.Input.hasTenants)
+	r.queue, r.window = queue, newWindow(most, r.Input.HasTenants)
 	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
 	err = before.apply(r.out)
 	if err == nil {
@@ -128,7 +131,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	return err
 }
 
-func (r *run) taskID(sum digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
+func (r *run) taskID(sum input.Digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
 
 // feed enqueues rows as the window has room, and returns errFinished when all are answered.
 func (r *run) feed(ctx context.Context, calls runner) error {
@@ -138,26 +141,26 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 	}
 	var ceiling spendCap
 	err := r.inTurns(ctx, func(next *row) error {
-		if next.fault != nil && ceiling.reached {
+		if next.Fault != nil && ceiling.reached {
 			return nil
-		} else if next.fault != nil {
-			return r.record(next, httptask.Failed(invalidRow, next.fault.Error()))
+		} else if next.Fault != nil {
+			return r.record(next, httptask.Failed(results.InvalidRow, next.Fault.Error()))
 		}
-		next.asked = r.request(next)
+		next.asked = r.request(&next.Row)
 		if r.MaxSpend > 0 {
 			if send, err := ceiling.allows(ctx, r, calls, next); !send {
 				return err
 			}
 		}
-		id := r.taskID(next.sum)
+		id := r.taskID(next.Sum)
 		if err := r.window.add(ctx, id, next); err != nil {
 			return err
 		}
 		headers := map[string]string{httptask.BatchHeader: r.state.Batch}
-		if r.Input.rows[next.key].failedBefore {
+		if r.Input.Index[next.Key].FailedBefore {
 			headers[broker.FailedBeforeHeader] = "1"
 		}
-		if note := r.notes.of(next.sum); note != nil {
+		if note := r.notes.of(next.Sum); note != nil {
 			headers[broker.NoteHeader] = string(note)
 		}
 		// A full queue and an outage both pass. The ID makes another try harmless.
@@ -188,7 +191,7 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 
 // record writes a row's line, or stops the run.
 func (r *run) record(answered *row, result httptask.Result) error {
-	if err := r.out.write(answered, result); err != nil {
+	if err := r.out.Write(&answered.Row, result); err != nil {
 		r.cannotWrite.Store(true)
 		r.stop(err)
 		return err

@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
@@ -14,20 +16,20 @@ import (
 var ErrMaxSpend = errors.New("stopped at --max-spend")
 
 // request is what a row asks of the limiter, with the most that it may cost.
-func (j *Job) request(r *row) limit.Request {
-	return limit.Request(j.API.Describe(j.Limiter, r.payload))
+func (j *Job) request(r *input.Row) limit.Request {
+	return limit.Request(j.API.Describe(j.Limiter, r.Payload))
 }
 
 // spentSoFar sums what the output's rows cost, and sees that every row has a price.
 func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
-	err = r.Input.join(ctx, r.out.path, func(next *row, result *httptask.Result) error {
-		if next.fault != nil {
+	err = results.Join(ctx, r.Input, r.out.Path, func(next *input.Row, result *httptask.Result) error {
+		if next.Fault != nil {
 			return nil
 		}
 		asked := r.request(next)
-		if line.Of(r.Limiter).Spec().LacksPrice(asked) && len(next.payload.Body) > 0 {
+		if line.Of(r.Limiter).Spec().LacksPrice(asked) && len(next.Payload.Body) > 0 {
 			model := cmp.Or(asked.Model(), limit.NoModel)
-			return inputErrorf("--max-spend needs a price for the model %.80q, of line %d: add it to the API's prices in a --config", model, next.line)
+			return input.Errorf("--max-spend needs a price for the model %.80q, of line %d: add it to the API's prices in a --config", model, next.Line)
 		} else if result != nil {
 			cost := r.API.SpendOf(r.Limiter, asked, *result)
 			spent, r.dearest = spent+cost, max(r.dearest, cost)
@@ -40,7 +42,7 @@ func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 // roomFor is the most that a row may cost. A row whose cost only its reply will show is taken to cost as much as
 // the dearest so far. Until there is one, it takes all that is left, and so goes alone. run.mu is held.
 func (r *run) roomFor(next *row) int64 {
-	if most, known := next.asked.Cost[limit.UnitSpend]; known || len(next.payload.Body) == 0 {
+	if most, known := next.asked.Cost[limit.UnitSpend]; known || len(next.Payload.Body) == 0 {
 		return most
 	}
 	return cmp.Or(r.dearest, max(r.MaxSpend-r.summary.Spent, 1))
@@ -83,7 +85,7 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 	if c.past > max(fleetWindow, r.window.most) {
 		return false, ErrMaxSpend
 	}
-	begun, err := calls.recall(ctx, next.sum)
+	begun, err := calls.recall(ctx, next.Sum)
 	if begun {
 		r.mu.Lock()
 		defer r.mu.Unlock()

@@ -12,6 +12,8 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/throttle/upstream"
@@ -42,16 +44,16 @@ type state struct {
 func newID() string { return strings.ToLower(rand.Text()[:12]) }
 
 func loadState(out string) (*state, error) {
-	s := &state{path: resolve(out) + ".state"}
+	s := &state{path: results.Resolve(out) + ".state"}
 	data, err := os.ReadFile(s.path)
 	if errors.Is(err, os.ErrNotExist) {
 		s.Version, s.Batch = stateVersion, newID()
 		return s, nil
 	} else if err != nil {
-		return nil, InputError{err}
+		return nil, input.Errorf("%w", err)
 	}
 	if json.Unmarshal(data, s) != nil || s.Version != stateVersion || !ValidID(s.Batch) {
-		return nil, inputErrorf("%s is damaged, or from a later release; remove it to go on without the saved limits", s.path)
+		return nil, input.Errorf("%s is damaged, or from a later release; remove it to go on without the saved limits", s.path)
 	}
 	s.saved = data
 	return s, nil
@@ -87,7 +89,7 @@ func (s *state) save() error {
 		return err
 	}
 	s.saved = data
-	return replaceFile(s.path, func(file *os.File) error {
+	return results.Replace(s.path, func(file *os.File) error {
 		_, err := file.Write(data)
 		return err
 	})
@@ -104,7 +106,7 @@ func IDOf(out string) (string, error) {
 	if err != nil {
 		return "", err
 	} else if s.saved == nil {
-		return "", inputErrorf("no batch has been started for %s", out)
+		return "", input.Errorf("no batch has been started for %s", out)
 	}
 	return s.Batch, nil
 }

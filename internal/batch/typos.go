@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/tidwall/gjson"
 )
 
@@ -26,11 +27,10 @@ type typos struct {
 // newTypos looks at a sheet's columns.
 func newTypos(j Job) *typos {
 	t := &typos{j, map[string]bool{}}
-	if s := j.Input.sheet; s != nil {
-		for _, column := range s.columns {
-			if meant := nearest(column, []string{"custom_id", "tenant"}); meant != "" && !slices.Contains(s.columns, meant) {
-				_, _ = fmt.Fprintf(j.Progress, "%s: warning: the column %.40q has no meaning to Sluice; is it %q?\n", j.Input.name, column, meant)
-			}
+	columns := j.Input.Columns()
+	for _, column := range columns {
+		if meant := nearest(column, []string{"custom_id", "tenant"}); meant != "" && !slices.Contains(columns, meant) {
+			_, _ = fmt.Fprintf(j.Progress, "%s: warning: the column %.40q has no meaning to Sluice; is it %q?\n", j.Input.Name, column, meant)
 		}
 	}
 	return t
@@ -40,11 +40,11 @@ func (t *typos) inRow(r *row) {
 	warn := func(name, words string) {
 		if !t.seen[name] && len(t.seen) < maxTypos {
 			t.seen[name] = true
-			_, _ = fmt.Fprintf(t.Progress, "%s: line %d: warning: the field %.40q %s\n", t.Input.name, r.line, name, words)
+			_, _ = fmt.Fprintf(t.Progress, "%s: line %d: warning: the field %.40q %s\n", t.Input.Name, r.Line, name, words)
 		}
 	}
-	for _, name := range r.unread {
-		if meant := nearest(name, envelopeKeys); meant != "" {
+	for _, name := range r.Unread {
+		if meant := nearest(name, input.EnvelopeKeys); meant != "" {
 			warn(name, fmt.Sprintf("is not read; is it %q?", meant))
 		} else {
 			warn(name, "is not read, and not sent")
@@ -54,7 +54,7 @@ func (t *typos) inRow(r *row) {
 	if t.API.Dialect.Estimate == nil {
 		known = []string{"metadata", "custom_id", "tenant"}
 	}
-	gjson.ParseBytes(r.payload.Body).ForEach(func(key, _ gjson.Result) bool {
+	gjson.ParseBytes(r.Payload.Body).ForEach(func(key, _ gjson.Result) bool {
 		if meant := nearest(key.Str, known); meant != "" {
 			warn(strings.Clone(key.Str), fmt.Sprintf("is sent in the body; is it %q?", meant))
 		}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/sched"
 )
@@ -84,15 +85,15 @@ func (w *window) await(ctx context.Context, ready func() bool) error {
 }
 
 func (w *window) add(ctx context.Context, id string, r *row) error {
-	p := &pending{row: *r, size: len(r.payload.Body) + len(r.metadata)}
-	p.payload.Body, p.cells = nil, nil
+	p := &pending{row: *r, size: len(r.Payload.Body) + len(r.Metadata)}
+	p.Payload.Body, p.Cells = nil, nil
 	return w.await(ctx, func() bool {
 		if len(w.rows) > 0 && (len(w.rows) >= w.most || w.bytes+p.size > mostBytesOut) {
 			return false
 		}
 		w.rows[id], w.bytes = p, w.bytes+p.size
 		if w.byTenant != nil {
-			w.byTenant[p.payload.Tenant]++
+			w.byTenant[p.Payload.Tenant]++
 		}
 		return true
 	})
@@ -135,11 +136,11 @@ func (w *window) latest(id string, result httptask.Result) httptask.Result {
 }
 
 // find returns the sum and the local part of a row that is out.
-func (w *window) find(id string) (sum digest, local httptask.Local, found bool) {
+func (w *window) find(id string) (sum input.Digest, local httptask.Local, found bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p := w.rows[id]; p != nil {
-		return p.sum, p.local, true
+		return p.Sum, p.Local, true
 	}
 	return sum, local, false
 }
@@ -160,7 +161,7 @@ func (w *window) take(id string) *row {
 	}
 	delete(w.rows, id)
 	w.bytes -= p.size
-	if tenant := p.payload.Tenant; w.byTenant != nil {
+	if tenant := p.Payload.Tenant; w.byTenant != nil {
 		w.freedTenants[tenant] = true
 		if w.byTenant[tenant]--; w.byTenant[tenant] == 0 {
 			delete(w.byTenant, tenant)

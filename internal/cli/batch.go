@@ -9,6 +9,8 @@ import (
 	"go.uber.org/zap/zapcore"
 
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/httptask"
@@ -85,7 +87,7 @@ func (b *batchRun) applySave(api *httptask.API) (err error) {
 		return usagef("--save-from needs --save PATH")
 	}
 	api.Save = cmp.Or(api.Save, &httptask.Save{})
-	api.Save.From, api.Save.OfEveryTask = cmp.Or(batch.ReplyPath(b.saveFrom), api.Save.From), true
+	api.Save.From, api.Save.OfEveryTask = cmp.Or(table.ReplyPath(b.saveFrom), api.Save.From), true
 	if b.save != "" {
 		api.Save.To, err = filestore.ParseTarget(b.save)
 	}
@@ -110,7 +112,7 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if err := b.applySave(api); err != nil {
 		return err
 	}
-	source := batch.Source{Path: path, ReadsFiles: true, Secret: c.Files()}
+	source := input.Source{Path: path, ReadsFiles: true, Secret: c.Files()}
 	if api.Save != nil {
 		source.Save = &api.Save.To
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/throttle"
 )
@@ -43,7 +43,7 @@ func execute(root *cobra.Command) int {
 		err = usagef("%w (see %s --help)", err, cmd.CommandPath())
 	}
 	fmt.Fprintf(os.Stderr, "%s: %v\n", root.Name(), err)
-	if is[usageError](err) || is[*config.Error](err) || is[batch.InputError](err) || is[*throttle.PolicyError](err) {
+	if is[usageError](err) || is[*config.Error](err) || is[input.Error](err) || is[*throttle.PolicyError](err) {
 		return 2
 	}
 	return 1

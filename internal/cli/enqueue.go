@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/sched"
@@ -158,7 +159,7 @@ func (e *enqueueRun) sendFile(ctx context.Context, f *fleet, args []string) erro
 	if err != nil {
 		return err
 	}
-	job, err := e.job(ctx, batch.Source{Path: args[0]}, e.configPath())
+	job, err := e.job(ctx, input.Source{Path: args[0]}, e.configPath())
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
+	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
@@ -71,17 +74,17 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 }
 
 // job reads the input, of which source has the path and what only the command knows. The caller adds the API, and closes the input.
-func (f *fileFlags) job(ctx context.Context, source batch.Source, configPath string) (job batch.Job, err error) {
+func (f *fileFlags) job(ctx context.Context, source input.Source, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
 	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, MaxSpend: int64(maxSpend), Progress: os.Stderr}
 	if onTerminal() {
 		job.Columns = terminalColumns
 	}
 	source.Stdin, source.URL, source.Template, source.Form = os.Stdin, f.url, f.template, f.form
-	source.Encoding, source.First, source.Own = f.encoding, int(f.first), append(batch.OwnFiles(f.out, f.table), f.template)
-	job.Input, err = batch.Open(ctx, source)
+	source.Encoding, source.First, source.Own = f.encoding, int(f.first), append(results.OwnFiles(f.out), f.table, f.table+".tmp", f.template)
+	job.Input, err = input.Open(ctx, source)
 	if err == nil && f.table != "" {
-		job.Table, err = batch.NewTable(f.table, f.extracts, job.Input, f.out, f.template, configPath)
+		job.Table, err = table.New(f.table, f.extracts, job.Input, f.out, f.template, configPath)
 		if err != nil {
 			job.Input.Close()
 		}

@@ -1,15 +1,19 @@
-package batch
+// Package table writes a batch's rows with their answers beside them.
+package table
 
 import (
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/tidwall/gjson"
 )
@@ -20,11 +24,10 @@ type Table struct {
 	extracts []extract
 }
 
-// NewTable checks a path and each COLUMN=PATH, before any call is made. read has the other files that the run reads.
-func NewTable(path string, extracts []string, in *Input, out string, read ...string) (*Table, error) {
-	t := &Table{path: resolve(path)}
+// New checks a path and each COLUMN=PATH, before any call is made. read has the other files that the run reads.
+func New(path string, extracts []string, in *input.Input, out string, read ...string) (*Table, error) {
+	t := &Table{path: results.Resolve(path)}
 	info, _ := os.Stat(path)
-	input, _ := in.file.Stat()
 	isRead := slices.ContainsFunc(append(read, out), func(other string) bool {
 		same, _ := os.Stat(other)
 		return os.SameFile(info, same)
@@ -33,17 +36,17 @@ func NewTable(path string, extracts []string, in *Input, out string, read ...str
 	absoluteOut, _ := filepath.Abs(out)
 	switch extension := strings.ToLower(filepath.Ext(path)); {
 	case extension == ".xlsx" || extension == ".xls":
-		return nil, inputErrorf("--table writes CSV, which Excel opens: end its name in .csv")
-	case os.SameFile(info, input), isRead, strings.HasPrefix(absolute, absoluteOut) && slices.Contains(besideOut, absolute[len(absoluteOut):]):
-		return nil, inputErrorf("--table %s must be a file of its own: not the input, --out, the template or the config", path)
+		return nil, input.Errorf("--table writes CSV, which Excel opens: end its name in .csv")
+	case in.Is(info), isRead, slices.Contains(results.OwnFiles(absoluteOut), absolute):
+		return nil, input.Errorf("--table %s must be a file of its own: not the input, --out, the template or the config", path)
 	case path == "-" || info != nil && !info.Mode().IsRegular():
-		return nil, inputErrorf("--table %s must be a regular file", path)
+		return nil, input.Errorf("--table %s must be a regular file", path)
 	}
 	probe, err := os.CreateTemp(filepath.Dir(t.path), ".sluice-")
 	if err != nil {
-		return nil, inputErrorf("cannot write %s: %w", path, errors.Unwrap(err))
+		return nil, input.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	taken := append(in.header(), "error")
+	taken := append(in.Header(), "error")
 	for _, text := range extracts {
 		e, fault := parseExtract(text)
 		if fault == nil && has(taken, e.column) {
@@ -51,21 +54,10 @@ func NewTable(path string, extracts []string, in *Input, out string, read ...str
 		}
 		taken, t.extracts = append(taken, e.column), append(t.extracts, e)
 		if fault != nil {
-			err = inputErrorf("--extract %.80s: %w", text, fault)
+			err = input.Errorf("--extract %.80s: %w", text, fault)
 		}
 	}
 	return t, errors.Join(err, probe.Close(), os.Remove(probe.Name()))
-}
-
-// besideOut has the endings of the output and of the files that go with it.
-var besideOut = []string{"", ".state", ".lock", notesEnding}
-
-// OwnFiles lists the files that a run with an output and a table writes, with those that a kill may leave.
-func OwnFiles(out, table string) (paths []string) {
-	for _, ending := range besideOut {
-		paths = append(paths, out+ending, out+ending+".tmp")
-	}
-	return append(paths, table, table+".tmp")
 }
 
 // fileColumns say where a row's files are, and what they are. A cell has a line for each file.
@@ -82,8 +74,8 @@ func fileCells(result *httptask.Result) []string {
 }
 
 // hasFiles reports whether the rows save files. A fleet's producer knows that only from their results.
-func hasFiles(j Job) (found bool) {
-	_ = eachLine(j.Out, func(_ int, line []byte) error { // writing the table meets any error
+func hasFiles(out string) (found bool) {
+	_ = results.EachLine(out, func(_ int, line []byte) error { // writing the table meets any error
 		found = found || bytes.Contains(line, []byte(`"files":[{"path":`)) && gjson.GetBytes(line, "response.files").Exists()
 		return nil
 	})
@@ -91,7 +83,7 @@ func hasFiles(j Job) (found bool) {
 }
 
 func has(header []string, column string) bool {
-	return slices.ContainsFunc(header, func(name string) bool { return columnName(name) == columnName(column) })
+	return slices.ContainsFunc(header, func(name string) bool { return input.ColumnName(name) == input.ColumnName(column) })
 }
 
 // unique numbers a column of ours if the input has one of that name.
@@ -103,42 +95,31 @@ func unique(header []string, column string) string {
 	return name
 }
 
-// header is the input's own. For JSON Lines, it is what says which row a line is.
-func (in *Input) header() []string {
-	if in.sheet != nil {
-		return slices.Clone(in.sheet.header)
-	} else if in.hasMetadata {
-		return []string{"custom_id", "metadata"}
-	}
-	return []string{"custom_id"}
-}
-
-// cellsOf returns as many cells as the header has. A bad row's further ones join its last.
-func (in *Input) cellsOf(r *row, width int) []string {
-	cells := r.cells
-	if in.sheet == nil {
-		cells = []string{r.payload.CustomID, string(r.metadata)}[:width]
-	} else if len(cells) > width && !blank(cells[width:]) {
-		cells[width-1] = strings.Join(cells[width-1:], in.sheet.separator)
-	}
-	return append(cells, make([]string, width)...)[:width]
-}
-
 // separator is the input's semicolon, since Excel then expects one, and else what the table's name says.
-func (t *Table) separator(in *Input) rune {
+func (t *Table) separator(in *input.Input) rune {
 	if strings.EqualFold(filepath.Ext(t.path), ".tsv") {
 		return '\t'
-	} else if in.sheet != nil && in.sheet.separator == ";" {
+	} else if in.HasSemicolons() {
 		return ';'
 	}
 	return ','
 }
 
-// write makes the table anew from the output, and warns of replies that leave a column empty.
-func (t *Table) write(ctx context.Context, j Job) error {
-	in, header, extracts := j.Input, j.Input.header(), t.extracts
+// Batch is what a table is made of.
+type Batch struct {
+	Input *input.Input
+	Out   string
+	// OfAI is set if the replies are an AI provider's.
+	OfAI bool
+	// Progress takes warnings.
+	Progress io.Writer
+}
+
+// Write makes the table anew from the output, and warns of replies that leave a column empty.
+func (t *Table) Write(ctx context.Context, j Batch) error {
+	in, header, extracts := j.Input, j.Input.Header(), t.extracts
 	width := len(header)
-	withFiles := hasFiles(j)
+	withFiles := hasFiles(j.Out)
 	if len(extracts) == 0 && !withFiles {
 		extracts = []extract{{column: unique(header, "answer")}}
 	}
@@ -149,13 +130,13 @@ func (t *Table) write(ctx context.Context, j Job) error {
 		header = append(header, unique(header, fileColumns[i]))
 	}
 	answered, filled := 0, make([]int, len(extracts))
-	err := replaceFile(t.path, func(file *os.File) error {
+	err := results.Replace(t.path, func(file *os.File) error {
 		out := newCSVWriter(file, t.separator(in))
 		out.write(append(header, unique(header, "error")))
-		return errors.Join(in.join(ctx, j.Out, func(r *row, result *httptask.Result) error {
-			cells := in.cellsOf(r, width)
+		return errors.Join(results.Join(ctx, in, j.Out, func(r *input.Row, result *httptask.Result) error {
+			cells := in.CellsOf(r, width)
 			for i, e := range extracts {
-				cells = append(cells, e.from(result, j.API.Dialect.Estimate != nil))
+				cells = append(cells, e.from(result, j.OfAI))
 				if cells[width+i] != "" {
 					filled[i]++
 				}

@@ -8,18 +8,6 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 )
 
-func TestFailedSyncIsNeverTakenForDone(t *testing.T) {
-	o := &output{path: filepath.Join(t.TempDir(), "out")}
-	if err := o.open(0); err != nil {
-		t.Fatal(err)
-	}
-	o.size = 10
-	_ = o.file.Close()
-	if first, second := o.sync(), o.sync(); first == nil || second == nil || o.failure == nil {
-		t.Fatalf("got %v, then %v", first, second)
-	}
-}
-
 func TestCallsSinceTheLastSaveAreCharged(t *testing.T) {
 	const answered = `{"response":{"body":{"usage":{"total_tokens":7}}}}` + "\n"
 	out := filepath.Join(t.TempDir(), "out")

@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"bytes"
@@ -37,8 +37,8 @@ var (
 	scalar      = regexp.MustCompile(`^(true|false|null|-?(0|[1-9]\d*)(\.\d+)?([eE][-+]?\d+)?)$`)
 )
 
-// columnName is how a header and a template are compared.
-func columnName(s string) string {
+// ColumnName is how a header and a template are compared.
+func ColumnName(s string) string {
 	words := strings.FieldsFunc(s, func(r rune) bool { return unicode.IsSpace(r) || r == '_' || r == '-' })
 	return strings.ToLower(strings.Join(words, "_"))
 }
@@ -80,9 +80,9 @@ func parseTemplate(source string) (*template, error) {
 		}
 		t.texts = append(t.texts, source[done:at[0]])
 		if found := base64Of.FindStringSubmatch(source[at[2]:at[3]]); found != nil && inString {
-			t.fileColumns[len(t.holes)] = columnName(found[1])
+			t.fileColumns[len(t.holes)] = ColumnName(found[1])
 		}
-		t.holes = append(t.holes, hole{columnName(source[at[2]:at[3]]), inString})
+		t.holes = append(t.holes, hole{ColumnName(source[at[2]:at[3]]), inString})
 		done = at[1]
 	}
 	t.texts = append(t.texts, source[done:])

@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"bytes"
@@ -18,13 +18,13 @@ import (
 )
 
 // jsonRows reads JSON Lines. url is the path for rows that name none.
-func jsonRows(in *lines, url string) func() (*row, error) {
+func jsonRows(in *lines, url string) func() (*Row, error) {
 	first, garbled := true, 0
-	return func() (*row, error) {
+	return func() (*Row, error) {
 		for {
 			line, err := in.next()
 			if errors.Is(err, errTooLong) {
-				return &row{line: in.number, fault: err}, nil
+				return &Row{Line: in.number, Fault: err}, nil
 			} else if err != nil {
 				return nil, err
 			}
@@ -37,22 +37,23 @@ func jsonRows(in *lines, url string) func() (*row, error) {
 				return nil, errors.New("this is a JSON array; JSON Lines has one object on each line, as jq -c '.[]' writes")
 			}
 			first = false
-			r := &row{line: in.number}
+			r := &Row{Line: in.number}
 			// One such line is damage, and more are the file's encoding.
-			r.fault = r.parse(line, url)
-			if errors.Is(r.fault, errNotUTF8) && garbled > 0 {
+			r.Fault = r.parse(line, url)
+			if errors.Is(r.Fault, errNotUTF8) && garbled > 0 {
 				return nil, notUTF8(garbled)
-			} else if errors.Is(r.fault, errNotUTF8) {
-				garbled = r.line
+			} else if errors.Is(r.Fault, errNotUTF8) {
+				garbled = r.Line
 			}
 			return r, nil
 		}
 	}
 }
 
-var envelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "affinity", "member", "cost", "headers", "metadata"}
+// EnvelopeKeys are the fields of a batch line.
+var EnvelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "affinity", "member", "cost", "headers", "metadata"}
 
-func (r *row) parse(line []byte, url string) error {
+func (r *Row) parse(line []byte, url string) error {
 	if !utf8.Valid(line) {
 		return errNotUTF8
 	}
@@ -77,12 +78,12 @@ func (r *row) parse(line []byte, url string) error {
 	default:
 		return errors.New("custom_id must be a string")
 	}
-	defer func() { r.payload.CustomID = id.Str }()
-	r.metadata = fields["metadata"]
+	defer func() { r.Payload.CustomID = id.Str }()
+	r.Metadata = fields["metadata"]
 
 	if url != "" && !gemini && !isEnvelope(fields) {
-		r.payload = httptask.Payload{URL: url, Body: bareBody(line, fields)}
-		return r.payload.Check()
+		r.Payload = httptask.Payload{URL: url, Body: bareBody(line, fields)}
+		return r.Payload.Check()
 	}
 	var envelope struct {
 		httptask.Payload
@@ -91,33 +92,33 @@ func (r *row) parse(line []byte, url string) error {
 	if err := json.Unmarshal(line, &envelope); err != nil {
 		return httptask.Explain(err)
 	}
-	r.payload = envelope.Payload
-	if params := fields["params"]; params != nil && r.payload.Body == nil {
-		r.payload.Body, url = params, cmp.Or(url, "/v1/messages")
+	r.Payload = envelope.Payload
+	if params := fields["params"]; params != nil && r.Payload.Body == nil {
+		r.Payload.Body, url = params, cmp.Or(url, "/v1/messages")
 	}
 	if gemini {
-		r.payload.Body = fields["body"]
-		if model := gjson.GetBytes(r.payload.Body, "model").Str; model != "" {
+		r.Payload.Body = fields["body"]
+		if model := gjson.GetBytes(r.Payload.Body, "model").Str; model != "" {
 			url = cmp.Or(url, "/v1beta/models/"+neturl.PathEscape(strings.TrimPrefix(model, "models/"))+":generateContent")
 		}
 	}
-	r.unread = strayKeys(fields)
-	r.payload.URL = cmp.Or(r.payload.URL, url)
-	if r.payload.URL == "" && gemini {
+	r.Unread = strayKeys(fields)
+	r.Payload.URL = cmp.Or(r.Payload.URL, url)
+	if r.Payload.URL == "" && gemini {
 		return errors.New("the row names no model: give --url, as in /v1beta/models/MODEL:generateContent")
-	} else if r.payload.URL == "" {
+	} else if r.Payload.URL == "" {
 		return errors.New("the row has no url: add one, or give --url for a file of bare request bodies")
 	}
-	if len(r.unread) > 0 && r.payload.Body == nil && !strings.EqualFold(r.payload.Method, "GET") {
-		return fmt.Errorf("the row has no body, and its field %.40q would not be sent", r.unread[0])
+	if len(r.Unread) > 0 && r.Payload.Body == nil && !strings.EqualFold(r.Payload.Method, "GET") {
+		return fmt.Errorf("the row has no body, and its field %.40q would not be sent", r.Unread[0])
 	}
-	return r.payload.Check()
+	return r.Payload.Check()
 }
 
 // strayKeys lists the keys that a batch line does not have.
 func strayKeys(fields map[string]json.RawMessage) (stray []string) {
 	for key := range fields {
-		if !slices.Contains(envelopeKeys, strings.ToLower(key)) {
+		if !slices.Contains(EnvelopeKeys, strings.ToLower(key)) {
 			stray = append(stray, key)
 		}
 	}

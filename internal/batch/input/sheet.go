@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"bytes"
@@ -43,7 +43,7 @@ func (t *sheet) findHeader() error {
 			header, _ := splitCells(line, separator, func() (string, error) { return "", io.EOF })
 			names := slices.Clone(header)
 			for i := range names {
-				names[i] = columnName(names[i])
+				names[i] = ColumnName(names[i])
 			}
 			if len(names) < 2 && separator != "\n" || line == "" {
 				continue
@@ -89,12 +89,12 @@ func (t *sheet) line() (string, error) {
 	return string(line), err
 }
 
-func (t *sheet) next() (*row, error) {
+func (t *sheet) next() (*Row, error) {
 	for {
 		line, err := t.line()
-		r := &row{line: t.in.number}
+		r := &Row{Line: t.in.number}
 		if errors.Is(err, errTooLong) {
-			r.fault = err
+			r.Fault = err
 			return r, nil
 		} else if err != nil {
 			return nil, err
@@ -106,15 +106,15 @@ func (t *sheet) next() (*row, error) {
 			wholeRows = wholeRows && strings.Count(more, "\t") == len(t.columns)-1
 			return more, err
 		})
-		if err == nil && wholeRows && t.in.number > r.line {
+		if err == nil && wholeRows && t.in.number > r.Line {
 			err = fmt.Errorf("a quote opens here and closes on line %d, but the lines between look like rows; put such cells in quotes, and double the quotes in them", t.in.number)
 		}
 		if err != nil {
 			// Where the next row begins is now anyone's guess.
-			return nil, fmt.Errorf("line %d: %w", r.line, err)
+			return nil, fmt.Errorf("line %d: %w", r.Line, err)
 		}
 		if !blank(cells) {
-			r.cells, r.fault = cells, t.fill(r, cells)
+			r.Cells, r.Fault = cells, t.fill(r, cells)
 			return r, nil
 		}
 	}
@@ -123,7 +123,7 @@ func (t *sheet) next() (*row, error) {
 func blank(cells []string) bool { return strings.TrimSpace(strings.Join(cells, "")) == "" }
 
 // fill makes a request of a record. Columns that have no other use come back as metadata.
-func (t *sheet) fill(r *row, cells []string) (err error) {
+func (t *sheet) fill(r *Row, cells []string) (err error) {
 	values := make(map[string]string, len(cells))
 	for i, name := range t.columns {
 		if i < len(cells) && name != "" {
@@ -132,7 +132,7 @@ func (t *sheet) fill(r *row, cells []string) (err error) {
 			err = fmt.Errorf("the row has %d cells, and none for the column %q", len(cells), name)
 		}
 	}
-	r.payload = httptask.Payload{CustomID: strings.TrimSpace(values["custom_id"]), Tenant: strings.TrimSpace(values["tenant"])}
+	r.Payload = httptask.Payload{CustomID: strings.TrimSpace(values["custom_id"]), Tenant: strings.TrimSpace(values["tenant"])}
 	switch {
 	case err != nil:
 		return err
@@ -143,7 +143,7 @@ func (t *sheet) fill(r *row, cells []string) (err error) {
 		return err
 	}
 	if len(values) > 0 {
-		r.metadata, err = httptask.Line(values)
+		r.Metadata, err = httptask.Line(values)
 	}
 	return err
 }

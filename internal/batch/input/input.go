@@ -1,4 +1,5 @@
-package batch
+// Package input reads the rows of a batch, and makes a request of each.
+package input
 
 import (
 	"cmp"
@@ -9,6 +10,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/filestore"
@@ -46,7 +48,15 @@ type Input struct {
 	// FirstURL is the path of the first row that has one.
 	FirstURL string
 
-	name     string
+	// Name is the file's, for messages.
+	Name string
+	// Index has an entry for each row, by its key.
+	Index map[Digest]Entry
+	// LastLine is that of the last row which this run is for.
+	LastLine int
+	// HasTenants is set if the rows are not all one tenant's.
+	HasTenants bool
+
 	url      string
 	encoding encoding.Encoding
 	// sheet is nil for JSON Lines. It has the header once the file has been read.
@@ -54,53 +64,50 @@ type Input struct {
 	// paths is nil unless the input is a folder.
 	paths []string
 	names *names
-	// taken counts the rows that this run is for, of which the last is on lastLine.
-	taken, lastLine int
-	// hasMetadata is set if any row has, and hasTenants if the rows are not all firstTenant's.
-	hasMetadata, hasTenants bool
-	firstTenant             string
-	file                    *os.File
-	spooled                 bool
-
-	rows map[digest]entry
+	// taken counts the rows that this run is for.
+	taken int
+	// hasMetadata is set if any row has.
+	hasMetadata bool
+	firstTenant string
+	file        *os.File
+	spooled     bool
 }
 
-type entry struct {
-	sum  digest
-	line uint32
-	// answered is set if the output has the row's line. failedBefore is set if the row is retried after
-	// failures that were found to be its own, and that would otherwise be taken for an outage.
-	answered, failedBefore bool
-	// succeeded is set if that line is of a success.
-	succeeded bool
+// Entry is what is kept of a row.
+type Entry struct {
+	Sum  Digest
+	Line uint32
+	// Answered is set if the output has the row's line, and Succeeded if that is of a success. FailedBefore is set if
+	// the row is retried after failures that were found to be its own, and that would otherwise be taken for an outage.
+	Answered, Succeeded, FailedBefore bool
 }
 
-// Open reads and indexes a source. Its errors are InputErrors.
+// Open reads and indexes a source. Its errors are Error.
 func Open(ctx context.Context, s Source) (*Input, error) {
-	in := &Input{name: s.Path, url: s.URL, rows: map[digest]entry{}, names: newNames(s.Save)}
+	in := &Input{Name: s.Path, url: s.URL, Index: map[Digest]Entry{}, names: newNames(s.Save)}
 	err := in.configure(s)
 	if err == nil {
 		err = in.open(s)
 	}
 	if err == nil {
-		err = in.scan(ctx, func(r *row) error {
+		err = in.scan(ctx, func(r *Row) error {
 			in.rejectRepeat(r)
-			in.FirstURL = cmp.Or(in.FirstURL, r.payload.URL)
-			if len(in.rows) == 0 {
-				in.firstTenant = r.payload.Tenant
+			in.FirstURL = cmp.Or(in.FirstURL, r.Payload.URL)
+			if len(in.Index) == 0 {
+				in.firstTenant = r.Payload.Tenant
 			}
-			in.hasTenants = in.hasTenants || r.payload.Tenant != in.firstTenant
-			in.rows[r.key] = entry{sum: r.sum, line: uint32(r.line)}
-			in.hasMetadata = in.hasMetadata || r.metadata != nil
+			in.HasTenants = in.HasTenants || r.Payload.Tenant != in.firstTenant
+			in.Index[r.Key] = Entry{Sum: r.Sum, Line: uint32(r.Line)}
+			in.hasMetadata = in.hasMetadata || r.Metadata != nil
 			if s.First == 0 || in.taken < s.First {
-				in.taken, in.lastLine = in.taken+1, r.line
+				in.taken, in.LastLine = in.taken+1, r.Line
 			}
 			return nil
 		})
 	}
 	if err != nil {
 		in.Close()
-		return nil, InputError{err}
+		return nil, Error{err}
 	}
 	return in, nil
 }
@@ -148,7 +155,7 @@ func (in *Input) configure(s Source) (err error) {
 func (in *Input) open(s Source) (err error) {
 	stream := s.Stdin
 	if s.Path == "-" {
-		in.name = "standard input"
+		in.Name = "standard input"
 	} else {
 		in.file, err = os.Open(s.Path)
 		if err != nil {
@@ -178,21 +185,38 @@ func (in *Input) Close() {
 	}
 }
 
+// Is reports whether a file is the input.
+func (in *Input) Is(file os.FileInfo) bool {
+	own, _ := in.file.Stat()
+	return os.SameFile(own, file)
+}
+
+// Columns returns a sheet's columns as they are compared, or nil.
+func (in *Input) Columns() []string {
+	if in.sheet == nil {
+		return nil
+	}
+	return in.sheet.columns
+}
+
+// HasSemicolons reports whether semicolons separate a sheet's cells.
+func (in *Input) HasSemicolons() bool { return in.sheet != nil && in.sheet.separator == ";" }
+
 // Rows is the number of rows that this run is for, bad ones too.
 func (in *Input) Rows() int { return in.taken }
 
 // Later is the number of unanswered rows that Source.First has left for another run.
 func (in *Input) Later() (n int) {
-	for _, e := range in.rows {
-		if int(e.line) > in.lastLine && !e.answered {
+	for _, e := range in.Index {
+		if int(e.Line) > in.LastLine && !e.Answered {
 			n++
 		}
 	}
 	return n
 }
 
-// shape stands for all that makes requests of a sheet's rows. It is empty for JSON Lines.
-func (in *Input) shape() string {
+// Shape stands for all that makes requests of a sheet's rows. It is empty for JSON Lines.
+func (in *Input) Shape() string {
 	if in.sheet == nil {
 		return ""
 	}
@@ -200,18 +224,18 @@ func (in *Input) shape() string {
 	if in.sheet.form != nil {
 		text = fmt.Append(text, in.sheet.form)
 	}
-	return digestOf(text).String()
+	return DigestOf(text).String()
 }
 
-func (in *Input) rejectRepeat(r *row) {
-	if first, seen := in.rows[r.key]; seen && int(first.line) < r.line {
-		r.reject(fmt.Errorf("the custom_id %.80q is already used on line %d", r.payload.CustomID, first.line))
+func (in *Input) rejectRepeat(r *Row) {
+	if first, seen := in.Index[r.Key]; seen && int(first.Line) < r.Line {
+		r.reject(fmt.Errorf("the custom_id %.80q is already used on line %d", r.Payload.CustomID, first.Line))
 	}
 	in.names.check(r)
 }
 
 // reader returns what reads the rows from the start, one at a time.
-func (in *Input) reader() (func() (*row, error), error) {
+func (in *Input) reader() (func() (*Row, error), error) {
 	if in.paths != nil {
 		return folderRows(in.sheet, in.paths), nil
 	}
@@ -229,17 +253,17 @@ func (in *Input) reader() (func() (*row, error), error) {
 	return t.next, nil
 }
 
-func (in *Input) scan(ctx context.Context, visit func(*row) error) error {
+func (in *Input) scan(ctx context.Context, visit func(*Row) error) error {
 	next, err := in.reader()
 	if err != nil {
-		return fmt.Errorf("%s: %w", in.name, err)
+		return fmt.Errorf("%s: %w", in.Name, err)
 	}
 	for n := 1; ctx.Err() == nil; n++ {
 		r, err := next()
 		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("%s: %w", in.name, err)
+			return fmt.Errorf("%s: %w", in.Name, err)
 		}
 		r.identify(n)
 		if err := visit(r); err != nil {
@@ -249,29 +273,50 @@ func (in *Input) scan(ctx context.Context, visit func(*row) error) error {
 	return context.Cause(ctx)
 }
 
-// unanswered visits this run's rows that have no line in the output yet.
-func (in *Input) unanswered(ctx context.Context, visit func(*row) error) error {
-	return in.again(ctx, func(r *row) error {
-		if in.rows[r.key].answered || r.line > in.lastLine {
+// Unanswered visits this run's rows that have no line in the output yet.
+func (in *Input) Unanswered(ctx context.Context, visit func(*Row) error) error {
+	return in.Each(ctx, func(r *Row) error {
+		if in.Index[r.Key].Answered || r.Line > in.LastLine {
 			return nil
 		}
 		return visit(r)
 	})
 }
 
-// again visits every row, and sees that the file has not changed.
-func (in *Input) again(ctx context.Context, visit func(*row) error) error {
+// Each visits every row, and sees that the file has not changed.
+func (in *Input) Each(ctx context.Context, visit func(*Row) error) error {
 	seen := 0
-	err := in.scan(ctx, func(r *row) error {
+	err := in.scan(ctx, func(r *Row) error {
 		in.rejectRepeat(r)
 		seen++
-		if in.rows[r.key].sum != r.sum {
-			return fmt.Errorf("%s: line %d changed while the batch ran; run the command again", in.name, r.line)
+		if in.Index[r.Key].Sum != r.Sum {
+			return fmt.Errorf("%s: line %d changed while the batch ran; run the command again", in.Name, r.Line)
 		}
 		return visit(r)
 	})
-	if err == nil && seen != len(in.rows) {
-		return fmt.Errorf("%s was cut short while the batch ran", in.name)
+	if err == nil && seen != len(in.Index) {
+		return fmt.Errorf("%s was cut short while the batch ran", in.Name)
 	}
 	return err
+}
+
+// Header is the input's own. For JSON Lines, it is what says which row a line is.
+func (in *Input) Header() []string {
+	if in.sheet != nil {
+		return slices.Clone(in.sheet.header)
+	} else if in.hasMetadata {
+		return []string{"custom_id", "metadata"}
+	}
+	return []string{"custom_id"}
+}
+
+// CellsOf returns as many cells as the header has. A bad row's further ones join its last.
+func (in *Input) CellsOf(r *Row, width int) []string {
+	cells := r.Cells
+	if in.sheet == nil {
+		cells = []string{r.Payload.CustomID, string(r.Metadata)}[:width]
+	} else if len(cells) > width && !blank(cells[width:]) {
+		cells[width-1] = strings.Join(cells[width-1:], in.sheet.separator)
+	}
+	return append(cells, make([]string, width)...)[:width]
 }

@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"bytes"
@@ -33,7 +33,7 @@ func parseForm(flags []string) (f form, err error) {
 		field.isFile = field.isFile && !strings.HasPrefix(value, "@") // "@@" stands for a text that begins with "@"
 		field.texts = placeholder.Split(value, -1)
 		for _, found := range placeholder.FindAllStringSubmatch(value, -1) {
-			field.columns = append(field.columns, columnName(found[1]))
+			field.columns = append(field.columns, ColumnName(found[1]))
 		}
 		if strings.Contains(strings.Join(field.texts, "x"), "{{") {
 			return nil, errors.New("--form " + name + " has a {{ that names no column; write one as in file=@{{path}}")

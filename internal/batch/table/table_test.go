@@ -1,4 +1,4 @@
-package batch
+package table
 
 import (
 	"strings"
@@ -44,27 +44,4 @@ func TestPathsAsPeopleWriteThem(t *testing.T) {
 			t.Errorf("%s gave %q, %v", path, got, err)
 		}
 	}
-}
-
-func TestCellsInAURLStayOneValue(t *testing.T) {
-	reads(t, Source{URL: "/users/{{ID}}?q={{q}}"}, "id,q\na/b?c#d e,x&y=z é\n..,1\n,1\n",
-		`{"custom_id":"auto-1","url":"/users/a%2Fb%3Fc%23d%20e?q=x%26y%3Dz+%C3%A9"}{"id":"a/b?c#d e","q":"x&y=z é"}
-line 3: the column "id" is "..", which would make the url another path
-line 4: the column "id" is "", which would make the url another path
-`)
-}
-
-func TestNamedEncoding(t *testing.T) {
-	want := `{"custom_id":"auto-1","url":"/x","body":{"p": "Say: café €", "n": 1}}` + "\n"
-	for text, name := range map[string]string{"prompt,n\ncaf\xe9 \x80,1\n": "CP1252", "\uFEFFprompt,n\ncafé €,1\n": "latin1", "prompt,n\ncafé €,1\n": "utf8"} {
-		reads(t, Source{URL: chat.URL, Template: chat.Template, Encoding: name}, text, want)
-	}
-}
-
-func TestGeminisBatchLines(t *testing.T) {
-	reads(t, Source{}, `{"key":"a","request":{"model":"models/m","contents":[]}}`+"\n"+`{"request":{"contents":[]}}`,
-		`{"custom_id":"a","url":"/v1beta/models/m:generateContent","body":{"model":"models/m","contents":[]}}
-line 2: the row names no model: give --url, as in /v1beta/models/MODEL:generateContent
-`)
-	reads(t, Source{URL: "/x"}, `{"key":"k","request":{"other":1}}`, `{"custom_id":"auto-1","url":"/x","body":{"key":"k","request":{"other":1}}}`+"\n")
 }

@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"errors"
@@ -18,7 +18,7 @@ type path struct {
 func parsePath(source string) (path, error) {
 	p := path{texts: placeholder.Split(source, -1)}
 	for _, found := range placeholder.FindAllStringSubmatch(source, -1) {
-		p.columns = append(p.columns, columnName(found[1]))
+		p.columns = append(p.columns, ColumnName(found[1]))
 	}
 	sample := strings.Join(p.texts, "x")
 	if strings.Contains(sample, "{{") {

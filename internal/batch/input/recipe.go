@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"cmp"
@@ -84,7 +84,7 @@ func (c recipe) named(header []string) []string {
 	names := slices.Concat(c.template.columnsOf(false, header), c.template.columnsOf(true, header), c.url.columns, c.form.columns(false), c.form.columns(true))
 	for _, field := range c.saveFields {
 		if !slices.Contains(httptask.TaskFields, field) {
-			names = append(names, columnName(field))
+			names = append(names, ColumnName(field))
 		}
 	}
 	return names
@@ -99,7 +99,7 @@ func (c recipe) check(header []string) error {
 }
 
 // fill gives a row its request. It leaves in values the cells that are not in the request's body.
-func (c recipe) fill(r *row, values map[string]string, header []string, semicolons bool) (err error) {
+func (c recipe) fill(r *Row, values map[string]string, header []string, semicolons bool) (err error) {
 	cell := func(column string) string { return values[column] }
 	// A spreadsheet's cell may have stray spaces, and a folder's is exact.
 	name := func(column string) string {
@@ -108,23 +108,23 @@ func (c recipe) fill(r *row, values map[string]string, header []string, semicolo
 		}
 		return strings.TrimSpace(values[column])
 	}
-	r.payload.URL, err = c.url.fill(cell)
+	r.Payload.URL, err = c.url.fill(cell)
 	switch {
 	case err != nil:
 	case c.template != nil:
-		r.payload.Body, r.local.Inserts, err = c.template.fill(header, cell, semicolons, func(column string) (httptask.LocalFile, error) {
+		r.Payload.Body, r.Local.Inserts, err = c.template.fill(header, cell, semicolons, func(column string) (httptask.LocalFile, error) {
 			return c.files.ofCell(name(column))
 		})
 	case c.form != nil:
-		r.payload.Headers = map[string]string{"Content-Type": httptask.MultipartType}
-		r.payload.Body, r.local.Parts, err = c.form.fill(cell, func(field formField) (httptask.LocalFile, error) {
+		r.Payload.Headers = map[string]string{"Content-Type": httptask.MultipartType}
+		r.Payload.Body, r.Local.Parts, err = c.form.fill(cell, func(field formField) (httptask.LocalFile, error) {
 			if len(field.columns) == 0 {
 				return c.files.ofFlag(field.texts[0])
 			}
 			return c.files.ofCell(field.text(name))
 		})
 	}
-	if err := cmp.Or(err, r.payload.Check(), r.notePrints()); err != nil {
+	if err := cmp.Or(err, r.Payload.Check(), r.notePrints()); err != nil {
 		return err
 	}
 	c.fillSaveFields(r, values)
@@ -135,30 +135,30 @@ func (c recipe) fill(r *row, values map[string]string, header []string, semicolo
 	return nil
 }
 
-func (c recipe) fillSaveFields(r *row, values map[string]string) {
+func (c recipe) fillSaveFields(r *Row, values map[string]string) {
 	if len(c.saveFields) == 0 {
 		return
 	}
-	r.local.Cells = map[string]filestore.Value{}
+	r.Local.Cells = map[string]filestore.Value{}
 	for _, field := range c.saveFields {
-		column := columnName(field)
+		column := ColumnName(field)
 		if c.ofFolder && column == filestore.DefaultField {
 			column = pathColumn
 		}
 		// A row whose custom_id is empty is given one.
 		if value, given := values[column]; given && column != "custom_id" {
-			r.local.Cells[field] = filestore.Value{Text: value, IsPath: c.ofFolder && column == pathColumn}
+			r.Local.Cells[field] = filestore.Value{Text: value, IsPath: c.ofFolder && column == pathColumn}
 		}
 	}
 }
 
 // notePrints makes the content of a row's files part of what the row is.
-func (r *row) notePrints() error {
+func (r *Row) notePrints() error {
 	var all []httptask.LocalFile
-	for _, part := range r.local.Parts {
+	for _, part := range r.Local.Parts {
 		all = append(all, part.LocalFile)
 	}
-	for _, insert := range r.local.Inserts {
+	for _, insert := range r.Local.Inserts {
 		all = append(all, insert.LocalFile)
 	}
 	for _, file := range all {

@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"cmp"
@@ -66,17 +66,17 @@ func filesUnder(folder string, own []string) (paths []string, err error) {
 }
 
 // folderRows gives a row for each file. Its path is its custom_id, so a file that is added changes no other row.
-func folderRows(t *sheet, paths []string) func() (*row, error) {
+func folderRows(t *sheet, paths []string) func() (*Row, error) {
 	n := 0
-	return func() (*row, error) {
+	return func() (*Row, error) {
 		if n == len(paths) {
 			return nil, io.EOF
 		}
 		path := paths[n]
 		n++
-		r := &row{line: n, cells: []string{path, slashed.Base(path)}}
-		r.fault = t.fill(r, r.cells)
-		r.payload.CustomID = strings.ToValidUTF8(path, "\uFFFD")
+		r := &Row{Line: n, Cells: []string{path, slashed.Base(path)}}
+		r.Fault = t.fill(r, r.Cells)
+		r.Payload.CustomID = strings.ToValidUTF8(path, "\uFFFD")
 		return r, nil
 	}
 }

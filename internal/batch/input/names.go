@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"fmt"
@@ -11,7 +11,7 @@ import (
 type names struct {
 	target filestore.Target
 	// lines has the line of the first row with each name.
-	lines map[digest]uint32
+	lines map[Digest]uint32
 }
 
 // newNames returns nil where there is nothing to check.
@@ -19,23 +19,23 @@ func newNames(target *filestore.Target) *names {
 	if target == nil || slices.Contains(target.Fields(), "task_id") {
 		return nil
 	}
-	return &names{*target, map[digest]uint32{}}
+	return &names{*target, map[Digest]uint32{}}
 }
 
 // check rejects a row whose name is bad, or is an earlier row's.
-func (n *names) check(r *row) {
-	if n == nil || r.fault != nil {
+func (n *names) check(r *Row) {
+	if n == nil || r.Fault != nil {
 		return
 	}
-	name, err := n.target.Fill(r.local.Values(r.payload, ""))
+	name, err := n.target.Fill(r.Local.Values(r.Payload, ""))
 	if err != nil {
 		r.reject(err)
 		return
 	}
-	key := digestOf([]byte(name))
+	key := DigestOf([]byte(name))
 	if first, taken := n.lines[key]; !taken {
-		n.lines[key] = uint32(r.line)
-	} else if int(first) != r.line {
+		n.lines[key] = uint32(r.Line)
+	} else if int(first) != r.Line {
 		r.reject(fmt.Errorf("its file would be %s, as that of line %d is; give each row a name of its own, as with {{custom_id}}", n.target.Place(name), first))
 	}
 }

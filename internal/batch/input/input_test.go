@@ -1,4 +1,4 @@
-package batch
+package input
 
 import (
 	"fmt"
@@ -17,11 +17,11 @@ func read(t *testing.T, s Source, text string) (string, error) {
 	}
 	defer in.Close()
 	var rows strings.Builder
-	err = in.unanswered(t.Context(), func(r *row) error {
-		if r.fault != nil {
-			fmt.Fprintf(&rows, "line %d: %v\n", r.line, r.fault)
+	err = in.Unanswered(t.Context(), func(r *Row) error {
+		if r.Fault != nil {
+			fmt.Fprintf(&rows, "line %d: %v\n", r.Line, r.Fault)
 		} else {
-			fmt.Fprintf(&rows, "%s%s\n", r.payload.Encode(), strings.TrimSpace(string(r.metadata)))
+			fmt.Fprintf(&rows, "%s%s\n", r.Payload.Encode(), strings.TrimSpace(string(r.Metadata)))
 		}
 		return nil
 	})
@@ -127,4 +127,27 @@ func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
 			t.Errorf("%q: got %v, want %s", c.text, err, c.want)
 		}
 	}
+}
+
+func TestCellsInAURLStayOneValue(t *testing.T) {
+	reads(t, Source{URL: "/users/{{ID}}?q={{q}}"}, "id,q\na/b?c#d e,x&y=z é\n..,1\n,1\n",
+		`{"custom_id":"auto-1","url":"/users/a%2Fb%3Fc%23d%20e?q=x%26y%3Dz+%C3%A9"}{"id":"a/b?c#d e","q":"x&y=z é"}
+line 3: the column "id" is "..", which would make the url another path
+line 4: the column "id" is "", which would make the url another path
+`)
+}
+
+func TestNamedEncoding(t *testing.T) {
+	want := `{"custom_id":"auto-1","url":"/x","body":{"p": "Say: café €", "n": 1}}` + "\n"
+	for text, name := range map[string]string{"prompt,n\ncaf\xe9 \x80,1\n": "CP1252", "\uFEFFprompt,n\ncafé €,1\n": "latin1", "prompt,n\ncafé €,1\n": "utf8"} {
+		reads(t, Source{URL: chat.URL, Template: chat.Template, Encoding: name}, text, want)
+	}
+}
+
+func TestGeminisBatchLines(t *testing.T) {
+	reads(t, Source{}, `{"key":"a","request":{"model":"models/m","contents":[]}}`+"\n"+`{"request":{"contents":[]}}`,
+		`{"custom_id":"a","url":"/v1beta/models/m:generateContent","body":{"model":"models/m","contents":[]}}
+line 2: the row names no model: give --url, as in /v1beta/models/MODEL:generateContent
+`)
+	reads(t, Source{URL: "/x"}, `{"key":"k","request":{"other":1}}`, `{"custom_id":"auto-1","url":"/x","body":{"key":"k","request":{"other":1}}}`+"\n")
 }
