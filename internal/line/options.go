@@ -18,6 +18,8 @@ type CallOptions struct {
 	AsAdmitted bool
 	// LeavesBody is set if a request's body is not to be read, since it holds files and asks for no stream.
 	LeavesBody bool
+	// HoldsFiles is set if a good reply may hold files, so that no rule needs it in memory. SettledApart is set if no unit does.
+	HoldsFiles, SettledApart bool
 	// Observe, if not nil, is told of each call as it ends.
 	Observe func(Outcome)
 }

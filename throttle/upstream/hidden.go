@@ -26,11 +26,11 @@ type excerpt struct {
 // maxRuledBytes is the largest JSON of a 2xx that the rules of WithRules see.
 const maxRuledBytes = 16 << 20
 
-func (d Dialect) newExcerpt(resp *http.Response) excerpt {
+func (d Dialect) newExcerpt(resp *http.Response, holdsFiles bool) excerpt {
 	e := excerpt{stream: isStream(resp.Header), most: maxErrorBytes}
 	kind := resp.Header.Get("Content-Type")
 	mayBeJSON := kind == "" || isJSON(resp.Header) || strings.HasPrefix(kind, "text/")
-	if mayBeJSON && d.looksIntoAnswers(heard{status: resp.StatusCode, header: resp.Header}) {
+	if mayBeJSON && !holdsFiles && d.looksIntoAnswers(heard{status: resp.StatusCode, header: resp.Header}) {
 		e.most = maxRuledBytes
 	}
 	return e

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/usage"
 )
 
@@ -107,8 +108,12 @@ func (c *call) readStart(resp *http.Response) (start []byte, whole bool) {
 // receive reads what a reply means. An error or a small answer is read at once, and any other body as the caller reads it.
 func (c *call) receive(req *http.Request, resp *http.Response) outcome {
 	c.status, c.reads = resp.StatusCode, req.Method == http.MethodGet || req.Method == http.MethodHead || req.Method == ""
-	c.seen = c.dialect.newExcerpt(resp)
+	options := line.CallOptionsOf(c.ctx)
+	c.seen = c.dialect.newExcerpt(resp, options.HoldsFiles)
 	c.meter = usage.MeterFor(c.payer.Limiter().Spec(), c.payer.Request(), c.dialect.Usage.fields(), c.seen.stream)
+	if options.SettledApart {
+		c.meter = usage.NewMeter(usage.Options{Stream: c.seen.stream})
+	}
 	c.owesAnswer = c.dialect.owesAnswer(targetOf(req), resp.StatusCode)
 	if c.owesAnswer && (c.seen.stream || strings.HasSuffix(req.URL.Path, ":streamGenerateContent")) {
 		c.meter.LookForEnd()
