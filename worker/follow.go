@@ -53,6 +53,9 @@ func (t *throttled) awaitJob(ctx context.Context, job *dispatch.Job, wait *remot
 	if wait.Cause != nil {
 		t.pacer.rare.Warn("a job of "+t.limiter.Spec().Name+" cannot be followed for now, and is tried again", zap.Error(wait.Cause))
 	}
+	if wait.NotCancelled != nil {
+		t.pacer.rare.Warn("a job of "+t.limiter.Spec().Name+" was not cancelled, and keeps its slot", zap.String("id", job.Ref.ID), zap.Error(wait.NotCancelled))
+	}
 	turn, err := beforeTimeout(ctx, t.pacer.sched, func() (line.Turn, error) {
 		return job.AwaitPoll(context.WithoutCancel(ctx), t.route, wait.Request, wait.After)
 	}, func(line.Turn) {})

@@ -154,7 +154,7 @@ func (c *jobCalls[T]) Poll(ctx context.Context, handle json.RawMessage) (remote.
 func (c *jobCalls[T]) Cancel(ctx context.Context, handle json.RawMessage) error {
 	var job T
 	if c.job.Cancel == nil || json.Unmarshal(handle, &job) != nil {
-		return asynq.SkipRetry
+		return finalError{errors.New("sluice: the Job has no Cancel")}
 	}
 	return c.job.Cancel(ctx, c.task, job)
 }

@@ -41,7 +41,7 @@ func (d *Dispatcher) Route(l *line.Line, describe func(*asynq.Task) (limit.Reque
 
 // AddPolls has a route's tasks wait in another line once their calls are out. It must come before Bind.
 func (r *Route) AddPolls(polls *line.Line) {
-	ofNote := func(_ *asynq.Task, note []byte) (limit.Request, error) { return remote.PollRequest(note) }
+	ofNote := func(_ *asynq.Task, note []byte) (limit.Request, error) { return remote.PollRequest(polls.Spec(), note) }
 	r.polls = &Route{puller: r.puller.pullerOf(polls), describe: ofNote, sorted: func(script.Probe) {}}
 }
 

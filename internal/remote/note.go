@@ -90,17 +90,22 @@ func (n Note) encode() []byte {
 	return data
 }
 
-// PollRequest is what the task of a note asks of the line of polls.
-func PollRequest(note []byte) (limit.Request, error) {
+// PollRequest is what the task of a note asks of the line of a policy's polls.
+func PollRequest(policy *limit.Spec, note []byte) (limit.Request, error) {
 	n, err := ParseNote(note)
 	if err != nil || !n.IsOut() {
 		return limit.Request{}, err
 	}
-	return n.pollRequest(), nil
+	return n.pollRequest(policy), nil
 }
 
-func (n Note) pollRequest() limit.Request {
-	return limit.Request{Tenant: n.Ticket.Tenant, Priority: n.Ticket.Priority, Member: n.Ticket.Member}
+// pollRequest names no member that has left the pool, since the task must still run to end its job.
+func (n Note) pollRequest(policy *limit.Spec) limit.Request {
+	r := limit.Request{Tenant: n.Ticket.Tenant, Priority: n.Ticket.Priority}
+	if policy.Has(n.Ticket.Member) {
+		r.Member = n.Ticket.Member
+	}
+	return r
 }
 
 // Look reads a task and its note. A task that is only kept until its cancelled job has stopped is not found.

@@ -15,8 +15,9 @@ import (
 const (
 	// maxBackoff bounds the pause after polls that have failed, unless polls are rarer anyway.
 	maxBackoff = 30 * time.Second
-	// maxFailures is how many polls in a row may fail, where there is reason to think that the next will too.
-	maxFailures = 8
+	// maxFailures is how many polls in a row may fail for a job that has ended.
+	// One that is late or unwanted is given up on after fewFailures.
+	maxFailures, fewFailures = 8, 4
 	// afterCancel is the longest pause between the polls that wait for a cancelled job to stop, at first.
 	afterCancel = time.Second
 )
@@ -42,22 +43,26 @@ func (t *Task) isOverdue(by time.Duration) bool {
 	return t.note.Kept && !time.Now().Before(t.note.Deadline.Add(by))
 }
 
-// pollFailed has the task poll again. Only the job's timeout ends that, or a poll that can never succeed.
-// The job may still run or be done, so an operator's retry of the task polls again.
+// pollFailed has the task poll again. A job that may still run keeps its slots until its timeout, unless it cannot be polled at all.
 func (t *Task) pollFailed(ctx context.Context, cause error) error {
-	cooldown, refused := errors.AsType[*throttle.CooldownError](cause)
-	t.note.Failures++
-	isHopeless := !refused && t.note.Failures >= maxFailures && (errors.Is(cause, asynq.SkipRetry) || t.note.Stage == Ended)
-	// A job that was not polled for long, as while no worker ran, has had no chance yet.
-	isLate := t.note.Stage == Running && t.isOverdue(stopGrace) && t.note.Failures >= maxFailures/2
 	if failure, final := errors.AsType[*Failure](cause); final {
 		return t.abandon(ctx, failure)
 	}
-	switch {
-	case isHopeless:
+	cooldown, refused := errors.AsType[*throttle.CooldownError](cause)
+	t.note.Failures++
+	if t.note.Stage == Ended && !refused && t.note.Failures >= maxFailures {
 		return t.abandon(ctx, fmt.Errorf("%d polls in a row have failed: %w", maxFailures, cause))
-	case isLate:
-		return t.abandon(ctx, &Failure{Code: JobTimeout, Message: fmt.Sprintf("%s, and its polls fail: %v", t.lateWords(), cause)})
+	}
+	// A job that was not polled for long, as while no worker ran, has had no chance before these.
+	isLate := t.isOverdue(stopGrace)
+	if t.note.Stage == Running && t.note.Failures >= fewFailures && (isLate || t.attempt.Cancelled) {
+		if t.note.Stop == "" {
+			t.askToStop(ctx)
+		}
+		t.note.Cancelled = t.attempt.Cancelled
+		if isLate || t.isStopped() {
+			return t.abandon(ctx, &Failure{Code: JobTimeout, Message: fmt.Sprintf("%s, and its polls fail: %v", t.lateWords(), cause)})
+		}
 	}
 	_ = t.save(ctx) // or else the next failure only waits less
 	every := t.settings.every()
@@ -65,12 +70,15 @@ func (t *Task) pollFailed(ctx context.Context, cause error) error {
 	if refused {
 		after = max(after, cooldown.Wait)
 	} else if t.note.Stage == Running && t.isOverdue(-after) {
-		after = max(time.Until(t.note.Deadline), 0) + stopGrace/(maxFailures/2)
+		after = max(time.Until(t.note.Deadline), 0) + stopGrace/fewFailures
+	}
+	if t.note.Failures > 1 && !refused {
+		t.noteFailing(ctx, cause, after)
 	}
 	return t.wait(after, cause)
 }
 
-// abandon stops following a job that may still run.
+// abandon stops following a job that may still run, or be done. So an operator's retry of the task polls again.
 func (t *Task) abandon(ctx context.Context, cause error) error {
 	t.note.Failures = 0
 	t.finish(ctx, Progress{}, script.JobEnding{Unseen: !t.isOverdue(0), Guess: t.settings.guess()})
@@ -134,6 +142,7 @@ func (t *Task) goOn(ctx context.Context, progress Progress) error {
 // askToStop sends the cancel. After a failure that may pass, the next poll sends it again.
 func (t *Task) askToStop(ctx context.Context) {
 	err := t.provider.Cancel(ctx, t.note.Handle)
+	t.notCancelled = err
 	if err == nil {
 		t.note.Stop = stopAccepted
 	} else if errors.Is(err, asynq.SkipRetry) {

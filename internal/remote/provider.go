@@ -20,7 +20,7 @@ import (
 type Provider interface {
 	Submit(ctx context.Context) (Progress, error)
 	Poll(ctx context.Context, handle json.RawMessage) (Progress, error)
-	// Cancel follows a poll that has found the job running. It fails for good if the job cannot be cancelled.
+	// Cancel follows a poll that has found the job running, or several that have failed. It fails for good if the job cannot be cancelled.
 	Cancel(ctx context.Context, handle json.RawMessage) error
 	// Collect follows the submit or the poll that has found the job done, and keeps its output.
 	Collect(ctx context.Context, handle json.RawMessage) error
@@ -133,6 +133,8 @@ type Wait struct {
 	Request limit.Request
 	// Cause is the error of the call that has failed, if one has.
 	Cause error
+	// NotCancelled is the error of a cancel that this attempt has tried, if it has failed.
+	NotCancelled error
 }
 
 func (w *Wait) Error() string { return "sluice: waiting for the job" }

@@ -44,6 +44,8 @@ type Task struct {
 	call *feedback.Call
 	// hadEnded is set if an earlier attempt had seen the work end.
 	hadEnded bool
+	// notCancelled is the error of this attempt's cancel.
+	notCancelled error
 	// charge is what the job has cost, once this attempt has ended it.
 	charge int64
 }
@@ -82,6 +84,9 @@ func (t *Task) Run(ctx context.Context, s Settings, p Provider) (err error) {
 	}
 	t.call.Conclude()
 	t.hadEnded = t.note.Stage == Ended
+	if err := t.attempt.Policy.Spec().CheckMember(t.note.Ticket.Member); err != nil {
+		return t.abandon(ctx, &Failure{Code: JobFailed, Message: "the job cannot be followed, since its member has left the pool: " + err.Error()})
+	}
 	if t.note.Stage == Sending {
 		return t.recoverSubmit(ctx)
 	}
@@ -148,5 +153,5 @@ func (t *Task) wait(after time.Duration, cause error) error {
 	if left := time.Until(t.note.Deadline); left > 0 && cause == nil {
 		after = min(after, left)
 	}
-	return &Wait{After: after, Request: t.note.pollRequest(), Cause: cause}
+	return &Wait{After: after, Request: t.note.pollRequest(t.attempt.Policy.Spec()), Cause: cause, NotCancelled: t.notCancelled}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -58,7 +59,7 @@ func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 	if err != nil {
 		return f, err
 	}
-	var errs [6]error
+	var errs [7]error
 	rdb := limiter.Runner().Redis()
 	f.line, errs[0] = limiter.Survey(ctx)
 	f.pulse, errs[1] = registry.FleetPulse(ctx, rdb, f.spec.Name)
@@ -69,7 +70,12 @@ func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
 		var state limit.Status
 		f.polls, errs[4] = polls.Survey(ctx)
 		state, errs[5] = polls.Status(ctx, limit.Request{})
+		var failure string
+		failure, errs[6] = remote.FailingPoll(ctx, limiter)
 		f.pollsWaitOn = pollsWords(f.polls, state)
+		if f.pollsWaitOn == "" && failure != "" {
+			f.pollsWaitOn = "further tries, after " + Printable(Reason(failure))
+		}
 	}
 	return f, cmp.Or(errs[:]...)
 }

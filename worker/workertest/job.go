@@ -28,7 +28,7 @@ func withJob(ctx context.Context, limiter *throttle.Limiter, h asynq.Handler) (c
 	if !broker.IsOut(note) {
 		return ctx, nil, throttle.Request{}
 	}
-	request, _ := remote.PollRequest(note) // this process has written it
+	request, _ := remote.PollRequest(policy.Spec(), note) // this process has written it
 	return ctx, line.Into(new(throttle.Limiter), polls), throttle.Request(request)
 }
 
