@@ -2,7 +2,6 @@
 package vendors
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -67,6 +66,8 @@ type vendor struct {
 	// second host, and $UNLISTED for that host by a name which no config has.
 	folder string
 	links  *strings.Replacer
+	// tenant is that of the tasks which are sent.
+	tenant string
 
 	mu sync.Mutex
 	// replies has what each path answers, in order. The last is given for ever.
@@ -99,7 +100,7 @@ func startConfig(t *testing.T, text []byte, name string, replies map[string][]re
 	v.links = strings.NewReplacer("$API", mock.URL, "$CDN", second.URL, "$UNLISTED", strings.Replace(second.URL, "127.0.0.1", "localhost", 1))
 	text = variable.ReplaceAll(address.ReplaceAll(text, []byte("${1}"+mock.URL)), []byte("$1"))
 	text = every.ReplaceAll(hosts.ReplaceAll(text, []byte("${1}[127.0.0.1]")), []byte("every: 20ms"))
-	c, err := config.Parse(name, bytes.ReplaceAll(text, []byte("outputs/"), []byte(v.folder+"/")), config.ToCall)
+	c, err := config.Parse(name, []byte(strings.ReplaceAll(v.links.Replace(string(text)), "outputs/", v.folder+"/")), config.ToCall)
 	rig.Must(t, err)
 	rdb := testredis.AnyClient(t)
 	server, err := service.New(rdb, c, worker.Options{Logger: zap.NewNop()})
@@ -156,7 +157,7 @@ func (v *vendor) awaitCalls(path string, n int) {
 // send enqueues a task that has so many retries. A task with no body is a GET.
 func (v *vendor) send(path, body string, retries int) *asynq.TaskInfo {
 	v.Helper()
-	p, name := httptask.Payload{URL: path, Body: []byte(body)}, v.api.Policy.Name
+	p, name := httptask.Payload{URL: path, Tenant: v.tenant, Body: []byte(body)}, v.api.Policy.Name
 	info, err := v.client.Enqueue(v.Context(), worker.Task{
 		Type: httptask.TypePrefix + name, Payload: p.Encode(), Policy: name, Request: v.api.Describe(v.limiter, p),
 		Headers: map[string]string{httptask.BatchHeader: "test"},

@@ -8,7 +8,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/throttle"
 )
@@ -46,6 +48,39 @@ func TestAPollsAddressMayBeInAHeaderAndAGoodPollMayAskForAWait(t *testing.T) {
 	if !strings.Contains(stored, "/operations/1?api-version=2") || strings.Contains(stored, key) {
 		t.Errorf("the task's note is %s", stored)
 	}
+}
+
+func TestASubmitMayRedirectToItsPoll(t *testing.T) {
+	v := startWith(t, `job: {poll: "{{header.Location}}", every: 1s, done: {field: status, equals: done}}`, map[string][]reply{
+		"/jobs": {answer(303, "", "Location", "/queue/1")}, "/queue/1": {answer(200, `{}`), answer(303, "", "Location", "/made/1")},
+		"/made/1": {answer(200, `{"status":"done"}`)},
+	})
+	v.succeeds("/jobs", "{}", "done")
+}
+
+func TestACustomersNameInAFetchedHeaderStaysInItsJobsAddress(t *testing.T) {
+	v := startWith(t, plainJob+"\ncredentials:\n  lookup:\n    url: $API/token", map[string][]reply{
+		"/token": {answer(200, `{"headers":{"Authorization":"Bearer token-0123456789","X-Workspace":"acme-studio-42"}}`)},
+		"/jobs":  {answer(200, `{"id":"acme-studio-42/1"}`)}, "/jobs/acme-studio-42/1": {answer(200, `{"status":"done"}`)},
+	})
+	v.tenant = "acme"
+	v.succeeds("/jobs", "{}", "done")
+}
+
+func TestAJobWhosePollsFailKeepsItsSlotAndCanStillBeCancelled(t *testing.T) {
+	v := startWith(t, strings.Replace(plainJob, "every:", `cancel: "/jobs/{{id}}/cancel", every:`, 1), map[string][]reply{
+		"/jobs": {answer(200, `{"id":1}`)}, "/jobs/1": {answer(400, `{}`)}, "/jobs/1/cancel": {answer(200, `{}`)},
+	})
+	task := v.send("/jobs", "{}", 0)
+	v.awaitCalls("/jobs/1", 9)
+	if status, err := line.Of(v.limiter).Status(t.Context(), limit.Request{}); err != nil || status.Jobs != 1 {
+		t.Errorf("the status shows %d jobs (%v)", status.Jobs, err)
+	}
+	if failure, _ := remote.FailingPoll(t.Context(), line.Of(v.limiter)); !strings.HasPrefix(failure, "HTTP 400") {
+		t.Errorf("the status has the failure %q", failure)
+	}
+	rig.Must(t, v.client.Cancel(t.Context(), task.Queue, task.ID))
+	v.awaitCalls("/jobs/1/cancel", 1)
 }
 
 func TestWhichSubmitsGoAgain(t *testing.T) {
@@ -157,25 +192,33 @@ func TestAPlainCallsOutputIsSavedHoweverItComes(t *testing.T) {
 	large := strings.Repeat("\x89PNG\r\n\x1a\n", 20_000)
 	encoded := base64.StdEncoding.EncodeToString([]byte(large))
 	v := startWith(t, "download_hosts: [cdn.example.com]\nmax_reply_bytes: 50000\nsave: {from: data.#.image, to: outputs/}", map[string][]reply{
-		"/inline": {answer(200, `{"data":[{"image":"`+encoded+`"},{"image":"data:image/webp;base64,c21hbGw="}],"created":7}`)},
-		"/linked": {answer(200, `{"data":[{"image":"$CDN/a.png"}]}`)},
-		"/words":  {answer(200, `{"data":[{"image":"some plain words"}]}`)},
-		"/a.png":  {answer(502, "later"), answer(cut, ""), answer(200, "one", "Content-Type", "image/png")},
+		"/inline":  {answer(200, `{"data":[{"image":"`+encoded+`"},{"image":"data:image/webp;base64,c21hbGw="}],"created":7}`)},
+		"/linked":  {answer(200, `{"data":[{"image":"$CDN/a.png"}]}`)},
+		"/words":   {answer(200, `{"data":[{"image":"`+strings.Repeat("some plain words ", 20)+`"}]}`)},
+		"/id":      {answer(200, `{"data":[{"image":"files/abc123/content"}]}`), answer(200, `{"data":[{"image":"None"}]}`)},
+		"/own":     {answer(200, `{"data":[{"image":"/own.png"}]}`)},
+		"/own.png": {answer(202, "not ready"), answer(206, "o"), answer(200, "by "+key, "Content-Type", "image/png")},
+		"/a.png":   {answer(502, "later"), answer(cut, ""), answer(200, "one", "Content-Type", "image/png")},
 	})
 	v.saved(v.succeeds("/inline", "{}", `{"data":[{"image":"[saved]"},{"image":"[saved]"}],"created":7}`), "-1.png", large, "-2.webp", "small")
 	v.saved(v.ends(v.send("/linked", "{}", 2), true, "a.png"), ".png", "one")
 	v.called("/linked", "POST", "Api-Key", true)
 	v.failsAs("/words", "{}", "save_failed", "it is not base64")
+	v.failsAs("/id", "{}", "missing_output", `but "files/abc123/content"`)
+	v.failsAs("/id", "{}", "missing_output", `but "None"`)
+	v.saved(v.ends(v.send("/own", "{}", 2), true, "own.png"), ".png", "by "+key)
 }
 
 func TestAWholeReplyIsSavedUnlessItIsAnError(t *testing.T) {
 	speech := strings.Repeat("ID3 sound ", 30_000)
 	v := startWith(t, "download_hosts: [cdn.example.com]\nmax_reply_bytes: 50000\nrules: [{field: error, means: fail}]\nsave: {to: outputs/}", map[string][]reply{
-		"/bad": {answer(400, `{"detail":"no such voice"}`), answer(200, `{"error":"no such voice"}`)},
-		"/say": file("audio/mpeg", speech), "/moved": {answer(302, "", "Location", "$CDN/say")},
+		"/bad":     {answer(400, `{"detail":"no such voice"}`), answer(200, `{"error":"no such voice"}`)},
+		"/silence": file("audio/mpeg", ""), "/say": file("audio/mpeg", speech), "/moved": {answer(302, "", "Location", "$CDN/say")},
 	})
 	v.fails("/bad", "{}", "no such voice")
 	v.fails("/bad", "{}", "no such voice")
+	v.failsAs("/silence", "{}", "save_failed", "the file is empty")
+	v.called("/silence", "POST", "Api-Key", true)
 	v.hasNoFiles()
 	v.saved(v.succeeds("/say", "{}", ""), ".mp3", speech)
 	v.saved(v.succeeds("/moved", "", ""), ".mp3", speech)

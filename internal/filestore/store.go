@@ -47,18 +47,33 @@ var (
 	ErrEmpty = errors.New("the file is empty")
 )
 
+// StoreError is a failure of the place where files go, and not of their source.
+type StoreError struct{ Err error }
+
+func (e *StoreError) Error() string { return e.Err.Error() }
+
+type draftWriter struct{ file *os.File }
+
+func (w draftWriter) Write(p []byte) (int, error) {
+	n, err := w.file.Write(p)
+	if err != nil {
+		return n, &StoreError{err}
+	}
+	return n, nil
+}
+
 // Receive streams a source into a draft, which the caller must discard.
 func Receive(store Store, key string, source Source) (*Draft, error) {
 	file, err := store.Draft(key)
 	if err != nil {
-		return nil, err
+		return nil, &StoreError{err}
 	}
 	const sniffed = 512
 	in, hash := bufio.NewReaderSize(io.LimitReader(source, MaxFileBytes+1), 64<<10), sha256.New()
 	start, err := in.Peek(sniffed)
 	d := &Draft{File: file, Type: typeOf(source, start)}
 	if err == nil || errors.Is(err, io.EOF) {
-		d.Size, err = io.Copy(io.MultiWriter(file, hash), in)
+		d.Size, err = io.Copy(io.MultiWriter(draftWriter{file}, hash), in)
 	}
 	d.Digest = hex.EncodeToString(hash.Sum(nil))
 	switch {

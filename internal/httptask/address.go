@@ -84,7 +84,7 @@ func (a *API) fill(c Call, r *reply) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return a.withoutSecrets(r.Request.Context(), path), nil
+	return a.withoutKeys(r.Request.Context(), path)
 }
 
 // addressIn returns the address of a link in a reply.
@@ -93,18 +93,23 @@ func (a *API) addressIn(resp *http.Response, link string) (string, error) {
 	if err != nil || to.Scheme != "http" && to.Scheme != "https" || to.User != nil {
 		return "", errors.New("the reply has a link that is no plain http or https URL")
 	}
-	if path, under := a.PathOf(resp.Request.Context(), to); under {
+	ctx := resp.Request.Context()
+	if path, under := a.Endpoints.For(ctx).pathOf(to, a.Endpoints.keysFor(ctx)); under {
 		to = path
 		to.Path = cmp.Or(to.Path, "/")
 	}
-	return a.withoutSecrets(resp.Request.Context(), to), nil
+	return a.withoutKeys(ctx, to)
 }
 
-func (a *API) withoutSecrets(ctx context.Context, u *url.URL) string {
-	redact := a.Endpoints.SecretsFor(ctx).RedactText
+// withoutKeys leaves out of an address's query the call's own credentials, which a call to the API gets anew.
+func (a *API) withoutKeys(ctx context.Context, u *url.URL) (string, error) {
+	redact := a.Endpoints.keysFor(ctx).RedactText
 	u.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(u.RawQuery, "&"), func(pair string) bool { return redact(pair) != pair }), "&")
 	u.RawQuery = unsafeInQuery.ReplaceAllStringFunc(u.RawQuery, url.PathEscape)
-	return redact(u.String())
+	if address := u.String(); redact(address) == address {
+		return address, nil
+	}
+	return "", errors.New("the reply has a link with the API's key in its path, which cannot be stored")
 }
 
 func isUnderBase(address string) bool { return strings.HasPrefix(address, "/") }

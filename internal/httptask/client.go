@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/credential"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/makers"
+	"github.com/sluice/sluice/internal/secret"
 	"github.com/sluice/sluice/throttle"
 	"github.com/sluice/sluice/throttle/upstream"
 )
@@ -90,11 +91,14 @@ func (a *API) direct(req *http.Request, _ string) {
 // PathOf returns an address as a path and query under the base URL of the call that has a context, or false if it is outside.
 // The query lacks what the base URL adds to it, and any key.
 func (a *API) PathOf(ctx context.Context, address *url.URL) (*url.URL, bool) {
-	from, secrets := a.Endpoints.For(ctx), a.Endpoints.SecretsFor(ctx)
-	if !from.contains(address) {
+	return a.Endpoints.For(ctx).pathOf(address, a.Endpoints.SecretsFor(ctx))
+}
+
+func (e Endpoint) pathOf(address *url.URL, secrets secret.Set) (*url.URL, bool) {
+	if !e.contains(address) {
 		return nil, false
 	}
-	path, added := under(from.BaseURL, address), from.BaseURL.Query()
+	path, added := under(e.BaseURL, address), e.BaseURL.Query()
 	path.RawQuery = strings.Join(slices.DeleteFunc(strings.Split(path.RawQuery, "&"), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		return added.Has(name) || secrets.RedactText(pair) != pair

@@ -138,6 +138,15 @@ func (e *Endpoints) SecretsFor(ctx context.Context) secret.Set {
 	return e.Secrets()
 }
 
+// keysFor is SecretsFor without the fetched headers whose names say nothing of a secret. Those may be a customer's name,
+// which its jobs' addresses and its files hold by right.
+func (e *Endpoints) keysFor(ctx context.Context) secret.Set {
+	if fetched := credential.From(ctx); fetched != nil {
+		return e.Secrets().With(fetched.Header, cmp.Or(fetched.BaseURL, NoBaseURL))
+	}
+	return e.Secrets()
+}
+
 // longestSecret bounds the length of any secret that a call may have.
 func (e *Endpoints) longestSecret() int {
 	e.mu.RLock()

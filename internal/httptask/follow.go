@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"regexp"
 	"time"
 
 	"github.com/sluice/sluice/internal/bigjson"
@@ -99,7 +100,10 @@ func (a *attempt) route(f fetch, hasLeftAPI bool) (http.RoundTripper, *url.URL, 
 
 func (a *attempt) fetchOnce(ctx context.Context, transport http.RoundTripper, f fetch, to *url.URL) (*reply, error) {
 	var outcome line.Outcome
-	options := line.CallOptions{Request: limit.Request{Member: throttle.MemberOf(ctx)}, AsAdmitted: true, Observe: func(o line.Outcome) { outcome = o }}
+	options := line.CallOptions{
+		Request: limit.Request{Member: throttle.MemberOf(ctx)}, AsAdmitted: true, HoldsFiles: a.save != nil, SettledApart: true,
+		Observe: func(o line.Outcome) { outcome = o },
+	}
 	req, err := http.NewRequestWithContext(line.WithCallOptions(ctx, options), f.method, to.String(), nil)
 	if err != nil {
 		return nil, err
@@ -109,13 +113,17 @@ func (a *attempt) fetchOnce(ctx context.Context, transport http.RoundTripper, f 
 	if err != nil {
 		return nil, err
 	}
-	r, err := a.read(ctx, resp, f.asFile)
+	// Any other good status is for a file that is not ready, or for a part of one.
+	r, err := a.read(ctx, resp, f.asFile && resp.StatusCode == http.StatusOK)
 	if err != nil {
 		return nil, err
 	}
 	r.outcome = outcome
 	if transport == a.bare {
 		return r, judgeDownload(r)
+	}
+	if f.asFile && r.draft == nil && outcome.Accepted {
+		r.outcome = line.Outcome{Reason: "HTTP " + r.Status}
 	}
 	if r.draft != nil && !outcome.Accepted {
 		return r, a.takeBack(r)
@@ -133,12 +141,18 @@ func judgeDownload(r *reply) error {
 	return nil
 }
 
+// textual matches the types of file in which a reply may quote the API's key. Any other file is kept byte for byte.
+var textual = regexp.MustCompile(`(?i)^(text/|application/([^;]*\+)?(json|xml)|$)`)
+
 // read reads a reply to its end, and closes it. With asFile, the body of a good one is received as a file.
 func (a *attempt) read(ctx context.Context, resp *http.Response, asFile bool) (r *reply, err error) {
 	defer func() { _ = resp.Body.Close() }()
 	r = &reply{Response: resp, body: bigjson.Of(nil)}
 	if asFile && resp.StatusCode/100 == 2 {
-		source := filestore.Source{Reader: a.api.secretsOf(resp).Stream(resp.Body, true), Type: resp.Header.Get("Content-Type"), Name: resp.Request.URL.Path}
+		source := filestore.Source{Reader: resp.Body, Type: resp.Header.Get("Content-Type"), Name: resp.Request.URL.Path}
+		if textual.MatchString(source.Type) {
+			source.Reader = a.api.Endpoints.keysFor(resp.Request.Context()).Stream(resp.Body, true)
+		}
 		r.draft, err = a.receive(ctx, source)
 	} else {
 		r.body, err = a.api.readBody(resp.Body, a.save != nil && a.save.From != "")

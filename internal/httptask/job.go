@@ -62,7 +62,18 @@ func (j *Job) dialect(d upstream.Dialect) upstream.Dialect {
 	for _, c := range slices.Concat(j.Failed, j.Done) {
 		rules = append(rules, upstream.Rule{Statuses: good, Field: c.Field, Values: c.Equals, Class: upstream.Accepted})
 	}
+	if statuses := j.redirectsToPoll(); statuses != nil {
+		rules = append(rules, upstream.Rule{Statuses: statuses, Header: "Location", Class: upstream.Accepted})
+	}
 	return d.WithRules(rules...)
+}
+
+// redirectsToPoll lists the statuses by which a submit that has been taken may name its poll.
+func (j *Job) redirectsToPoll() []int {
+	if slices.ContainsFunc(j.Poll.fields, func(field string) bool { return strings.EqualFold(field, "header.Location") }) {
+		return []int{http.StatusFound, http.StatusSeeOther}
+	}
+	return nil
 }
 
 func (c Condition) isMet(body []byte) bool {

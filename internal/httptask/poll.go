@@ -93,6 +93,9 @@ var errNoCancel = failure{"the config does not say how to cancel a job", true}
 
 // Cancel implements remote.Provider.
 func (a *attempt) Cancel(ctx context.Context, data json.RawMessage) error {
+	if a.job == nil {
+		return errNoCancel
+	}
 	address := cmp.Or(readHandle(data).Cancel, a.filled(a.job.Cancel, a.last, ""))
 	if address == "" || a.job.Cancel.IsZero() {
 		return errNoCancel

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/hibiken/asynq"
@@ -72,6 +73,11 @@ func (r Result) LooksLikeOutage() bool {
 		return r.Error != nil && r.Error.Code == RequestFailed
 	}
 	return r.Response.StatusCode >= http.StatusInternalServerError
+}
+
+// LostOutput reports whether the call succeeded, and its files were not kept.
+func (r Result) LostOutput() bool {
+	return r.Response != nil && r.Error != nil && slices.Contains([]string{MissingOutput, DownloadFailed, SaveFailed}, r.Error.Code)
 }
 
 func isGoodStatus(status int) bool { return status/100 == 2 || status == http.StatusNotModified }

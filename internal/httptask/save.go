@@ -4,19 +4,23 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"net/http"
 	"strings"
+	"sync/atomic"
+	"time"
+	"unicode/utf8"
 
-	"github.com/hibiken/asynq"
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/bigjson"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/filestore"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -29,6 +33,22 @@ type Save struct {
 	OfEveryTask bool
 	// Store is set by whoever is to make the API's calls.
 	Store filestore.Store
+
+	// checkedAt is when the store last passed a check, in Unix seconds.
+	checkedAt atomic.Int64
+}
+
+// check sees that the store can be written, at most about once a second while it can.
+func (s *Save) check(ctx context.Context) error {
+	now := time.Now().Unix()
+	if s.checkedAt.Load() == now {
+		return nil
+	}
+	err := s.Store.Check(ctx)
+	if err == nil {
+		s.checkedAt.Store(now)
+	}
+	return err
 }
 
 // TaskFields are the fields that every task has for a file's name.
@@ -52,9 +72,12 @@ func inSaving(code string, err error) error {
 	return saveError{err, code}
 }
 
-// storeError makes final what no retry of the task would mend.
-func storeError(err error) error {
+// storeError makes final what no retry of the task would mend, or only by paying for its call again.
+func (a *attempt) storeError(err error) error {
 	isFinal := errors.As(err, new(*filestore.TakenError)) || errors.Is(err, filestore.ErrTooLarge) || errors.Is(err, bigjson.ErrNotBase64)
+	if a.job == nil && a.noted == nil && a.received > 0 {
+		isFinal = isFinal || errors.As(err, new(*filestore.StoreError)) || errors.Is(err, filestore.ErrEmpty)
+	}
 	if isFinal {
 		return saveError{failure{err.Error(), true}, SaveFailed}
 	}
@@ -87,18 +110,21 @@ func (a *attempt) checkPlace(ctx context.Context) error {
 		return nil
 	}
 	name, err := a.name(ctx)
-	if err != nil || !a.save.To.KnowsNames() {
+	if err != nil {
 		return err
 	}
-	_, err = a.save.To.IsOwn(ctx, a.save.Store, name, a.followed.Claimed(a.save.To.Place(name)))
-	return inSaving(SaveFailed, storeError(err))
+	err = a.save.check(ctx)
+	if err == nil && a.save.To.KnowsNames() {
+		_, err = a.save.To.IsOwn(ctx, a.save.Store, name, a.followed.Claimed(a.save.To.Place(name)))
+	}
+	return inSaving(SaveFailed, a.storeError(err))
 }
 
 // receive streams a source into a draft.
 func (a *attempt) receive(ctx context.Context, source filestore.Source) (*filestore.Draft, error) {
 	a.received++
 	draft, err := filestore.Receive(a.save.Store, fmt.Sprint(broker.RefOf(ctx).ID, " ", a.received), source)
-	return draft, storeError(err)
+	return draft, a.storeError(err)
 }
 
 // output is one value at save.from: a link, or else base64.
@@ -123,6 +149,8 @@ func (a *attempt) outputsOf(r *reply) (outputs []output, err error) {
 			outputs = append(outputs, output{encoded: r.body.Long(value.Str), raw: value.Raw})
 		case isLink(value.Str):
 			outputs = append(outputs, output{link: value.Str})
+		case !seemsEncoded(value.Str):
+			return nil, fmt.Errorf("%s in the reply is no link and no base64, but %s", a.save.From, a.quoteValue(r, value))
 		default:
 			outputs = append(outputs, output{encoded: strings.NewReader(value.Raw[1 : len(value.Raw)-1]), raw: value.Raw})
 		}
@@ -145,6 +173,18 @@ func isLink(text string) bool {
 	const shortestFile = 64
 	isPath := strings.HasPrefix(text, "/") && (strings.ContainsAny(text, ".?%-_") || len(text) < shortestFile && !strings.ContainsAny(text, "+="))
 	return isPath || wholeURL.MatchString(text)
+}
+
+// seemsEncoded tells a small file in base64 from a word or an ID, which may happen to decode too.
+func seemsEncoded(text string) bool {
+	const longestID, shortestFile = 200, 8
+	if len(text) > longestID || strings.HasPrefix(text, "data:") {
+		return true
+	}
+	content, err := base64.StdEncoding.Strict().DecodeString(text)
+	kind := http.DetectContentType(content)
+	isKnown := kind != "application/octet-stream" && (!strings.HasPrefix(kind, "text/") || utf8.Valid(content))
+	return err == nil && (strings.HasSuffix(text, "=") || isKnown && len(text) >= shortestFile)
 }
 
 // saveOutputs writes the files of the last reply.
@@ -183,11 +223,8 @@ func (a *attempt) receiveOutput(ctx context.Context, o output) error {
 	}
 	decoded, kind := bigjson.Base64(o.encoded)
 	draft, err := a.receive(ctx, filestore.Source{Reader: decoded, Type: kind})
-	if errors.Is(err, asynq.SkipRetry) {
-		return saveError{failure{fmt.Sprintf("%s in the reply is no link, and %v", a.save.From, err), true}, SaveFailed}
-	}
 	if err != nil {
-		return inSaving(SaveFailed, err)
+		return inSaving(SaveFailed, fmt.Errorf("%s in the reply: %w", a.save.From, err))
 	}
 	a.drafts = append(a.drafts, draft)
 	return nil
@@ -238,6 +275,22 @@ func (a *attempt) saveWholeReply(ctx context.Context) (err error) {
 	return a.putDrafts(ctx)
 }
 
+// storePatience is how long a task that has its files waits for a store that fails.
+const storePatience = 30 * time.Second
+
+// patiently repeats an operation on the store, since the files have been paid for.
+func patiently(ctx context.Context, operation func() error) error {
+	for start := time.Now(); ; {
+		err := operation()
+		if err == nil || errors.Is(err, fs.ErrExist) || errors.As(err, new(*filestore.TakenError)) {
+			return err
+		}
+		if time.Since(start) > storePatience || sched.Sleep(ctx, time.Second) != nil {
+			return &filestore.StoreError{Err: err}
+		}
+	}
+}
+
 // putDrafts gives the task's files their names, once all have been received.
 func (a *attempt) putDrafts(ctx context.Context) error {
 	filled, err := a.name(ctx)
@@ -249,9 +302,12 @@ func (a *attempt) putDrafts(ctx context.Context) error {
 	for i, draft := range a.drafts {
 		names[i] = to.NameOf(filled, i, len(a.drafts), draft.Type)
 		place := to.Place(names[i])
-		replaces[i], err = to.IsOwn(ctx, a.save.Store, names[i], a.followed.Claimed(place))
+		err = patiently(ctx, func() (err error) {
+			replaces[i], err = to.IsOwn(ctx, a.save.Store, names[i], a.followed.Claimed(place))
+			return err
+		})
 		if err != nil {
-			return inSaving(SaveFailed, storeError(err))
+			return inSaving(SaveFailed, a.storeError(err))
 		}
 		claims[place] = draft.Digest
 	}
@@ -260,14 +316,14 @@ func (a *attempt) putDrafts(ctx context.Context) error {
 	}
 	for i, draft := range a.drafts {
 		place := to.Place(names[i])
-		err := a.save.Store.Put(ctx, draft, names[i], replaces[i])
+		err := patiently(ctx, func() error { return a.save.Store.Put(ctx, draft, names[i], replaces[i]) })
 		if errors.Is(err, fs.ErrExist) {
 			// Another task has been quicker. Its file may have the same bytes, and is still not this task's.
 			_ = a.followed.Claim(ctx, map[string]string{place: ""})
 			err = &filestore.TakenError{Place: place}
 		}
 		if err != nil {
-			return inSaving(SaveFailed, storeError(err))
+			return inSaving(SaveFailed, a.storeError(err))
 		}
 		a.files = append(a.files, File{Path: place, Size: draft.Size, Type: draft.Type})
 	}

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/hibiken/asynq"
@@ -68,7 +69,7 @@ const maxNoted = 1 << 20
 // toDownload gives a call whose outputs are all links a handle, so that a download which fails does not repeat the call.
 func (a *attempt) toDownload(ctx context.Context, outputs []output) (remote.Progress, error) {
 	done := remote.Progress{State: remote.Done}
-	h := handle{Response: a.api.responseOf(a.last)}
+	var h handle
 	for _, o := range outputs {
 		address, err := a.api.addressIn(a.last.Response, o.link)
 		if o.link == "" || err != nil {
@@ -76,13 +77,14 @@ func (a *attempt) toDownload(ctx context.Context, outputs []output) (remote.Prog
 		}
 		h.Links = append(h.Links, address)
 	}
+	if len(h.Links) == 0 {
+		return done, nil
+	}
+	h.Response, h.Spend = a.api.responseOf(a.last), a.totalSpend(ctx, false)
 	if len(h.Response.Body) > maxNoted {
 		h.Response.Body = nil
 	}
-	if len(h.Links) > 0 {
-		h.Spend = a.totalSpend(ctx, false)
-		done.Handle = h.encode()
-	}
+	done.Handle = h.encode()
 	return done, nil
 }
 
@@ -108,7 +110,7 @@ func (a *attempt) readSubmit(r *reply) (remote.Progress, error) {
 
 // filled returns a call's address by a reply, or else the address that is known already.
 func (a *attempt) filled(c Call, r *reply, known string) string {
-	if c.IsZero() {
+	if c.IsZero() || r == nil {
 		return ""
 	}
 	if address, err := a.api.fill(c, r); err == nil {
@@ -128,13 +130,14 @@ func (a *attempt) send(ctx context.Context) (*reply, error) {
 	observe := func(o line.Outcome) { outcome, a.spend = o, a.spend+o.Spend }
 	// Asking a stream for its usage would read the files into memory.
 	leavesBody := len(a.local.Inserts) > 0 && !gjson.GetBytes(a.payload.Body, "stream").Bool()
-	ctx, cancel := context.WithTimeout(line.WithCallOptions(ctx, line.CallOptions{AsAdmitted: true, LeavesBody: leavesBody, Observe: observe}), a.api.Timeout)
+	options := line.CallOptions{AsAdmitted: true, LeavesBody: leavesBody, HoldsFiles: a.save != nil, Observe: observe}
+	ctx, cancel := context.WithTimeout(line.WithCallOptions(ctx, options), a.api.Timeout)
 	defer cancel()
 	req, err := a.request(ctx)
 	if err != nil {
 		return nil, err
 	}
-	resp, err := (&http.Client{Transport: a.transport, CheckRedirect: a.api.follow}).Do(req)
+	resp, err := (&http.Client{Transport: a.transport, CheckRedirect: a.followRedirect}).Do(req)
 	if err != nil {
 		return nil, a.noReply(err, a.api.Timeout)
 	}
@@ -147,6 +150,14 @@ func (a *attempt) send(ctx context.Context) (*reply, error) {
 		return r, a.takeBack(r)
 	}
 	return r, nil
+}
+
+// followRedirect leaves alone a submit's redirect that is the address of its poll.
+func (a *attempt) followRedirect(next *http.Request, via []*http.Request) error {
+	if a.job != nil && slices.Contains(a.job.redirectsToPoll(), next.Response.StatusCode) {
+		return http.ErrUseLastResponse
+	}
+	return a.api.follow(next, via)
 }
 
 func (a *attempt) idempotencyKey(ctx context.Context) string {
