@@ -185,6 +185,9 @@ func TestAStoppedBatchTakesUpItsJobsAgain(t *testing.T) {
 			if c.signal == syscall.SIGINT {
 				contains(t, first.Output(), "3 jobs are still at the provider")
 			}
+			changed := f.Start("worker", append([]string{"batch", writeOrders(t, orders(6, 1))}, args[2:]...)...)
+			changed.Wait()
+			contains(t, changed.Output(), "has left 3 jobs at the provider, whose rows have changed")
 			contains(t, f.Run("worker", args...), "6 of 6 rows succeeded")
 			madeOnce(t, f, 3, all)
 			table, _ := os.ReadFile(input + ".csv")
@@ -219,6 +222,33 @@ func TestABatchKilledDuringASubmitSaysSoAndDoesNotRepeatIt(t *testing.T) {
 			}
 			contains(t, f.Run("worker", append(args, "--retry-failed")...), "1 of 1 rows succeeded")
 		})
+	}
+}
+
+func TestABatchStopsPayingForOutputsThatItCannotKeep(t *testing.T) {
+	t.Parallel()
+	f := rig.NewJobFleet(t, "", 3, threeJobs, "")
+	input := writeOrders(t, orders(100, 1))
+	p := f.Start("worker", "batch", input, "--api", "api", "--out", input+".out", "--save-from", "video")
+	p.Wait()
+	contains(t, p.Output(), "stopped early, since the outputs of 20 rows in a row were not kept: the reply has no output at video")
+	if paid := len(f.Studio.Record().Jobs); paid > 40 {
+		t.Errorf("%d jobs were paid for", paid)
+	}
+}
+
+func TestAJobWhoseMemberLeavesThePoolEndsItsCall(t *testing.T) {
+	t.Parallel()
+	f := rig.NewJobFleet(t, testredis.AnyURL(t), 3, threeJobs+", pool: [{name: east}]", "")
+	f.AddWorkers(1)
+	f.Order(orders(1, anHour)[0], "")
+	f.AwaitJobs(1, patience)
+	config, err := os.ReadFile(f.Config)
+	rig.Must(t, errors.Join(err, os.WriteFile(f.Config, []byte(strings.Replace(string(config), "east", "west", 1)), 0o600)))
+	f.Workers[0].Signal(syscall.SIGHUP)
+	contains(t, fmt.Sprint(f.Outcome("scene-0", patience)), "its member has left the pool")
+	if p := policyStatus(t, f); p.Jobs != 0 {
+		t.Errorf("the status shows %d jobs", p.Jobs)
 	}
 }
 

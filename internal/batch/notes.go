@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
@@ -182,9 +183,37 @@ func (r *run) replaceNote(sum input.Digest, result httptask.Result, afterFailure
 	}
 }
 
+// matchRows forgets the notes that no row needs. It refuses to go on while a job may run whose row has changed, or is left out.
+func (n *notes) matchRows(in *input.Input) error {
+	if len(n.byRow) == 0 {
+		return nil
+	}
+	rows := map[string]input.Entry{}
+	for _, known := range in.Index {
+		if row := known.Sum.String(); n.byRow[row] != nil {
+			rows[row] = known
+		}
+	}
+	running, orphans := n.holding(), 0
+	for row := range n.byRow {
+		known, found := rows[row]
+		note, runs := running[row]
+		switch {
+		case runs && time.Now().Before(note.Deadline) && (!found || int(known.Line) > in.LastLine):
+			orphans++
+		case !found || known.Succeeded:
+			delete(n.byRow, row)
+		}
+	}
+	if orphans > 0 {
+		return input.Errorf("an earlier run has left %d jobs at the provider, whose rows have changed since or are past --first; "+
+			"restore the input to collect them, or delete %s to give them up", orphans, n.path)
+	}
+	return nil
+}
+
 // takeUpJobs holds the slots and the money of the jobs that an earlier run has left, before any row can take them.
 func (r *run) takeUpJobs(ctx context.Context) error {
-	r.notes.dropSucceeded(r.Input)
 	left := r.notes.holding()
 	if len(left) == 0 {
 		return nil
@@ -198,26 +227,8 @@ func (r *run) takeUpJobs(ctx context.Context) error {
 		if err := line.Of(r.Limiter).Keep(ctx, note.Ticket, task.Name(), note.Lease()); err != nil {
 			return err
 		}
-		delete(left, known.Sum.String())
-	}
-	if len(left) > 0 {
-		_, _ = fmt.Fprintf(r.Progress, "An earlier run has left %d jobs of rows that have changed since, or that this run leaves out. They are not collected.\n", len(left))
 	}
 	return nil
-}
-
-// dropSucceeded forgets the notes of rows whose lines a killed run had just written.
-func (n *notes) dropSucceeded(in *input.Input) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if len(n.byRow) == 0 {
-		return
-	}
-	for _, known := range in.Index {
-		if known.Succeeded {
-			delete(n.byRow, known.Sum.String())
-		}
-	}
 }
 
 // anyOut reports whether some row has a call that is out.

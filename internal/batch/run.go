@@ -57,7 +57,12 @@ type run struct {
 	reserved int64
 	// dearest is the most that a row has cost.
 	dearest int64
+	// unsaved counts the rows in a row whose outputs were not kept.
+	unsaved int
 }
+
+// maxUnsaved is how many rows in a row may pay for outputs that are not kept, before the run stops.
+const maxUnsaved = 20
 
 // Run gives each row of the input a line in the output. When the context ends,
 // it lets the calls that this process is making finish, and returns its cause.
@@ -106,6 +111,9 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	}
 	before, err := match(r.Input, r.out.Path, r.state.Shape, r.RetryFailed)
 	if err != nil {
+		return err
+	}
+	if err := r.notes.matchRows(r.Input); err != nil {
 		return err
 	}
 	if r.state.OnFleet && r.state.Shape != r.Input.Shape() {
@@ -209,8 +217,15 @@ func (r *run) record(answered *row, result httptask.Result) error {
 	r.summary.Tokens += used[upstream.Tokens]
 	if result.OK() {
 		r.summary.Succeeded++
-	} else {
-		r.summary.Failed++
+		r.unsaved = 0
+		return nil
+	}
+	r.summary.Failed++
+	if result.LostOutput() {
+		r.unsaved++
+	}
+	if r.unsaved == maxUnsaved {
+		r.stop(fmt.Errorf("stopped early, since the outputs of %d rows in a row were not kept: %s", maxUnsaved, result.Error.Message))
 	}
 	return nil
 }

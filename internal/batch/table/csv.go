@@ -50,6 +50,7 @@ const (
 
 // asText keeps a spreadsheet from running a cell as a formula, or breaking it up.
 func asText(cell string) string {
+	cell = strings.ToValidUTF8(cell, "\uFFFD") // a file's name need not be text
 	if formula.MatchString(cell) && !number.MatchString(cell) {
 		cell = "'" + cell
 	}
