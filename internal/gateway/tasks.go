@@ -145,7 +145,13 @@ func (g *Gateway) submit(r *request) error {
 	// A client that leaves now must not leave its task without a place.
 	_, err = g.tasks.Enqueue(context.WithoutCancel(r.Context()), task,
 		asynq.TaskID(ref.ID), asynq.Queue(ref.Queue), asynq.MaxRetry(maxRetry), asynq.Timeout(r.api.TaskTimeout()))
-	if err != nil && !errors.Is(err, asynq.ErrTaskIDConflict) {
+	if errors.Is(err, asynq.ErrTaskIDConflict) {
+		var note remote.Note
+		if _, note, err = remote.Look(r.Context(), g.rdb, ref); note.Cancelled {
+			return refuse(http.StatusConflict, "the task of this Idempotency-Key is cancelled, and its job has yet to stop; use another key")
+		}
+	}
+	if err != nil {
 		return taskError(err)
 	}
 	r.w.Header().Set("Location", "/tasks/"+name+"/"+ref.ID)
