@@ -1,5 +1,5 @@
 // Web is a "generate with AI" endpoint for many users. Each may ask twice a
-// second; what they ask for is enqueued, and takes turns at the provider's quota.
+// minute; what they ask for is enqueued, and takes turns at the provider's quota.
 //
 // It plays two users against itself. With -listen it serves instead:
 //
@@ -48,7 +48,7 @@ func main() {
 	go func() { check(server.Run(context.Background())) }()
 
 	door, err := throttle.New(rdb, throttle.Policy{Name: "door", Limits: []throttle.Limit{
-		{Name: "per-user", Rate: throttle.PerSecond(2), Per: throttle.PerTenant},
+		{Name: "per-user", Rate: throttle.PerMinute(2), Burst: 2, Per: throttle.PerTenant},
 	}})
 	check(err)
 	site := routes(worker.NewClient(rdb, worker.ClientOptions{}), door)
