@@ -36,7 +36,7 @@ func TestItCatchesFaultsThatArePutBack(t *testing.T) {
 			moneyUnderFaults, "stands_alone and note_arrival(request)", "stands_alone", "money",
 		},
 		"a record is kept for ten minutes": {
-			moneyUnderFaults, "call('ZADD', LEASES, format('%d', now", "call('ZADD', LEASES, format('%d', 600000000 + now", "money",
+			moneyUnderFaults, "LEASES, format('%d', expires or now", "LEASES, format('%d', expires or 600000000 + now", "money",
 		},
 		"callers pass the line":             {healthyFleet, "(request.has_turn or not old and", "(request.is_caller or request.has_turn or not old and", "order"},
 		"a dead worker's tasks stay active": {fleetWithFaults, "if own or owner and lease <= ARGV[4] + LEASE then", "if own then", "count"},
