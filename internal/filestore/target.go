@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/sluice/sluice/internal/placeholder"
 )
 
 const bucketScheme = "s3://"
@@ -28,7 +30,6 @@ type Target struct {
 }
 
 var (
-	placeholder = regexp.MustCompile(`\{\{([^{}]+)\}\}`)
 	bucketName  = regexp.MustCompile(`^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$`)
 	otherScheme = regexp.MustCompile(`^[A-Za-z][A-Za-z0-9+]+://`)
 	extension   = regexp.MustCompile(`[^/.]\.[A-Za-z][A-Za-z0-9]{0,4}$`)
@@ -49,10 +50,11 @@ func ParseTarget(text string) (t Target, err error) {
 	case text == "" || otherScheme.MatchString(text):
 		return t, errors.New("must be a path, or an address such as s3://bucket/videos/{{custom_id}}.mp4")
 	}
-	if strings.Contains(placeholder.ReplaceAllString(rest, ""), "{{") {
+	texts, fields := placeholder.Split(rest)
+	if strings.Contains(strings.Join(texts, ""), "{{") {
 		return t, errors.New("has a {{ that names nothing; write one as in videos/{{custom_id}}.mp4")
 	}
-	t.isFolder = strings.HasSuffix(rest, "/") || !placeholder.MatchString(rest) && !extension.MatchString(rest)
+	t.isFolder = strings.HasSuffix(rest, "/") || len(fields) == 0 && !extension.MatchString(rest)
 	if t.isFolder {
 		rest = path.Join(rest, "{{"+DefaultField+"}}")
 	}
@@ -62,10 +64,7 @@ func ParseTarget(text string) (t Target, err error) {
 	if slices.Contains(strings.Split(name, "/"), "..") {
 		return t, errors.New(`cannot have ".." after a {{field}}`)
 	}
-	t.texts = placeholder.Split(name, -1)
-	for _, found := range placeholder.FindAllStringSubmatch(name, -1) {
-		t.fields = append(t.fields, strings.TrimSpace(found[1]))
-	}
+	t.texts, t.fields = placeholder.Split(name)
 	return t, nil
 }
 

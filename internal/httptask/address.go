@@ -12,6 +12,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/placeholder"
 )
 
 // This file works out where the calls go that follow a submit. An address is stored as text: a path
@@ -24,10 +26,7 @@ type Call struct {
 	texts, fields []string
 }
 
-var (
-	placeholder = regexp.MustCompile(`\{\{([^{}]+)\}\}`)
-	wholeURL    = regexp.MustCompile(`(?i)^https?://`)
-)
+var wholeURL = regexp.MustCompile(`(?i)^https?://`)
 
 // ParseCall reads an address that may follow a method.
 func ParseCall(text, usualMethod string) (Call, error) {
@@ -36,10 +35,7 @@ func ParseCall(text, usualMethod string) (Call, error) {
 	if method, rest, found := strings.Cut(text, " "); found && !strings.ContainsAny(method, "/{") {
 		c.Method, text = strings.ToUpper(method), strings.TrimSpace(rest)
 	}
-	c.texts = placeholder.Split(text, -1)
-	for _, found := range placeholder.FindAllStringSubmatch(text, -1) {
-		c.fields = append(c.fields, strings.TrimSpace(found[1]))
-	}
+	c.texts, c.fields = placeholder.Split(text)
 	sample := strings.Join(c.texts, "x")
 	if len(c.fields) == 0 || strings.Contains(sample, "{{") {
 		return c, errors.New("must name a field of the submit's reply, as in /v1/jobs/{{id}} or {{header.Location}}")
