@@ -37,7 +37,8 @@ func run() error {
 		args := slices.Concat([]string{"batch"}, input, []string{"--api", "openai", "--base-url", api.URL, "--rpm", "500", "--out", out})
 		fmt.Println("$ worker", strings.Join(args, " "))
 		cmd := exec.Command("go", append([]string{"run", "./cmd/worker"}, args...)...)
-		cmd.Env, cmd.Stderr = append(os.Environ(), "SLUICE_CONFIG=", "SLUICE_REDIS="), os.Stderr
+		_ = os.Unsetenv("SLUICE_REDIS") // the example has a quota of its own
+		cmd.Env, cmd.Stderr = append(os.Environ(), "SLUICE_CONFIG="), os.Stderr
 		if err := cmd.Run(); err != nil {
 			return err
 		}

@@ -36,7 +36,8 @@ func run() error {
 	}
 	fmt.Println("$ worker", strings.Join(args, " "))
 	cmd := exec.Command("go", append([]string{"run", "./cmd/worker"}, args...)...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "SLUICE_CONFIG=", "SLUICE_REDIS=", "VIDEO_URL="+studio.URL), os.Stderr
+	_ = os.Unsetenv("SLUICE_REDIS") // the example has a quota of its own
+	cmd.Env, cmd.Stderr = append(os.Environ(), "SLUICE_CONFIG=", "VIDEO_URL="+studio.URL), os.Stderr
 	if err := cmd.Run(); err != nil {
 		return err
 	}
