@@ -56,7 +56,7 @@ func TestFilesGoToABucketAndNeverOverAnothers(t *testing.T) {
 	// A folder's names are known only with the files' types, so this run finds the clash as it writes.
 	contains(t, batch(".first", "s3://videos/a/").Output(), "2 of 3 rows succeeded")
 	results, _ := os.ReadFile(input + ".first")
-	contains(t, string(results), `"files":[{"path":"s3://videos/a/scene-0.mp4","size":20000000,"type":"video/mp4"}]`)
+	contains(t, string(results), `"files":[{"path":"s3://videos/a/scene-0.mp4","size":20000000,"type":"video/mp4",`)
 	contains(t, string(results), "s3://videos/a/scene-2.mp4 exists already")
 	for i, o := range all {
 		object, err := bucket.GetObject(t.Context(), "videos", fmt.Sprintf("a/scene-%d.mp4", i), minio.GetObjectOptions{})

@@ -2,10 +2,13 @@ package httptask
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/hibiken/asynq"
@@ -44,9 +47,10 @@ type Response struct {
 // File is one that a task has saved.
 type File struct {
 	// Path is a local one, or an address such as s3://bucket/key.
-	Path string `json:"path"`
-	Size int64  `json:"size"`
-	Type string `json:"type"`
+	Path   string `json:"path"`
+	Size   int64  `json:"size"`
+	Type   string `json:"type"`
+	SHA256 string `json:"sha256"`
 }
 
 // Failure says why a row has no reply.
@@ -117,13 +121,28 @@ const (
 	TaskFailed    = "task_failed"
 )
 
+// Explained returns the result of a task that has failed with an error. It gains that error unless its reply's status and body say as much.
+func (r Result) Explained(failure string) Result {
+	switch {
+	case r.Error != nil || r.OK():
+	case r.Response == nil:
+		r.Error = &Failure{Code: TaskFailed, Message: failure}
+	case !strings.Contains(failure, fmt.Sprint("HTTP ", r.Response.StatusCode)):
+		r.Error = &Failure{Code: TaskFailed, Message: failure} // the reply is an earlier attempt's
+	case r.Response.StatusCode < http.StatusBadRequest || len(bytes.Trim(r.Response.Body, `"{} `)) == 0:
+		r.Error = &Failure{Code: "http_error", Message: failure}
+	}
+	return r
+}
+
 // ResultOf reads the result of a task with a BatchHeader that has ended.
 func ResultOf(info *asynq.TaskInfo) Result {
 	var result Result
-	if json.Unmarshal(info.Result, &result) == nil && result != (Result{}) {
-		return result
-	} else if info.LastErr != "" && info.State == asynq.TaskStateArchived {
-		return Failed(TaskFailed, info.LastErr)
+	if json.Unmarshal(info.Result, &result) != nil {
+		result = Result{}
 	}
-	return Failed(TaskFailed, "the task ended with no result")
+	if info.LastErr != "" && info.State == asynq.TaskStateArchived {
+		return result.Explained(info.LastErr)
+	}
+	return cmp.Or(result, Failed(TaskFailed, "the task ended with no result"))
 }

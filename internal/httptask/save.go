@@ -325,7 +325,7 @@ func (a *attempt) putDrafts(ctx context.Context) error {
 		if err != nil {
 			return inSaving(SaveFailed, a.storeError(err))
 		}
-		a.files = append(a.files, File{Path: place, Size: draft.Size, Type: draft.Type})
+		a.files = append(a.files, File{Path: place, Size: draft.Size, Type: draft.Type, SHA256: draft.Digest})
 	}
 	return nil
 }

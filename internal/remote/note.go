@@ -85,7 +85,8 @@ func (n Note) HoldsSlots() bool { return n.Kept && n.Stage != Ended }
 // Lease is how long from now the job's slots and money are held at the most.
 func (n Note) Lease() time.Duration { return max(time.Until(n.Deadline), 0) + leaseGrace }
 
-func (n Note) encode() []byte {
+// Encode returns the note as a task stores it.
+func (n Note) Encode() []byte {
 	data, _ := json.Marshal(n) // its handle is valid JSON, and the rest cannot fail
 	return data
 }

@@ -129,7 +129,7 @@ func (t *Task) Claim(ctx context.Context, files map[string]string) error {
 }
 
 func (t *Task) save(ctx context.Context) (err error) {
-	note := t.note.encode()
+	note := t.note.Encode()
 	if t.journal != nil {
 		err = t.journal.SaveNote(ctx, note)
 	}
@@ -142,9 +142,9 @@ func (t *Task) startAnewOnFailure() {
 	if t.note.Stage != Sending {
 		next.Round++ // a submit that may have been carried out keeps its idempotency key
 	}
-	t.attempt.Notes.ReplaceNoteOnFailure(next.encode())
+	t.attempt.Notes.ReplaceNoteOnFailure(next.Encode())
 	if t.journal != nil {
-		t.journal.ReplaceNoteOnFailure(next.encode())
+		t.journal.ReplaceNoteOnFailure(next.Encode())
 	}
 }
 
