@@ -72,11 +72,20 @@ func (a *API) faultOf(r *reply) error {
 	case r.outcome.Accepted:
 		return nil
 	case r.StatusCode/100 == 3:
-		return failure{r.outcome.Reason + ": the redirect leaves base_url, or is one too many, and was not followed", true}
+		return failure{r.outcome.Reason + ": the redirect" + redirectHost(r) + " leaves base_url, or is one too many, and was not followed", true}
 	}
 	// A stream's error is at its end.
 	text := excerpt(a.secretsOf(r.Response).Redact(r.body.Short), r.StatusCode/100 == 2)
 	return failure{strings.TrimSuffix(r.outcome.Reason+": "+text, ": "), r.outcome.Final}
+}
+
+// redirectHost leaves out the rest of the address, which may be signed.
+func redirectHost(r *reply) string {
+	to, err := r.Location()
+	if err != nil {
+		return ""
+	}
+	return " to " + to.Host
 }
 
 // excerpt returns the start or the end of a text, on one line.
