@@ -20,7 +20,8 @@ type shared struct {
 	Dialect string        `json:"dialect"`
 	Timeout time.Duration `json:"timeout"`
 	// Path opens the route of each call. It is only the start of the base URL's, which may go on to hold a key.
-	Path string `json:"path,omitempty"`
+	Path       string `json:"path,omitempty"`
+	AtMostOnce bool   `json:"at_most_once,omitempty"`
 	requestSettings
 }
 
@@ -33,7 +34,7 @@ const apisKey = script.KeyPrefix + "apis"
 func (c *Config) Share(ctx context.Context, rdb redis.UniversalClient) error {
 	_, err := rdb.TxPipelined(ctx, func(pipe redis.Pipeliner) error {
 		for _, api := range c.APIs {
-			s := shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.Dialect.BasePath), c.requestSettings[api.Policy.Name]}
+			s := shared{api.Queue, api.DialectName, api.Timeout, publicPath.FindString(api.Dialect.BasePath), api.AtMostOnce, c.requestSettings[api.Policy.Name]}
 			data, _ := json.Marshal(s) // strings and integers cannot fail
 			pipe.HSet(ctx, apisKey, api.Policy.Name, data)
 		}
@@ -55,7 +56,7 @@ func Recall(ctx context.Context, rdb redis.UniversalClient, api *httptask.API) e
 	if err := json.Unmarshal(data, &s); err != nil {
 		return err
 	}
-	api.Queue, api.Timeout = s.Queue, s.Timeout
+	api.Queue, api.Timeout, api.AtMostOnce = s.Queue, s.Timeout, s.AtMostOnce
 	if dialect, err := Dialect(s.Dialect); err == nil { // a later release may know more
 		api.Dialect = dialect
 	}
