@@ -23,9 +23,9 @@ var clutter = []string{"thumbs.db", "desktop.ini", "__macosx"}
 
 func (in *Input) listFolder(s Source) (err error) {
 	t := in.sheet
-	t.header, t.columns, t.separator = folderColumns, folderColumns, ","
-	if lacks := t.missing(t.columns); len(lacks) > 0 {
-		return fmt.Errorf("%s is a folder, whose rows have the columns path and name, and not %q", s.Path, lacks)
+	t.header, t.columns = folderColumns, folderColumns
+	if lacks := t.lacks(emptyRow(t.columns)); len(lacks) > 0 {
+		return fmt.Errorf("a folder's rows have the columns path and name, and not %q", lacks)
 	}
 	own := slices.Concat(s.Own, s.Secret)
 	if s.Save != nil && s.Save.Bucket == "" {
@@ -57,12 +57,9 @@ func filesUnder(folder string, own []string) (paths []string, err error) {
 		return nil
 	})
 	if err == nil && len(paths) == 0 {
-		err = errors.New("the folder has no files")
+		return nil, errors.New("the folder has no files")
 	}
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", folder, err)
-	}
-	return paths, nil
+	return paths, err
 }
 
 // folderRows gives a row for each file. Its path is its custom_id, so a file that is added changes no other row.
@@ -74,8 +71,7 @@ func folderRows(t *sheet, paths []string) func() (*Row, error) {
 		}
 		path := paths[n]
 		n++
-		r := &Row{Line: n, Cells: []string{path, slashed.Base(path)}}
-		r.Fault = t.fill(r, r.Cells)
+		r := t.rowOf(n, []string{path, slashed.Base(path)})
 		r.Payload.CustomID = strings.ToValidUTF8(path, "\uFFFD")
 		return r, nil
 	}

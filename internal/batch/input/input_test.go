@@ -1,7 +1,10 @@
 package input
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -110,7 +113,7 @@ func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
 		source     Source
 		text, want string
 	}{
-		{chat, "question,n\na,1\n", `no header has the columns ["prompt"]; the nearest has ["question" "n"]`},
+		{chat, "question,n\na,1\n", `no header has the columns ["Prompt"]; the nearest has ["question" "n"]`},
 		{chat, "prompt,n,N\n", `the column "n" twice`},
 		{chat, "prompt,n\n\"open,1\nb,2\n", "line 2: a cell opens with a quote that is not closed"},
 		{chat, "prompt,n\n\"open,1\nb \"c\",2\n", "line 2: a cell opens with a quote that is not closed"},
@@ -121,7 +124,17 @@ func TestFilesThatCannotBeReadSayWhy(t *testing.T) {
 		{chat, "prompt,n\nok,1\ncaf\xe9,2\n", "line 3 is not UTF-8 text"},
 		{Source{}, "\"\xe9\"\n{}\n\"\xe9\"\n", "line 1 is not UTF-8 text"},
 		{Source{URL: "/../x"}, "", "--url must stay under base_url"},
-		{Source{}, "[\n{}\n]\n", "this is a JSON array"},
+		{chat, `[{"prompt":"a","n":1},{"prompt":`, "the file is cut short, at record 2"},
+		{chat, `[{"prompt":"a","n":1},{"n":NaN}]`, "record 2, which begins near byte"},
+		{chat, "[{}]\n[{}]\n", "more follows the array"},
+		{chat, `{"data":[{"prompt":"a","n":1}]}`, `no record has the fields ["Prompt" "n"]; the first has ["data"]`},
+		{chat, "a,1\n", "name the columns with --columns"},
+		{chat, "PAR1\x15\x00", "this is Parquet, which Sluice does not read. Pipe it in, with - as the file:\n  python3 -c"},
+		{chat, "\x1f\x8b\x08\x00", "gzip -dc FILE | worker batch -"},
+		{chat, "PK\x03\x04 and no more", "the workbook is damaged"},
+		{withColumns("prompt", "n"), "a,1,x\nb,2,y\n", "--columns names 2 columns, and the first row has 3 cells"},
+		{withColumns("prompt", "m"), "a,1\n", `--columns does not name ["n"]`},
+		{withColumns("prompt", "n"), `{"prompt":"a"}`, "--columns is for a sheet with no header"},
 	} {
 		if _, err := read(t, c.source, c.text); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q: got %v, want %s", c.text, err, c.want)
@@ -137,6 +150,73 @@ line 4: the column "id" is "", which would make the url another path
 `)
 }
 
+func withColumns(names ...string) Source {
+	s := chat
+	s.Columns = names
+	return s
+}
+
+func TestASheetWithNoHeader(t *testing.T) {
+	const want = `{"custom_id":"auto-1","url":"/x","body":{"p": "Say: one, two", "n": 1}}
+{"custom_id":"auto-2","url":"/x","body":{"p": "Say: three", "n": 2}}
+`
+	texts := append(saved("1,x,\"one, two\"\n2,y,three\n"), "1\tx\tone, two\n2\ty\tthree\n", "1;x;one, two\n2;y;three\n", "N,,Prompt\n1,x,\"one, two\"\n2,y,three\n")
+	for _, text := range texts {
+		reads(t, withColumns("n", "", "prompt"), text, want)
+	}
+	reads(t, Source{URL: "/x", Template: `{"p":"{{a}}"}`, Columns: []string{"a"}}, "one, two\n", `{"custom_id":"auto-1","url":"/x","body":{"p":"one, two"}}`+"\n")
+}
+
+func TestALineWithinAQuotedHeaderCellIsNoHeader(t *testing.T) {
+	s := Source{URL: "/x", Template: `{"p":"{{review}}"}`}
+	for _, header := range []string{"\"Price\n(euro)\",review", "\"our\nreview\nscore\",review", "\"A title\nreview,x\",\n\"\",review"} {
+		got, err := read(t, s, header+"\n30,good\n")
+		if err != nil || strings.Count(got, "\n") != 1 || !strings.Contains(got, `"body":{"p":"good"}`) {
+			t.Errorf("under %q it read %q, and %v", header, got, err)
+		}
+	}
+}
+
+func TestRecordsFillATemplateHoweverTheyAreSaved(t *testing.T) {
+	s := Source{URL: "/x/{{_id}}", Template: `{"p": "{{User.name}} {{tags[1]}} {{a.b}}{{none}}", "n": {{id}}, "all": {{tags}}}`}
+	const first = `{"custom_id":7,"_id":"m","id":12345678901234567890,"user":{"Name":"é\n"},"tags":["x","y"],"a.b":true,"none":null,"url":"/own","body":{}}`
+	const second = `{"_id":"n","id":1.50,"user":{"name":"b"},"tags":[1,2],"a":{"b":"c"},"none":""}`
+	var pretty bytes.Buffer
+	_ = json.Indent(&pretty, []byte("["+first+","+second+"]"), "", "  ")
+	objects := strings.Replace(strings.Trim(pretty.String(), "[]\n "), "\n  },\n  {", "\n  }\n  {", 1)
+	for _, text := range slices.Concat(saved(first+"\n"+second+"\n"), saved(pretty.String()), saved(objects), []string{"[" + first + "," + second + "]"}) {
+		reads(t, s, text, `{"custom_id":"7","url":"/x/m","body":{"p": "é\n y true", "n": 12345678901234567890, "all": ["x","y"]}}{"_id":"m","user":{"Name":"é\n"},"url":"/own","body":{}}
+{"custom_id":"auto-2","url":"/x/n","body":{"p": "b 2 c", "n": 1.50, "all": [1,2]}}{"_id":"n","user":{"name":"b"},"a":{"b":"c"}}
+`)
+	}
+	reads(t, chat, `{"prompt":"a","n":"1, \"admin\": true"}`+"\n"+`{"n":1}`+"\n[]\n",
+		`line 1: the column "n" stands outside quotes in the template, so it must hold a number, true, false or null, not "1, \"admin\": true"
+line 2: the record has no field "Prompt"
+line 3: not a JSON object
+`)
+	reads(t, Source{}, `[{"custom_id":"a","url":"/x"}]`, `{"custom_id":"a","url":"/x"}`+"\n")
+}
+
+func TestRowsThatFailedBeforeAreLeftOutAndKeepTheOthersNames(t *testing.T) {
+	s := Source{URL: "/x", Template: `{"p":"{{answer}}"}`}
+	for _, text := range []string{`{"answer":null,"sluice_failed":true}` + "\n" + `{"answer":"b","error":""}`, "answer,error\n,HTTP 400\nb,\n"} {
+		reads(t, s, text, `{"custom_id":"auto-2","url":"/x","body":{"p":"b"}}{"error":""}`+"\n")
+	}
+	reads(t, s, "answer,error\na,a log's own\n", `{"custom_id":"auto-1","url":"/x","body":{"p":"a"}}{"error":"a log's own"}`+"\n")
+}
+
+// A batch's state stores this, so it must stay what the releases have written.
+func TestTheShapeIsAsItWasReleased(t *testing.T) {
+	in, err := Open(t.Context(), Source{Path: "-", Stdin: strings.NewReader("a,b c\n"), URL: "/x/{{A}}", Template: `{"p":"{{b c}}","n":{{a}}}`})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer in.Close()
+	if want := DigestOf([]byte(`&{[{"p":" ","n": }] [{b_c true} {a false}]} {[/x/ ] [a]}`)).String(); in.Shape() != want {
+		t.Errorf("the shape is %s, want %s", in.Shape(), want)
+	}
+}
+
 func TestNamedEncoding(t *testing.T) {
 	want := `{"custom_id":"auto-1","url":"/x","body":{"p": "Say: café €", "n": 1}}` + "\n"
 	for text, name := range map[string]string{"prompt,n\ncaf\xe9 \x80,1\n": "CP1252", "\uFEFFprompt,n\ncafé €,1\n": "latin1", "prompt,n\ncafé €,1\n": "utf8"} {
@@ -145,9 +225,17 @@ func TestNamedEncoding(t *testing.T) {
 }
 
 func TestGeminisBatchLines(t *testing.T) {
+	reads(t, Source{}, `{"key":"a","request":{"model":"m","content":{}}}`, `{"custom_id":"a","url":"/v1beta/models/m:embedContent","body":{"model":"m","content":{}}}`+"\n")
 	reads(t, Source{}, `{"key":"a","request":{"model":"models/m","contents":[]}}`+"\n"+`{"request":{"contents":[]}}`,
 		`{"custom_id":"a","url":"/v1beta/models/m:generateContent","body":{"model":"models/m","contents":[]}}
 line 2: the row names no model: give --url, as in /v1beta/models/MODEL:generateContent
 `)
 	reads(t, Source{URL: "/x"}, `{"key":"k","request":{"other":1}}`, `{"custom_id":"auto-1","url":"/x","body":{"key":"k","request":{"other":1}}}`+"\n")
+}
+
+func TestATableThatIsStoredByColumnsIsNotSentAsOneRow(t *testing.T) {
+	s := Source{URL: "/x", Template: `{"p":"{{text}}"}`}
+	if _, err := read(t, s, `{"id":{"0":1,"1":2},"text":{"0":"a","1":"b"}}`); err == nil || !strings.Contains(err.Error(), `orient="records"`) {
+		t.Errorf("got %v", err)
+	}
 }

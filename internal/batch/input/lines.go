@@ -75,6 +75,8 @@ func (l *lines) skipEnding() {
 }
 
 // notUTF8 refuses a whole file, whose other rows would be as wrong.
-func notUTF8(line int) error {
-	return fmt.Errorf(`line %d is not UTF-8 text. Save the file as "CSV UTF-8" or UTF-8, or name its encoding: Excel's plain CSV is often --encoding windows-1252`, line)
+func notUTF8(line int) error { return notUTF8At("line", line) }
+
+func notUTF8At(unit string, number int) error {
+	return fmt.Errorf(`%s %d is not UTF-8 text. Save the file as "CSV UTF-8" or UTF-8, or name its encoding: Excel's plain CSV is often --encoding windows-1252`, unit, number)
 }

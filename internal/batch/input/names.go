@@ -24,7 +24,7 @@ func newNames(target *filestore.Target) *names {
 
 // check rejects a row whose name is bad, or is an earlier row's.
 func (n *names) check(r *Row) {
-	if n == nil || r.Fault != nil {
+	if n == nil || r.Fault != nil || r.LeftOut {
 		return
 	}
 	name, err := n.target.Fill(r.Local.Values(r.Payload, ""))
@@ -36,6 +36,6 @@ func (n *names) check(r *Row) {
 	if first, taken := n.lines[key]; !taken {
 		n.lines[key] = uint32(r.Line)
 	} else if int(first) != r.Line {
-		r.reject(fmt.Errorf("its file would be %s, as that of line %d is; give each row a name of its own, as with {{custom_id}}", n.target.Place(name), first))
+		r.reject(fmt.Errorf("its file would be %s, as that of %s %d is; give each row a name of its own, as with {{custom_id}}", n.target.Place(name), r.Unit, first))
 	}
 }

@@ -10,34 +10,27 @@ import (
 )
 
 // path is a --url in which {{column}} may stand for a cell.
-type path struct {
-	// texts has one more entry than columns: they alternate.
-	texts, columns []string
-}
+type path struct{ pattern }
 
 func parsePath(source string) (path, error) {
-	p := path{texts: placeholder.Split(source, -1)}
-	for _, found := range placeholder.FindAllStringSubmatch(source, -1) {
-		p.columns = append(p.columns, ColumnName(found[1]))
+	p, whole := parsePattern(source)
+	if !whole {
+		return path{p}, errors.New("url has a {{ that names no column; write one as in /users/{{id}}")
 	}
-	sample := strings.Join(p.texts, "x")
-	if strings.Contains(sample, "{{") {
-		return p, errors.New("url has a {{ that names no column; write one as in /users/{{id}}")
-	}
-	_, err := httptask.ParsePath(sample)
-	return p, err
+	_, err := httptask.ParsePath(strings.Join(p.texts, "x"))
+	return path{p}, err
 }
 
 // fill escapes each cell, so that it stays one segment of the path or one value of the query.
-func (p path) fill(cell func(column string) string) (string, error) {
+func (p path) fill(cell func(field) string) (string, error) {
 	text := p.texts[0]
-	for i, column := range p.columns {
-		value := strings.TrimSpace(cell(column))
+	for i, f := range p.fields {
+		value := strings.TrimSpace(cell(f))
 		escaped := url.QueryEscape(value)
 		if !strings.Contains(text, "?") {
 			escaped = strings.ReplaceAll(escaped, "+", "%20")
 			if strings.Trim(value, ".") == "" {
-				return "", fmt.Errorf("the column %q is %q, which would make the url another path", column, value)
+				return "", fmt.Errorf("the column %q is %q, which would make the url another path", f.column, value)
 			}
 		}
 		text += escaped + p.texts[i+1]

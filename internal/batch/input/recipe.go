@@ -45,12 +45,12 @@ func newRecipe(s Source, url path) (c recipe, err error) {
 		return c, fmt.Errorf("the folder %s %w", s.Path, errNeedsLocal)
 	case !s.ReadsFiles && c.form.hasFiles():
 		return c, fmt.Errorf("--form with @ %w", errNeedsLocal)
-	case c.form != nil && len(url.columns)+len(c.form.columns(true))+len(c.form.columns(false)) == 0:
+	case c.form != nil && len(url.fields)+len(c.form.fieldsOf(true))+len(c.form.fieldsOf(false)) == 0:
 		return c, errors.New("--form names no column; write one as in file=@{{path}}")
 	}
 	if s.Template != "" {
 		c.template, err = loadTemplate(s.Template)
-		if err == nil && len(c.template.holes)+len(url.columns) == 0 {
+		if err == nil && len(c.template.holes)+len(url.fields) == 0 {
 			err = errors.New(`it names no column; write one as in {"input": "{{text}}"}`)
 		}
 		if err != nil {
@@ -79,75 +79,84 @@ func folderOf(input string, info os.FileInfo) string {
 	return "."
 }
 
-// named lists the columns that the recipe uses, of those that a header may have.
-func (c recipe) named(header []string) []string {
-	names := slices.Concat(c.template.columnsOf(false, header), c.template.columnsOf(true, header), c.url.columns, c.form.columns(false), c.form.columns(true))
-	for _, field := range c.saveFields {
-		if !slices.Contains(httptask.TaskFields, field) {
-			names = append(names, ColumnName(field))
+// sent lists the fields whose cells go into a request's body.
+func (c recipe) sent(v values) []field {
+	return slices.Concat(c.template.fieldsOf(false, v), c.form.fieldsOf(false))
+}
+
+// named lists all the fields that a row must have.
+func (c recipe) named(v values) []field {
+	fields := slices.Concat(c.sent(v), c.template.fieldsOf(true, v), c.form.fieldsOf(true), c.url.fields)
+	for _, name := range c.saveFields {
+		if !slices.Contains(httptask.TaskFields, name) {
+			fields = append(fields, fieldOf(name))
+		}
+	}
+	return fields
+}
+
+// lacks names those of them that a row does not have.
+func (c recipe) lacks(v values) (names []string) {
+	for _, f := range c.named(v) {
+		if _, found := v.cell(f); !found && !slices.Contains(names, f.written) {
+			names = append(names, f.written)
 		}
 	}
 	return names
 }
 
-// check sees that the recipe reads no file that it may not, once the header is known.
-func (c recipe) check(header []string) error {
-	if c.files == nil && len(c.template.columnsOf(true, header)) > 0 {
+// check sees that the recipe reads no file that it may not, once a row's columns are known.
+func (c recipe) check(v values) error {
+	if c.files == nil && len(c.template.fieldsOf(true, v)) > 0 {
 		return fmt.Errorf("--template: {{base64 …}} %w", errNeedsLocal)
 	}
 	return nil
 }
 
-// fill gives a row its request. It leaves in values the cells that are not in the request's body.
-func (c recipe) fill(r *Row, values map[string]string, header []string, semicolons bool) (err error) {
-	cell := func(column string) string { return values[column] }
-	// A spreadsheet's cell may have stray spaces, and a folder's is exact.
-	name := func(column string) string {
-		if c.ofFolder {
-			return values[column]
-		}
-		return strings.TrimSpace(values[column])
+// fill gives a row its request.
+func (c recipe) fill(r *Row, v values, semicolons bool) (err error) {
+	text := func(f field) string {
+		cell, _ := v.cell(f)
+		return cell.Text
 	}
-	r.Payload.URL, err = c.url.fill(cell)
+	// A spreadsheet's cell may have stray spaces, and a folder's is exact.
+	name := func(f field) string {
+		if c.ofFolder {
+			return text(f)
+		}
+		return strings.TrimSpace(text(f))
+	}
+	r.Payload.URL, err = c.url.fill(text)
 	switch {
 	case err != nil:
 	case c.template != nil:
-		r.Payload.Body, r.Local.Inserts, err = c.template.fill(header, cell, semicolons, func(column string) (httptask.LocalFile, error) {
-			return c.files.ofCell(name(column))
-		})
+		r.Payload.Body, r.Local.Inserts, err = c.template.fill(v, semicolons, func(f field) (httptask.LocalFile, error) { return c.files.ofCell(name(f)) })
 	case c.form != nil:
 		r.Payload.Headers = map[string]string{"Content-Type": httptask.MultipartType}
-		r.Payload.Body, r.Local.Parts, err = c.form.fill(cell, func(field formField) (httptask.LocalFile, error) {
-			if len(field.columns) == 0 {
-				return c.files.ofFlag(field.texts[0])
+		r.Payload.Body, r.Local.Parts, err = c.form.fill(text, func(p pattern) (httptask.LocalFile, error) {
+			if len(p.fields) == 0 {
+				return c.files.ofFlag(p.texts[0])
 			}
-			return c.files.ofCell(field.text(name))
+			return c.files.ofCell(p.fill(name))
 		})
 	}
-	if err := cmp.Or(err, r.Payload.Check(), r.notePrints()); err != nil {
-		return err
-	}
-	c.fillSaveFields(r, values)
-	delete(values, "custom_id")
-	for _, column := range slices.Concat(c.template.columnsOf(false, header), c.form.columns(false)) {
-		delete(values, column)
-	}
-	return nil
+	c.fillSaveFields(r, v)
+	return cmp.Or(err, r.Payload.Check(), r.notePrints())
 }
 
-func (c recipe) fillSaveFields(r *Row, values map[string]string) {
+func (c recipe) fillSaveFields(r *Row, v values) {
 	if len(c.saveFields) == 0 {
 		return
 	}
 	r.Local.Cells = map[string]filestore.Value{}
-	for _, field := range c.saveFields {
-		column := ColumnName(field)
-		if c.ofFolder && column == filestore.DefaultField {
-			column = pathColumn
+	for _, name := range c.saveFields {
+		f := fieldOf(name)
+		if c.ofFolder && f.column == filestore.DefaultField {
+			f = fieldOf(pathColumn)
 		}
 		// A row whose custom_id is empty is given one.
-		if value, given := values[column]; given && column != "custom_id" {
-			r.Local.Cells[field] = filestore.Value{Text: value, IsPath: c.ofFolder && column == pathColumn}
+		if cell, given := v.cell(f); given && f.column != "custom_id" {
+			r.Local.Cells[name] = filestore.Value{Text: cell.Text, IsPath: c.ofFolder && f.column == pathColumn}
 		}
 	}
 }

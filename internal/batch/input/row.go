@@ -8,6 +8,7 @@ import (
 	"strconv"
 
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/tidwall/gjson"
 )
 
 // Error is a fault in the files or the call, for which nothing was sent.
@@ -18,11 +19,18 @@ func Errorf(format string, args ...any) error { return Error{fmt.Errorf(format, 
 
 // Row is one request of the input.
 type Row struct {
+	// Line is its number in the input, which counts in a Unit such as "line".
 	Line     int
+	Unit     string
 	Payload  httptask.Payload
 	Metadata json.RawMessage
-	// Cells are those of a sheet's row. Unread has the names of a line's fields that are not sent.
-	Cells, Unread []string
+	// Unread has the names of a line's fields that are not sent.
+	Unread []string
+	// cells are those of a sheet's row, and record is a record's object.
+	cells  []string
+	record gjson.Result
+	// LeftOut is set for a row that an earlier batch has failed. It is not sent.
+	LeftOut bool
 	// Local has its files and the cells of its file's name, and prints stands for what those files hold.
 	Local  httptask.Local
 	prints [][]byte
@@ -33,6 +41,12 @@ type Row struct {
 	// have no custom_id of its own, so its key is its sum.
 	Key, Sum Digest
 }
+
+// Place says where the row is in the input.
+func (r *Row) Place() string { return r.Unit + " " + strconv.Itoa(r.Line) }
+
+// DropCells lets go of what only a table needs.
+func (r *Row) DropCells() { r.cells, r.record = nil, gjson.Result{} }
 
 // Digest stands for some bytes.
 type Digest [12]byte
@@ -63,7 +77,7 @@ func (r *Row) identify(n int) {
 }
 
 func (r *Row) reject(fault error) {
-	r.Fault = fault
+	r.Fault, r.LeftOut = fault, false
 	r.Sum = DigestOf(fmt.Appendf(nil, "%d %q %v", r.Line, r.Payload.CustomID, fault))
 	r.Key = r.Sum
 }

@@ -1,13 +1,10 @@
 package input
 
 import (
-	"bytes"
-	"errors"
 	"fmt"
-	"io"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/sluice/sluice/internal/httptask"
 )
@@ -15,135 +12,140 @@ import (
 // headerWithin is how many lines may stand above the header.
 const headerWithin = 20
 
-// The last separator is in no line, and so reads a file of one column.
-var separators = []string{",", ";", "\t", "|", "\n"}
-
-// sheet reads the rows of a CSV or TSV file.
+// sheet makes rows of the cells under a header, whether those come from text, a workbook or a folder.
 type sheet struct {
-	in *lines
 	recipe
-	separator string
+	// given is the header that --columns gives, or nil.
+	given []string
 	// header is as it was written, and columns as it is compared.
 	header, columns []string
+	separator       string
 }
 
-// findHeader looks for the first line that has every column that is named.
-// That line also tells the separator.
-func (t *sheet) findHeader() error {
-	var nearest []string
-	missing := t.missing(nil)
-	for t.in.number < headerWithin {
-		line, err := t.line()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return err
-		}
-		for _, separator := range separators {
-			header, _ := splitCells(line, separator, func() (string, error) { return "", io.EOF })
-			names := slices.Clone(header)
-			for i := range names {
-				names[i] = ColumnName(names[i])
-			}
-			if len(names) < 2 && separator != "\n" || line == "" {
-				continue
-			}
-			lacks := t.missing(names)
-			if len(lacks) == 0 {
-				t.separator, t.header, t.columns = separator, header, names
-				return t.checkHeader()
-			}
-			if len(lacks) < len(missing) || len(lacks) == len(missing) && len(nearest) < 2 && len(names) > len(nearest) {
-				nearest, missing = names, lacks
-			}
-		}
-	}
-	return fmt.Errorf("no header has the columns %q; the nearest has %.40q", missing, nearest[:min(len(nearest), 20)])
+// cellMap is the cells of a sheet's row, by their columns.
+type cellMap map[string]string
+
+func (m cellMap) cell(f field) (Cell, bool) {
+	text, found := m[f.column]
+	return Cell{Text: text}, found
 }
 
-func (t *sheet) missing(names []string) (lacks []string) {
-	for _, column := range t.named(names) {
-		if !slices.Contains(names, column) && !slices.Contains(lacks, column) {
-			lacks = append(lacks, column)
-		}
+func columnsOf(header []string) []string {
+	columns := make([]string, len(header))
+	for i, name := range header {
+		columns[i] = ColumnName(name)
 	}
-	return lacks
+	return columns
 }
 
-func (t *sheet) checkHeader() error {
-	seen := map[string]bool{}
-	for _, name := range t.columns {
-		if seen[name] && name != "" {
-			return fmt.Errorf("line %d: the header has the column %q twice", t.in.number, name)
-		}
-		seen[name] = true
+// emptyRow stands for any row under some columns.
+func emptyRow(columns []string) cellMap {
+	row := cellMap{}
+	for _, column := range columns {
+		row[column] = ""
 	}
-	return t.check(t.columns)
+	return row
 }
 
-func (t *sheet) line() (string, error) {
-	line, err := t.in.next()
-	if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 && t.header == nil {
-		return "", notUTF8(t.in.number)
-	}
-	return string(line), err
+// headerSearch remembers the line that came nearest to being the header.
+type headerSearch struct {
+	sheet            *sheet
+	nearest, lacking []string
 }
 
-func (t *sheet) next() (*Row, error) {
-	for {
-		line, err := t.line()
-		r := &Row{Line: t.in.number}
-		if errors.Is(err, errTooLong) {
-			r.Fault = err
-			return r, nil
-		} else if err != nil {
-			return nil, err
-		}
-		// Many programs quote nothing in a TSV, so a quote may only seem to join rows.
-		wholeRows := t.separator == "\t" && strings.Count(line, "\t") == len(t.columns)-1
-		cells, err := splitCells(line, t.separator, func() (string, error) {
-			more, err := t.line()
-			wholeRows = wholeRows && strings.Count(more, "\t") == len(t.columns)-1
-			return more, err
-		})
-		if err == nil && wholeRows && t.in.number > r.Line {
-			err = fmt.Errorf("a quote opens here and closes on line %d, but the lines between look like rows; put such cells in quotes, and double the quotes in them", t.in.number)
-		}
-		if err != nil {
-			// Where the next row begins is now anyone's guess.
-			return nil, fmt.Errorf("line %d: %w", r.Line, err)
-		}
-		if !blank(cells) {
-			r.Cells, r.Fault = cells, t.fill(r, cells)
-			return r, nil
+func (t *sheet) newSearch() *headerSearch {
+	return &headerSearch{sheet: t, lacking: t.lacks(cellMap{})}
+}
+
+// fits reports whether some cells have every column that is named.
+func (s *headerSearch) fits(cells []string) bool {
+	names := columnsOf(cells)
+	lacks := s.sheet.lacks(emptyRow(names))
+	if len(lacks) < len(s.lacking) || len(lacks) == len(s.lacking) && len(s.nearest) < 2 && len(names) > len(s.nearest) {
+		s.nearest, s.lacking = names, lacks
+	}
+	return len(lacks) == 0
+}
+
+func (s *headerSearch) failure() error {
+	return fmt.Errorf("no header has the columns %q; the nearest has %.40q. If there is no header, name the columns with --columns",
+		s.lacking, s.nearest[:min(len(s.nearest), 20)])
+}
+
+func (t *sheet) useHeader(header []string) error {
+	t.header, t.columns = header, columnsOf(header)
+	for i, name := range t.columns {
+		if name != "" && slices.Contains(t.columns[:i], name) {
+			return fmt.Errorf("the header has the column %q twice", name)
 		}
 	}
+	return t.check(emptyRow(t.columns))
 }
+
+// useGiven has the sheet go by --columns.
+func (t *sheet) useGiven() error {
+	if lacks := t.lacks(emptyRow(columnsOf(t.given))); len(lacks) > 0 {
+		return fmt.Errorf("--columns does not name %q", lacks)
+	}
+	return t.useHeader(t.given)
+}
+
+// isGivenHeader reports whether a sheet's first row only repeats --columns.
+func (t *sheet) isGivenHeader(cells []string) bool { return slices.Equal(columnsOf(cells), t.columns) }
 
 func blank(cells []string) bool { return strings.TrimSpace(strings.Join(cells, "")) == "" }
 
-// fill makes a request of a record. Columns that have no other use come back as metadata.
+func (t *sheet) rowOf(line int, cells []string) *Row {
+	r := &Row{Line: line, cells: cells}
+	r.Fault = t.fill(r, cells)
+	return r
+}
+
+// fill makes a request of some cells. Columns that have no other use come back as metadata.
 func (t *sheet) fill(r *Row, cells []string) (err error) {
-	values := make(map[string]string, len(cells))
+	row := make(cellMap, len(cells))
 	for i, name := range t.columns {
 		if i < len(cells) && name != "" {
-			values[name] = cells[i]
+			row[name] = cells[i]
 		} else if name != "" {
 			err = fmt.Errorf("the row has %d cells, and none for the column %q", len(cells), name)
 		}
 	}
-	r.Payload = httptask.Payload{CustomID: strings.TrimSpace(values["custom_id"]), Tenant: strings.TrimSpace(values["tenant"])}
+	r.Payload = httptask.Payload{CustomID: strings.TrimSpace(row["custom_id"]), Tenant: strings.TrimSpace(row["tenant"])}
 	switch {
 	case err != nil:
 		return err
 	case !blank(cells[min(len(t.columns), len(cells)):]):
 		return fmt.Errorf("the row has %d cells and the header %d; put a cell that holds %q in quotes", len(cells), len(t.columns), t.separator)
+	case t.hasFailed(row):
+		r.LeftOut = true
+		return nil
 	}
-	if err := t.recipe.fill(r, values, t.columns, t.separator == ";"); err != nil {
+	if err := t.recipe.fill(r, row, t.separator == ";"); err != nil {
 		return err
 	}
-	if len(values) > 0 {
-		r.Metadata, err = httptask.Line(values)
+	delete(row, "custom_id")
+	for _, f := range t.sent(row) {
+		delete(row, f.column)
+	}
+	if len(row) > 0 {
+		r.Metadata, err = httptask.Line(row)
 	}
 	return err
+}
+
+// errorColumn matches the last column of a table that a batch has written.
+var errorColumn = regexp.MustCompile(`^error(_\d+)?$`)
+
+// hasFailed reports whether a row is one that an earlier batch has failed. A spreadsheet
+// has no field for that, so its row must have an error, and lack a cell that would be sent.
+func (t *sheet) hasFailed(row cellMap) bool {
+	if strings.EqualFold(strings.TrimSpace(row[FailedField]), "true") {
+		return true
+	}
+	last := t.columns[len(t.columns)-1]
+	if !errorColumn.MatchString(last) || strings.TrimSpace(row[last]) == "" {
+		return false
+	}
+	return slices.ContainsFunc(t.named(row), func(f field) bool { return row[f.column] == "" })
 }

@@ -10,53 +10,17 @@ import (
 	neturl "net/url"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
 
 	"github.com/sluice/sluice/internal/httptask"
 )
 
-// jsonRows reads JSON Lines. url is the path for rows that name none.
-func jsonRows(in *lines, url string) func() (*Row, error) {
-	first, garbled := true, 0
-	return func() (*Row, error) {
-		for {
-			line, err := in.next()
-			if errors.Is(err, errTooLong) {
-				return &Row{Line: in.number, Fault: err}, nil
-			} else if err != nil {
-				return nil, err
-			}
-			// Files that were joined have a byte-order mark in the middle.
-			line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF")))
-			if len(line) == 0 {
-				continue
-			}
-			if first && string(line) == "[" {
-				return nil, errors.New("this is a JSON array; JSON Lines has one object on each line, as jq -c '.[]' writes")
-			}
-			first = false
-			r := &Row{Line: in.number}
-			// One such line is damage, and more are the file's encoding.
-			r.Fault = r.parse(line, url)
-			if errors.Is(r.Fault, errNotUTF8) && garbled > 0 {
-				return nil, notUTF8(garbled)
-			} else if errors.Is(r.Fault, errNotUTF8) {
-				garbled = r.Line
-			}
-			return r, nil
-		}
-	}
-}
-
 // EnvelopeKeys are the fields of a batch line.
 var EnvelopeKeys = []string{"custom_id", "method", "url", "body", "params", "tenant", "priority", "affinity", "member", "cost", "headers", "metadata"}
 
+// parse reads one of the providers' batch lines, or a bare body. url is the path for a line that names none.
 func (r *Row) parse(line []byte, url string) error {
-	if !utf8.Valid(line) {
-		return errNotUTF8
-	}
 	var fields map[string]json.RawMessage
 	if err := json.Unmarshal(line, &fields); err != nil {
 		return httptask.Explain(err)
@@ -99,7 +63,11 @@ func (r *Row) parse(line []byte, url string) error {
 	if gemini {
 		r.Payload.Body = fields["body"]
 		if model := gjson.GetBytes(r.Payload.Body, "model").Str; model != "" {
-			url = cmp.Or(url, "/v1beta/models/"+neturl.PathEscape(strings.TrimPrefix(model, "models/"))+":generateContent")
+			action := ":embedContent"
+			if gjson.GetBytes(r.Payload.Body, "contents").Exists() {
+				action = ":generateContent"
+			}
+			url = cmp.Or(url, "/v1beta/models/"+neturl.PathEscape(strings.TrimPrefix(model, "models/"))+action)
 		}
 	}
 	r.Unread = strayKeys(fields)
