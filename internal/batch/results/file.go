@@ -3,13 +3,13 @@ package results
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
 
 	"github.com/gofrs/flock"
 
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/httptask"
 )
@@ -80,11 +80,11 @@ func (o *File) Close() {
 }
 
 // Write appends a row's line.
-func (o *File) Write(r *input.Row, result httptask.Result) error {
+func (o *File) Write(r *input.Row, result httptask.Result, cut answer.Cut) error {
 	if result.Error != nil {
-		result.Error = &httptask.Failure{Code: result.Error.Code, Message: fmt.Sprintf("line %d: %s", r.Line, result.Error.Message), Line: r.Line}
+		result.Error = FailureAt(r.Unit, r.Line, result.Error.Code, result.Error.Message)
 	}
-	line, err := httptask.Line(Line{idPrefix + r.Sum.String(), r.Payload.CustomID, result, r.Metadata})
+	line, err := httptask.Line(Line{idPrefix + r.Sum.String(), r.Payload.CustomID, result, cut, r.Metadata})
 	if err != nil {
 		return err
 	}
@@ -157,11 +157,14 @@ func Replace(path string, write func(*os.File) error) error {
 	return err
 }
 
-// NotesEnding names the file beside the output that has what its rows have started.
-const NotesEnding = ".jobs"
+// These name the files beside the output that have what its rows have started, and the answers of rows that have changed since.
+const (
+	NotesEnding    = ".jobs"
+	ReplacedEnding = ".replaced"
+)
 
 // besideOut has the endings of the output and of the files that go with it.
-var besideOut = []string{"", ".state", ".lock", NotesEnding}
+var besideOut = []string{"", ".state", ".lock", NotesEnding, ReplacedEnding}
 
 // OwnFiles lists an output and the files that go with it, with those that a kill may leave.
 func OwnFiles(out string) (paths []string) {

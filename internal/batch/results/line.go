@@ -6,10 +6,12 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"strings"
 
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/httptask"
 )
@@ -18,15 +20,45 @@ import (
 // knows that the result is of that very row.
 const idPrefix = "batch_req_"
 
-// InvalidRow is the error code of a row that was never sent.
-const InvalidRow = "invalid_row"
+// The error codes of a row that was never sent, and of one whose answer has missed its checks.
+const (
+	InvalidRow    = "invalid_row"
+	InvalidAnswer = "invalid_answer"
+)
 
 // Line is a line of OpenAI's batch output.
 type Line struct {
 	ID       string `json:"id"`
 	CustomID string `json:"custom_id"`
 	httptask.Result
-	Metadata json.RawMessage `json:"metadata,omitempty"`
+	// Incomplete says why the answer is cut short, if it is.
+	Incomplete answer.Cut      `json:"incomplete,omitempty"`
+	Metadata   json.RawMessage `json:"metadata,omitempty"`
+}
+
+// IsInvalid reports whether the line has a good reply whose answer has missed its checks.
+func (l *Line) IsInvalid() bool {
+	return l.Response != nil && l.Error != nil && l.Error.Code == InvalidAnswer
+}
+
+// AnswerOf reads the answer of a result that has a reply.
+func AnswerOf(result httptask.Result) answer.Answer {
+	return answer.Read(result.Response.Body, result.Response.ContentType)
+}
+
+// FailureAt returns the error of the row at a place in the input.
+func FailureAt(unit string, number int, code, message string) *httptask.Failure {
+	return &httptask.Failure{Code: code, Message: fmt.Sprintf("%s %d: %s", unit, number, message), Line: number}
+}
+
+// WithError returns a whole line with another error, or with none.
+func WithError(text []byte, fault *httptask.Failure) ([]byte, error) {
+	line, _, err := Parse(text)
+	if err != nil {
+		return nil, err
+	}
+	line.Error = fault
+	return httptask.Line(line)
 }
 
 // EachLine visits a file's lines with their endings. A missing file has none.
