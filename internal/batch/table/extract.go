@@ -4,85 +4,79 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"github.com/tidwall/gjson"
 
+	"github.com/sluice/sluice/internal/answer"
+	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/httptask"
 )
 
 // extract is a column that is read from each reply. With no path, it is the answer.
 type extract struct{ column, path string }
 
-var (
-	// Paths are also taken as jq and JSONPath write them, and from the top of a result's line.
-	pathStart = regexp.MustCompile(`^\$?\.?(response\.body\.)?`)
-	pathIndex = regexp.MustCompile(`\[(\d+)\]`)
-)
-
-// ReplyPath returns as GJSON has it a path into a reply that a user has typed.
-func ReplyPath(text string) string {
-	path := pathIndex.ReplaceAllString(pathStart.ReplaceAllString(strings.TrimSpace(text), ""), ".$1")
-	return strings.TrimPrefix(path, ".")
-}
-
 func parseExtract(text string) (extract, error) {
 	column, path, _ := strings.Cut(text, "=")
-	e := extract{strings.TrimSpace(column), ReplyPath(path)}
+	e := extract{strings.TrimSpace(column), answer.Path(path)}
 	if e.column == "" || e.path == "" {
 		return e, errors.New("write COLUMN=PATH, as in tokens=usage.total_tokens")
 	}
 	return e, nil
 }
 
-// answerPaths is where the AI providers put an answer's text, in one piece or several.
-var answerPaths = []string{
-	"choices.0.message.content", "choices.0.message.refusal", "choices.0.text",
-	`output.#(type=="message")#.content.#.text|@flatten`, `content.#(type=="text")#.text`,
-	"candidates.0.content.parts.#(thought!=~true)#.text",
-}
+// noValue is the cell of a row that has no answer, or none at a path.
+var noValue = &input.Cell{JSON: "null"}
 
 // from returns a reply's value. An answer that is no AI's text is the whole reply.
-func (e extract) from(result *httptask.Result, ofAI bool) string {
-	if result == nil || !result.OK() {
-		return ""
+func (e extract) from(a *answer.Answer, ofAI bool) *input.Cell {
+	if a == nil {
+		return noValue
 	}
-	body := gjson.ParseBytes(result.Response.Body)
+	value := a.Reply()
 	if e.path != "" {
-		return cellOf(body.Get(e.path))
+		value = a.Get(e.path)
+	} else if text, hasText := a.Text(); hasText && ofAI {
+		return &input.Cell{Text: text}
 	}
-	for i := 0; ofAI && i < len(answerPaths); i++ {
-		var text strings.Builder
-		pieces := body.Get(answerPaths[i]).Array()
-		for _, piece := range pieces {
-			text.WriteString(cellOf(piece))
-		}
-		if len(pieces) > 0 {
-			return text.String()
-		}
+	if !value.Exists() {
+		return noValue
 	}
-	return cellOf(body)
+	return new(input.CellOf(value))
 }
 
-// cellOf keeps a number as it was written.
-func cellOf(value gjson.Result) string {
-	if value.Type == gjson.String || value.Type == gjson.Null {
-		return value.Str
-	}
-	return value.Raw
-}
-
-func errorOf(result *httptask.Result) string {
+// errorOf is a row's last cell. It also marks an answer that is cut short, and is no failure.
+func errorOf(r *input.Row, result *httptask.Result, a *answer.Answer) string {
 	switch {
+	case r.LeftOut:
+		return "left out, since it has failed before"
 	case result == nil:
 		return "not run yet"
+	case result.OK() && a.Cut != "":
+		return fmt.Sprintf("warning: the answer was %s (%s)", a.Cut.Words(), a.Reason)
 	case result.OK():
 		return ""
 	case result.Error != nil:
 		return result.Error.Message
 	}
 	body := gjson.ParseBytes(result.Response.Body)
-	message := cmp.Or(body.Get("error.message").Str, body.Get("message").Str, body.Get("error").Str, cellOf(body))
+	message := cmp.Or(body.Get("error.message").Str, body.Get("message").Str, body.Get("error").Str, input.CellOf(body).Text)
 	return strings.TrimSuffix(fmt.Sprintf("HTTP %d: %.500s", result.Response.StatusCode, message), ": ")
+}
+
+// fileColumns say where a row's files are, and what they are. A cell has a line for each file.
+var fileColumns = []string{"file", "size", "type"}
+
+func fileCells(result *httptask.Result) []*input.Cell {
+	var paths, sizes, types []string
+	if result != nil && result.OK() {
+		for _, f := range result.Response.Files {
+			paths, sizes, types = append(paths, f.Path), append(sizes, fmt.Sprint(f.Size)), append(types, f.Type)
+		}
+	}
+	size := &input.Cell{Text: strings.Join(sizes, "\n")}
+	if len(sizes) == 1 {
+		size.JSON = size.Text
+	}
+	return []*input.Cell{{Text: strings.Join(paths, "\n")}, size, {Text: strings.Join(types, "\n")}}
 }

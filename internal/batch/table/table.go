@@ -12,21 +12,33 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/tidwall/gjson"
 )
 
-// Table is a spreadsheet of the input's rows with their answers beside them.
+// Table is a file of the input's rows with their answers beside them.
 type Table struct {
-	path     string
-	extracts []extract
+	// extension is that of the name which was given, and says what is written.
+	path, extension string
+	extracts        []extract
+}
+
+// writer writes a table in one format.
+type writer interface {
+	// write takes a cell for each column of the header, of which the error is the last. A record may lack some, which are nil.
+	// lacksAnswer is set for a row that a further batch should leave out.
+	write(cells []*input.Cell, lacksAnswer bool) error
+	// end follows the last row, or an error.
+	end() error
 }
 
 // New checks a path and each COLUMN=PATH, before any call is made. read has the other files that the run reads.
 func New(path string, extracts []string, in *input.Input, out string, read ...string) (*Table, error) {
-	t := &Table{path: results.Resolve(path)}
+	t := &Table{path: results.Resolve(path), extension: strings.ToLower(filepath.Ext(path))}
 	info, _ := os.Stat(path)
 	isRead := slices.ContainsFunc(append(read, out), func(other string) bool {
 		same, _ := os.Stat(other)
@@ -34,19 +46,21 @@ func New(path string, extracts []string, in *input.Input, out string, read ...st
 	})
 	absolute, _ := filepath.Abs(path)
 	absoluteOut, _ := filepath.Abs(out)
-	switch extension := strings.ToLower(filepath.Ext(path)); {
-	case extension == ".xlsx" || extension == ".xls":
-		return nil, input.Errorf("--table writes CSV, which Excel opens: end its name in .csv")
+	switch {
+	case slices.Contains([]string{".xls", ".ods", ".parquet"}, t.extension):
+		return nil, input.Errorf("--table writes .csv, .tsv, .xlsx or .jsonl, and not %s", t.extension)
 	case in.Is(info), isRead, slices.Contains(results.OwnFiles(absoluteOut), absolute):
-		return nil, input.Errorf("--table %s must be a file of its own: not the input, --out, the template or the config", path)
+		return nil, input.Errorf("--table %s must be a file of its own: not the input, --out, the template, the schema or the config", path)
 	case path == "-" || info != nil && !info.Mode().IsRegular():
 		return nil, input.Errorf("--table %s must be a regular file", path)
+	case t.extension == ".xlsx" && len(in.Index) > maxWorkbookRows:
+		return nil, input.Errorf("--table %s: a workbook holds %d rows, and the input has %d; use .csv or .jsonl", path, maxWorkbookRows, len(in.Index))
 	}
 	probe, err := os.CreateTemp(filepath.Dir(t.path), ".sluice-")
 	if err != nil {
 		return nil, input.Errorf("cannot write %s: %w", path, errors.Unwrap(err))
 	}
-	taken := append(in.Header(), "error")
+	taken := append(in.Header(), "error", input.FailedField)
 	for _, text := range extracts {
 		e, fault := parseExtract(text)
 		if fault == nil && has(taken, e.column) {
@@ -58,19 +72,6 @@ func New(path string, extracts []string, in *input.Input, out string, read ...st
 		}
 	}
 	return t, errors.Join(err, probe.Close(), os.Remove(probe.Name()))
-}
-
-// fileColumns say where a row's files are, and what they are. A cell has a line for each file.
-var fileColumns = []string{"file", "size", "type"}
-
-func fileCells(result *httptask.Result) []string {
-	var paths, sizes, types []string
-	if result != nil && result.OK() {
-		for _, f := range result.Response.Files {
-			paths, sizes, types = append(paths, f.Path), append(sizes, fmt.Sprint(f.Size)), append(types, f.Type)
-		}
-	}
-	return []string{strings.Join(paths, "\n"), strings.Join(sizes, "\n"), strings.Join(types, "\n")}
 }
 
 // hasFiles reports whether the rows save files. A fleet's producer knows that only from their results.
@@ -95,14 +96,18 @@ func unique(header []string, column string) string {
 	return name
 }
 
-// separator is the input's semicolon, since Excel then expects one, and else what the table's name says.
-func (t *Table) separator(in *input.Input) rune {
-	if strings.EqualFold(filepath.Ext(t.path), ".tsv") {
-		return '\t'
-	} else if in.HasSemicolons() {
-		return ';'
+func (t *Table) newWriter(to io.Writer, header []string, in *input.Input) (writer, error) {
+	switch {
+	case t.extension == ".xlsx":
+		return newWorkbookWriter(to, header)
+	case t.extension == ".jsonl" || t.extension == ".ndjson":
+		return newRecordWriter(to, header), nil
+	case t.extension == ".tsv":
+		return newCSVWriter(to, header, '\t')
+	case in.HasSemicolons(): // Excel then expects them
+		return newCSVWriter(to, header, ';')
 	}
-	return ','
+	return newCSVWriter(to, header, ',')
 }
 
 // Batch is what a table is made of.
@@ -115,50 +120,72 @@ type Batch struct {
 	Progress io.Writer
 }
 
+// layout is the columns of one writing of a table, and how many cells of each extract have been filled.
+type layout struct {
+	Batch
+	header    []string
+	extracts  []extract
+	withFiles bool
+
+	answered int
+	filled   []int
+}
+
+func (t *Table) layoutFor(b Batch) *layout {
+	l := &layout{Batch: b, header: b.Input.Header(), extracts: t.extracts, withFiles: hasFiles(b.Out)}
+	if len(l.extracts) == 0 && !l.withFiles {
+		l.extracts = []extract{{column: unique(l.header, "answer")}}
+	}
+	for _, e := range l.extracts {
+		l.header = append(l.header, e.column)
+	}
+	for i := 0; l.withFiles && i < len(fileColumns); i++ {
+		l.header = append(l.header, unique(l.header, fileColumns[i]))
+	}
+	l.header, l.filled = append(l.header, unique(l.header, "error")), make([]int, len(l.extracts))
+	return l
+}
+
+func (l *layout) writeRow(out writer, r *input.Row, result *httptask.Result) error {
+	var good *answer.Answer
+	if result != nil && result.OK() {
+		good = new(results.AnswerOf(*result))
+		l.answered++
+	}
+	cells, anyFilled := l.Input.CellsOf(r), false
+	for i, e := range l.extracts {
+		cell := e.from(good, l.OfAI)
+		cells = append(cells, cell)
+		if cell.Text != "" {
+			l.filled[i]++
+			anyFilled = true
+		}
+	}
+	if l.withFiles {
+		cells = append(cells, fileCells(result)...)
+	}
+	return out.write(append(cells, &input.Cell{Text: errorOf(r, result, good)}), good == nil || good.Cut != "" && !anyFilled)
+}
+
 // Write makes the table anew from the output, and warns of replies that leave a column empty.
-func (t *Table) Write(ctx context.Context, j Batch) error {
-	in, header, extracts := j.Input, j.Input.Header(), t.extracts
-	width := len(header)
-	withFiles := hasFiles(j.Out)
-	if len(extracts) == 0 && !withFiles {
-		extracts = []extract{{column: unique(header, "answer")}}
-	}
-	for _, e := range extracts {
-		header = append(header, e.column)
-	}
-	for i := 0; withFiles && i < len(fileColumns); i++ {
-		header = append(header, unique(header, fileColumns[i]))
-	}
-	answered, filled := 0, make([]int, len(extracts))
+func (t *Table) Write(ctx context.Context, b Batch) error {
+	l := t.layoutFor(b)
 	err := results.Replace(t.path, func(file *os.File) error {
-		out := newCSVWriter(file, t.separator(in))
-		out.write(append(header, unique(header, "error")))
-		return errors.Join(results.Join(ctx, in, j.Out, func(r *input.Row, result *httptask.Result) error {
-			cells := in.CellsOf(r, width)
-			for i, e := range extracts {
-				cells = append(cells, e.from(result, j.OfAI))
-				if cells[width+i] != "" {
-					filled[i]++
-				}
-			}
-			if result != nil && result.OK() {
-				answered++
-			}
-			if withFiles {
-				cells = append(cells, fileCells(result)...)
-			}
-			out.write(append(cells, errorOf(result)))
-			return nil
-		}), out.flush())
+		out, err := t.newWriter(file, l.header, b.Input)
+		if err != nil {
+			return err
+		}
+		err = results.Join(ctx, b.Input, b.Out, func(r *input.Row, result *httptask.Result) error { return l.writeRow(out, r, result) })
+		return errors.Join(err, out.end())
 	})
 	if err != nil {
-		return fmt.Errorf("the results are safe in %s, but the table cannot be written; if a program has it open, close that and run the command again: %w", j.Out, err)
+		return fmt.Errorf("the results are safe in %s, but the table cannot be written; if a program has it open, close that and run the command again: %w", b.Out, err)
 	}
-	for i, e := range extracts {
-		if answered > 0 && filled[i] == 0 && e.path != "" {
-			_, _ = fmt.Fprintf(j.Progress, "No reply has %s, so the column %s is empty. Paths begin inside response.body in %s.\n", e.path, e.column, j.Out)
-		} else if filled[i] < answered {
-			_, _ = fmt.Fprintf(j.Progress, "%d of the %d good replies leave the column %s empty; %s has them whole.\n", answered-filled[i], answered, e.column, j.Out)
+	for i, e := range l.extracts {
+		if l.answered > 0 && l.filled[i] == 0 && e.path != "" {
+			_, _ = fmt.Fprintf(b.Progress, "No reply has %s, so the column %s is empty. Paths begin inside response.body in %s.\n", e.path, e.column, b.Out)
+		} else if l.filled[i] < l.answered {
+			_, _ = fmt.Fprintf(b.Progress, "%d of the %d good replies leave the column %s empty; %s has them whole.\n", l.answered-l.filled[i], l.answered, e.column, b.Out)
 		}
 	}
 	return nil

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"unicode/utf16"
 
-	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/answer"
 )
 
 func TestCellsStayText(t *testing.T) {
@@ -30,17 +30,17 @@ func TestAnswerIsFoundInEachProvidersReply(t *testing.T) {
 		`{"content":[{"type":"thinking","thinking":"hm"},{"type":"text","text":"one"},{"type":"text","text":" two"}]}`,
 		`{"candidates":[{"content":{"parts":[{"text":"hm","thought":true},{"text":"one"},{"text":" two"}]}}]}`,
 	} {
-		if got := (extract{}).from(&httptask.Result{Response: &httptask.Response{StatusCode: 200, Body: []byte(body)}}, true); got != "one two" {
+		if got := (extract{}).from(new(answer.Read([]byte(body), "")), true).Text; got != "one two" {
 			t.Errorf("%s gave %q", body, got)
 		}
 	}
 }
 
 func TestPathsAsPeopleWriteThem(t *testing.T) {
-	result := &httptask.Result{Response: &httptask.Response{StatusCode: 200, Body: []byte(`{"a":[{"n":12345678901234567890,"json":"{\"n\":12345678901234567890}"}]}`)}}
+	result := new(answer.Read([]byte(`{"a":[{"n":12345678901234567890,"json":"{\"n\":12345678901234567890}"}]}`), ""))
 	for _, path := range []string{"a.0.n", "a[0].n", ".a[0].n", "$.a[0].n", "response.body.a.0.n", "a.0.json.@fromstr.n"} {
 		e, err := parseExtract("column=" + path)
-		if got := e.from(result, false); err != nil || got != "12345678901234567890" {
+		if got := e.from(result, false).Text; err != nil || got != "12345678901234567890" {
 			t.Errorf("%s gave %q, %v", path, got, err)
 		}
 	}
