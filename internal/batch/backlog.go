@@ -54,7 +54,7 @@ func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
 	b := &backlog{window: r.window, send: send, byTenant: map[string][]*row{}}
 	err := others(func(next *row) error {
 		tenant := next.Payload.Tenant
-		next.Cells = nil
+		next.DropCells()
 		b.byTenant[tenant], b.bytes = append(b.byTenant[tenant], next), b.bytes+sizeInBacklog(next)
 		if err := b.release(append(b.window.takeFreed(), tenant)); err != nil {
 			return err

@@ -92,7 +92,15 @@ func (f *fleet) collect(ctx context.Context) error {
 	return nil
 }
 
-func (f *fleet) finish(context.Context) error {
+func (f *fleet) finish(ctx context.Context, cause error) error {
+	// The fleet would go on paying for rows that are sure to fail.
+	if errors.Is(cause, errAllMiss) || errors.Is(cause, errUnsaved) {
+		for _, id := range f.window.sentIDs() {
+			if _, err := f.recall(ctx, f.window.find(id).Sum); err != nil {
+				return err
+			}
+		}
+	}
 	if f.window.size() > 0 || f.summary.done() < f.summary.Rows {
 		return nil
 	}
@@ -100,11 +108,20 @@ func (f *fleet) finish(context.Context) error {
 	return f.state.save()
 }
 
-// collected is a row whose line has been written. note is its task's, if the row has failed.
-type collected struct {
-	sum    input.Digest
-	result httptask.Result
-	note   []byte
+// endingOf reads a task that is missing or has finished. It reports false if that must be tried again.
+func (f *fleet) endingOf(ctx context.Context, task broker.Ref, phase broker.Phase) (ending, bool) {
+	if phase == broker.Missing {
+		return ending{id: task.ID, result: httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")}, true
+	}
+	info, err := broker.Info(ctx, f.Redis, task)
+	if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
+		return ending{}, false
+	}
+	e := ending{id: task.ID, result: httptask.ResultOf(info), retried: info.Retried}
+	if !e.result.OK() {
+		e.note, err = broker.ReadNote(ctx, f.Redis, task)
+	}
+	return e, err == nil
 }
 
 // poll writes the lines of tasks that have ended, and deletes them once those are on the disk.
@@ -122,39 +139,28 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 		f.stop(errCancelled)
 		return 0, nil
 	}
-	var written []collected
+	written := map[string]func(){}
 	for i, task := range tasks {
-		result := httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")
 		if phases[i] == broker.Unfinished {
 			continue
-		} else if phases[i] == broker.Finished {
-			info, err := broker.Info(ctx, f.Redis, task)
-			if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
-				continue
-			}
-			result = httptask.ResultOf(info)
 		}
-		var note []byte
-		if !result.OK() {
-			if note, err = broker.ReadNote(ctx, f.Redis, task); err != nil {
-				continue
-			}
+		e, isRead := f.endingOf(ctx, task, phases[i])
+		if !isRead {
+			continue
 		}
-		answered := f.window.take(task.ID)
-		if f.record(answered, result) != nil {
+		afterSync, err := f.conclude(e)
+		if err != nil {
 			break
 		}
-		written = append(written, collected{answered.Sum, result, note})
+		written[task.ID] = afterSync
 	}
 	if err := f.out.Sync(); err != nil {
 		f.stop(err)
 		return 0, nil
 	}
-	for _, c := range written {
-		if c.result.OK() || c.note != nil {
-			f.replaceNote(c.sum, c.result, c.note)
-		}
-		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, f.taskID(c.sum)) // or else it expires
+	for id, afterSync := range written {
+		afterSync()
+		_ = asynq.NewInspectorFromRedisClient(f.Redis).DeleteTask(f.queue, id) // or else it expires
 	}
 	return len(written), nil
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/broker"
@@ -33,8 +34,10 @@ type Job struct {
 	MaxRetry int
 
 	// Out is the results file.
-	Out         string
-	RetryFailed bool
+	Out string
+	// RetryFailed runs again the rows that have failed, and RedoChanged those that have changed since their answers.
+	RetryFailed, RedoChanged bool
+	Checks                   answer.Checks
 	// Table is nil for none. MaxSpend is in billionths, and 0 for none.
 	Table    *table.Table
 	MaxSpend int64
@@ -53,6 +56,8 @@ type row struct {
 	asked limit.Request
 	// reserved is the room that is kept for it under a MaxSpend.
 	reserved int64
+	// isChecked is set if its answer may miss, so that it must be kept whole to be sent again.
+	isChecked bool
 }
 
 // unanswered visits this run's rows that have no line in the output yet.
@@ -67,21 +72,6 @@ type Local struct {
 	// Embedded is set if Redis ends with the process, so that its limits must be saved.
 	Embedded bool
 }
-
-// Summary counts a batch's rows, those of earlier runs included.
-type Summary struct {
-	Rows, Succeeded, Failed int
-	// Resumed is how many an earlier run had answered.
-	Resumed int
-	// Tokens is what this run's replies say that they used.
-	Tokens int64
-	// Spent is what this run's rows cost, and with a MaxSpend those of earlier runs too.
-	Spent int64
-	// Jobs is how many jobs the run has left at the provider.
-	Jobs int
-}
-
-func (s Summary) done() int { return s.Succeeded + s.Failed }
 
 // maxJobsOut is how many rows may be out where no limit says how many jobs can run.
 const maxJobsOut = 10_000
@@ -113,7 +103,7 @@ func (j *Job) enqueue(ctx context.Context, p *dispatch.Producer, r *row, headers
 	if broker.IsOut([]byte(headers[broker.NoteHeader])) {
 		policy = "" // it has had its turn, and its worker puts it among the polls
 	}
-	_, err := p.Enqueue(ctx, task, policy, r.asked, append(opts, asynq.MaxRetry(j.MaxRetry), asynq.Timeout(j.API.TaskTimeout())))
+	_, err := p.Enqueue(ctx, task, policy, r.asked, append(opts, asynq.Timeout(j.API.TaskTimeout())))
 	if errors.Is(err, asynq.ErrTaskIDConflict) {
 		return nil // it is there from an earlier run or try
 	}
@@ -129,16 +119,16 @@ func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary,
 		fault := r.Fault
 		if fault == nil {
 			r.asked = j.request(&r.Row)
-			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.Sum.String()), asynq.Retention(retention))
+			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.Sum.String()), asynq.Retention(retention), asynq.MaxRetry(j.MaxRetry))
 		}
 		switch {
 		case fault == nil:
 			sum.Succeeded++
 		case r.Fault != nil || errors.Is(fault, throttle.ErrQueueFull):
 			sum.Failed++
-			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", j.Input.Name, r.Line, fault)
+			_, _ = fmt.Fprintf(j.Progress, "%s: %s: %v\n", j.Input.Name, r.Place(), fault)
 		default:
-			return fmt.Errorf("stopped at line %d of %s: %w", r.Line, j.Input.Name, fault)
+			return fmt.Errorf("stopped at %s of %s: %w", r.Place(), j.Input.Name, fault)
 		}
 		return nil
 	})

@@ -90,7 +90,7 @@ func (l *local) collect(ctx context.Context) error {
 	return err
 }
 
-func (l *local) finish(ctx context.Context) error {
+func (l *local) finish(ctx context.Context, _ error) error {
 	if l.Local.Embedded {
 		return l.saveLimits(nil)
 	}
@@ -104,32 +104,39 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 		if l.cannotWrite.Load() {
 			return errCannotWrite
 		}
-		sum, files, isOut := l.window.find(broker.RefOf(ctx).ID)
-		if !isOut {
+		id := broker.RefOf(ctx).ID
+		out := l.window.find(id)
+		if out == nil {
 			return nil // the task has come back after its line was written
 		}
-		journal := &rowNotes{run: l.run, sum: sum}
+		notes := &journal{run: l.run, sum: out.Sum}
 		var result httptask.Result
-		err := next.ProcessTask(httptask.Capture(httptask.WithLocal(remote.WithJournal(ctx, journal), files), &result), task)
+		err := next.ProcessTask(httptask.Capture(httptask.WithLocal(remote.WithJournal(ctx, notes), out.Local), &result), task)
 		// A failure may be found to count only later, when the call is not made again.
-		result = l.window.latest(broker.RefOf(ctx).ID, result)
+		result = l.window.latest(id, result)
 		if errors.Is(err, worker.ErrDeferred) || err != nil && !errors.Is(err, asynq.SkipRetry) && !broker.LastAttempt(ctx) {
 			return err
 		}
-		if err != nil && result == (httptask.Result{}) {
-			result = httptask.Failed(httptask.TaskFailed, err.Error())
+		if err != nil {
+			result = result.Explained(err.Error())
 		}
-		answered := l.window.take(broker.RefOf(ctx).ID)
-		if answered == nil || l.record(answered, result) != nil {
-			return nil
-		}
-		if err := l.out.Sync(); err != nil {
-			l.stop(err)
-		} else if result.OK() || journal.onFailure != nil {
-			l.replaceNote(sum, result, journal.onFailure)
-		}
+		retried, _ := asynq.GetRetryCount(ctx)
+		l.finishRow(ending{id: id, result: result, retried: retried, note: notes.onFailure})
 		return nil
 	})
+}
+
+// finishRow stops the run on any error.
+func (l *local) finishRow(e ending) {
+	afterSync, err := l.conclude(e)
+	if err == nil {
+		err = l.out.Sync()
+	}
+	if err != nil {
+		l.stop(err)
+		return
+	}
+	afterSync()
 }
 
 func (l *local) keepSaving(ctx context.Context) {

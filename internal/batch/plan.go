@@ -71,11 +71,11 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	before, err := match(in, j.Out, saved.Shape, j.RetryFailed)
+	before, err := j.match(j.Out, saved.Shape)
 	if err != nil {
 		return plan, err
 	}
-	plan.Answered = before.succeeded + before.failed
+	plan.Answered = before.counts.done()
 	typos := newTypos(j)
 	err = j.unanswered(ctx, func(r *row) error {
 		typos.inRow(r)
@@ -88,7 +88,7 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 		}
 		if r.Fault != nil {
 			plan.Bad++
-			_, _ = fmt.Fprintf(j.Progress, "%s: line %d: %v\n", in.Name, r.Line, r.Fault)
+			_, _ = fmt.Fprintf(j.Progress, "%s: %s: %v\n", in.Name, r.Place(), r.Fault)
 			return nil
 		}
 		if len(r.Payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) || request.Cost[limit.UnitSpend] > 0 {

@@ -7,25 +7,15 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"github.com/hibiken/asynq"
-
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/sched"
-	"github.com/sluice/sluice/throttle"
-	"github.com/sluice/sluice/throttle/upstream"
+	"github.com/sluice/sluice/internal/line"
 )
-
-// keptFor is how long a fleet keeps a result for a run that is not there to collect it.
-const keptFor = 30 * 24 * time.Hour
-
-var errFinished = errors.New("every row has its line")
 
 // runner is whoever makes a batch's calls.
 type runner interface {
@@ -33,10 +23,10 @@ type runner interface {
 	prepare(ctx context.Context, retried []input.Digest) (queue string, most int, err error)
 	// recall takes back a task that an earlier run has left. It reports whether that is too late, since its call has begun.
 	recall(ctx context.Context, sum input.Digest) (begun bool, err error)
-	// collect passes results to run.record until the context ends.
+	// collect passes the tasks that end to run.conclude, until the context ends.
 	collect(ctx context.Context) error
-	// finish leaves things in order for the next run. No row is being enqueued by then.
-	finish(ctx context.Context) error
+	// finish leaves things in order for the next run. No row is being enqueued by then. cause is why the run has ended.
+	finish(ctx context.Context, cause error) error
 }
 
 // run is one go at a batch.
@@ -59,6 +49,7 @@ type run struct {
 	dearest int64
 	// unsaved counts the rows in a row whose outputs were not kept.
 	unsaved int
+	trial   trial
 }
 
 // maxUnsaved is how many rows in a row may pay for outputs that are not kept, before the run stops.
@@ -93,7 +84,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 		err = context.Cause(ctx)
 	}
 	r.summary.Jobs = len(r.notes.holding())
-	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx)), r.notes.close())
+	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx), context.Cause(ctx)), r.notes.close())
 	if j.Table != nil {
 		err = errors.Join(err, j.Table.Write(context.WithoutCancel(ctx), table.Batch{Input: j.Input, Out: j.Out, OfAI: j.API.Dialect.Estimate != nil, Progress: j.Progress}))
 	}
@@ -109,15 +100,12 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
-	before, err := match(r.Input, r.out.Path, r.state.Shape, r.RetryFailed)
+	before, err := r.match(r.out.Path, r.state.Shape)
 	if err != nil {
 		return err
 	}
-	if err := r.notes.matchRows(r.Input); err != nil {
+	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx)); err != nil {
 		return err
-	}
-	if r.state.OnFleet && r.state.Shape != r.Input.Shape() {
-		return input.Errorf("the template or --url has changed, and the fleet may still have rows of the last run; put it back to collect them, or stop them with --cancel and choose another --out")
 	}
 	queue, most, err := calls.prepare(ctx, before.retried)
 	if err != nil {
@@ -128,8 +116,12 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 		return err
 	}
 	r.queue, r.window = queue, newWindow(most, r.Input.HasTenants)
-	r.summary = Summary{Rows: r.Input.Rows(), Succeeded: before.succeeded, Failed: before.failed, Resumed: before.succeeded + before.failed}
-	err = before.apply(r.out)
+	r.summary = before.counts
+	r.summary.Rows, r.summary.Resumed, r.trial.passed = r.Input.Rows(), before.counts.done(), before.counts.Succeeded > 0
+	err = r.carryOver(before.carried)
+	if err == nil {
+		err = before.apply(r.out)
+	}
 	if err == nil {
 		err = r.takeUpJobs(ctx)
 	}
@@ -139,93 +131,59 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	return err
 }
 
-func (r *run) taskID(sum input.Digest) string { return TaskPrefix(r.state.Batch) + sum.String() }
-
-// feed enqueues rows as the window has room, and returns errFinished when all are answered.
-func (r *run) feed(ctx context.Context, calls runner) error {
-	producer, retention := r.producer(), keptFor
-	if r.Local != nil {
-		retention = 0
+// leaveOldShape sees that a fleet has no tasks left of another template or URL.
+func (r *run) leaveOldShape(ctx context.Context) error {
+	if !r.state.OnFleet || r.state.Shape == r.Input.Shape() {
+		return nil
 	}
-	var ceiling spendCap
-	err := r.inTurns(ctx, func(next *row) error {
-		if next.Fault != nil && ceiling.reached {
-			return nil
-		} else if next.Fault != nil {
-			return r.record(next, httptask.Failed(results.InvalidRow, next.Fault.Error()))
-		}
-		next.asked = r.request(&next.Row)
-		if r.MaxSpend > 0 {
-			if send, err := ceiling.allows(ctx, r, calls, next); !send {
-				return err
-			}
-		}
-		id := r.taskID(next.Sum)
-		if err := r.window.add(ctx, id, next); err != nil {
-			return err
-		}
-		headers := map[string]string{httptask.BatchHeader: r.state.Batch}
-		if r.Input.Index[next.Key].FailedBefore {
-			headers[broker.FailedBeforeHeader] = "1"
-		}
-		if note := r.notes.of(next.Sum); note != nil {
-			headers[broker.NoteHeader] = string(note)
-		}
-		// A full queue and an outage both pass. The ID makes another try harmless.
-		for failingSince := time.Now(); ; {
-			err := r.enqueue(ctx, producer, next, headers, asynq.Queue(r.queue), asynq.TaskID(id), asynq.Retention(retention))
-			if err == nil {
-				r.window.sent(id)
-				return nil
-			} else if errors.Is(err, throttle.ErrQueueFull) {
-				failingSince = time.Now()
-			} else if time.Since(failingSince) > outageEndured {
-				return fmt.Errorf("cannot enqueue: %w", err)
-			}
-			if sched.Sleep(ctx, 50*time.Millisecond) != nil {
-				return context.Cause(ctx)
-			}
-		}
-	})
-	if err == nil || errors.Is(err, ErrMaxSpend) {
-		err = r.window.drain(ctx)
+	if !r.RedoChanged {
+		return input.Errorf("the template or --url has changed, and the fleet may still have rows of the last run; " +
+			"put it back to collect them, or add --redo-changed to cancel them")
 	}
-	if err == nil && ceiling.reached && r.counts().done() < r.Input.Rows() {
-		return fmt.Errorf("%w %s: %s is spent, and the next row may cost %s", ErrMaxSpend,
-			limit.FormatMoney(r.MaxSpend), limit.FormatMoney(r.counts().Spent), limit.FormatMoney(ceiling.next))
+	tasks, err := broker.Unended(ctx, r.Redis, r.API.Queue, TaskPrefix(r.state.Batch))
+	for i := 0; i < len(tasks) && err == nil; i++ {
+		_, err = broker.Cancel(ctx, r.Redis, tasks[i])
 	}
-	return cmp.Or(err, errFinished)
+	return errors.Join(err, line.Of(r.Limiter).Leave(ctx, tasks...))
 }
 
+// taskID names a row's present task.
+func (r *run) taskID(sum input.Digest) string {
+	id := TaskPrefix(r.state.Batch) + sum.String()
+	if round := r.notes.triesOf(sum).Round; round > 0 {
+		return fmt.Sprint(id, "-", round)
+	}
+	return id
+}
+
+// account counts what a row's task has used, in place of the room that was kept for it.
+func (r *run) account(answered *row, cost, tokens int64) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.summary.Spent, r.summary.Tokens = r.summary.Spent+cost, r.summary.Tokens+tokens
+	r.reserved, r.dearest = r.reserved-answered.reserved, max(r.dearest, cost)
+}
+
+// errUnsaved stops a run that pays for outputs which it cannot keep.
+var errUnsaved = errors.New("stopped early")
+
 // record writes a row's line, or stops the run.
-func (r *run) record(answered *row, result httptask.Result) error {
-	if err := r.out.Write(&answered.Row, result); err != nil {
+func (r *run) record(answered *input.Row, result httptask.Result, cut answer.Cut) error {
+	if err := r.out.Write(answered, result, cut); err != nil {
 		r.cannotWrite.Store(true)
 		r.stop(err)
 		return err
 	}
-	var used throttle.Cost
-	if result.OK() {
-		used = r.API.Dialect.Usage.Read(result.Text())
-	}
-	cost := r.API.SpendOf(r.Limiter, answered.asked, result)
-	defer r.window.wake()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.summary.Spent += cost
-	r.reserved, r.dearest = r.reserved-answered.reserved, max(r.dearest, cost)
-	r.summary.Tokens += used[upstream.Tokens]
+	r.summary.add(result, cut)
 	if result.OK() {
-		r.summary.Succeeded++
 		r.unsaved = 0
-		return nil
-	}
-	r.summary.Failed++
-	if result.LostOutput() {
+	} else if result.LostOutput() {
 		r.unsaved++
 	}
-	if r.unsaved == maxUnsaved {
-		r.stop(fmt.Errorf("stopped early, since the outputs of %d rows in a row were not kept: %s", maxUnsaved, result.Error.Message))
+	if r.unsaved == maxUnsaved && result.LostOutput() {
+		r.stop(fmt.Errorf("%w, since the outputs of %d rows in a row were not kept: %s", errUnsaved, maxUnsaved, result.Error.Message))
 	}
 	return nil
 }

@@ -23,17 +23,19 @@ func (j *Job) request(r *input.Row) limit.Request {
 // spentSoFar sums what the output's rows cost, and sees that every row has a price.
 func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 	err = results.Join(ctx, r.Input, r.out.Path, func(next *input.Row, result *httptask.Result) error {
-		if next.Fault != nil {
+		if next.Fault != nil || next.LeftOut {
 			return nil
 		}
 		asked := r.request(next)
 		if line.Of(r.Limiter).Spec().LacksPrice(asked) && len(next.Payload.Body) > 0 {
 			model := cmp.Or(asked.Model(), limit.NoModel)
-			return input.Errorf("--max-spend needs a price for the model %.80q, of line %d: add it to the API's prices in a --config", model, next.Line)
-		} else if result != nil {
-			cost := r.API.SpendOf(r.Limiter, asked, *result)
-			spent, r.dearest = spent+cost, max(r.dearest, cost)
+			return input.Errorf("--max-spend needs a price for the model %.80q, of %s: add it to the API's prices in a --config", model, next.Place())
 		}
+		cost := r.notes.triesOf(next.Sum).Spent
+		if result != nil {
+			cost = r.API.SpendOf(r.Limiter, asked, *result)
+		}
+		spent, r.dearest = spent+cost, max(r.dearest, cost)
 		return nil
 	})
 	return spent, err
@@ -55,13 +57,25 @@ func (r *run) afford(ctx context.Context, next *row) (fits bool, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		next.reserved = r.roomFor(next)
-		fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend
+		fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend && len(r.window.again) == 0
 		if fits {
 			r.reserved += next.reserved
 		}
 		return fits || r.reserved == 0 && len(r.window.rows) == 0
 	})
 	return fits, err
+}
+
+// reserveAgain keeps room for a row's next try, if there is any. mayFit is set if other rows may yet give some back.
+func (r *run) reserveAgain(next *row) (fits, mayFit bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next.reserved = r.roomFor(next)
+	fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend
+	if fits {
+		r.reserved += next.reserved
+	}
+	return fits, r.reserved > 0
 }
 
 // spendCap is how far a feeder has come with its MaxSpend.
@@ -79,7 +93,7 @@ func (c *spendCap) allows(ctx context.Context, r *run, calls runner, next *row) 
 		if fits, err := r.afford(ctx, next); fits || err != nil {
 			return fits, err
 		}
-		c.reached, c.next = true, next.reserved
+		c.reached, c.next = true, max(next.reserved, 1)
 	}
 	c.past++
 	if c.past > max(fleetWindow, r.window.most) {

@@ -40,7 +40,7 @@ func (t *typos) inRow(r *row) {
 	warn := func(name, words string) {
 		if !t.seen[name] && len(t.seen) < maxTypos {
 			t.seen[name] = true
-			_, _ = fmt.Fprintf(t.Progress, "%s: line %d: warning: the field %.40q %s\n", t.Input.Name, r.Line, name, words)
+			_, _ = fmt.Fprintf(t.Progress, "%s: %s: warning: the field %.40q %s\n", t.Input.Name, r.Place(), name, words)
 		}
 	}
 	for _, name := range r.Unread {

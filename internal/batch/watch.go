@@ -40,6 +40,7 @@ func (r *run) watch(ctx context.Context) {
 	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
 	open, reason, asked := time.Now(), "", time.Time{}
 	for sched.Sleep(ctx, 250*time.Millisecond) == nil {
+		r.window.wake() // a trial ends with time too
 		now := r.counts()
 		limits, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/sched"
 )
@@ -23,10 +22,14 @@ type window struct {
 	// usual is how many rows one tenant may have out, and most how many all may.
 	usual, most int
 	freed       chan struct{}
+	// beforeWait is what the feeder does each time that it looks at the window.
+	beforeWait func(context.Context) error
 
 	mu    sync.Mutex
 	rows  map[string]*pending
 	bytes int
+	// again has the IDs of the rows that wait to be sent once more, in order.
+	again []string
 	// byTenant counts the rows, and freedTenants has the tenants that have had a row answered since takeFreed. Both are nil with one tenant.
 	byTenant     map[string]int
 	freedTenants map[string]bool
@@ -70,6 +73,9 @@ func (w *window) takeFreed() []string {
 // await returns when ready does, with the lock held during ready. Only the feeder waits.
 func (w *window) await(ctx context.Context, ready func() bool) error {
 	for {
+		if err := w.beforeWait(ctx); err != nil {
+			return err
+		}
 		w.mu.Lock()
 		ok := ready()
 		w.mu.Unlock()
@@ -86,7 +92,10 @@ func (w *window) await(ctx context.Context, ready func() bool) error {
 
 func (w *window) add(ctx context.Context, id string, r *row) error {
 	p := &pending{row: *r, size: len(r.Payload.Body) + len(r.Metadata)}
-	p.Payload.Body, p.Cells = nil, nil
+	p.DropCells()
+	if !p.isChecked {
+		p.Payload.Body = nil
+	}
 	return w.await(ctx, func() bool {
 		if len(w.rows) > 0 && (len(w.rows) >= w.most || w.bytes+p.size > mostBytesOut) {
 			return false
@@ -135,14 +144,40 @@ func (w *window) latest(id string, result httptask.Result) httptask.Result {
 	return result
 }
 
-// find returns the sum and the local part of a row that is out.
-func (w *window) find(id string) (sum input.Digest, local httptask.Local, found bool) {
+// find returns a row that is out, or nil.
+func (w *window) find(id string) *row {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if p := w.rows[id]; p != nil {
-		return p.Sum, p.Local, true
+		return &p.row
 	}
-	return sum, local, false
+	return nil
+}
+
+// sendAgain keeps a row in the window under the ID of its next task, which is yet to be sent.
+func (w *window) sendAgain(id, next string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	p := w.rows[id]
+	delete(w.rows, id)
+	p.sent, p.last = false, httptask.Result{}
+	w.rows[next], w.again = p, append(w.again, next)
+}
+
+// nextAgain returns the first such row, or nil. popAgain takes it off their list.
+func (w *window) nextAgain() (string, *row) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.again) == 0 {
+		return "", nil
+	}
+	return w.again[0], &w.rows[w.again[0]].row
+}
+
+func (w *window) popAgain() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.again = w.again[1:]
 }
 
 func (w *window) size() int {

@@ -8,9 +8,9 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap/zapcore"
 
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/batch/input"
-	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/httptask"
@@ -34,9 +34,10 @@ func batchCommand(s *settings) *cobra.Command {
 		Short: "Turn a file of requests into a file of results, in this process",
 		Long: `Sends each row of FILE ("-" for standard input) and writes a line of OpenAI's
 batch output for it. FILE is JSON Lines (OpenAI, Anthropic or Gemini batch lines,
-or bare bodies with --url), or CSV or TSV with --template or a --url that names
-columns. --table also writes a spreadsheet. Run the same command again to
-resume. With --redis, it shares the quota with the workers there.
+or bare bodies with --url). With --template or a --url that names columns, it is
+CSV, TSV, an .xlsx workbook, or JSON records. --schema and --require check the
+answers, and --table also writes them beside the rows. Run the same command again
+to resume. With --redis, it shares the quota with the workers there.
 
 A FOLDER has a row for each file, with the columns path and name. Send the file
 with --form file=@{{path}}, or as {{base64 path}} in a template. --save keeps
@@ -87,7 +88,7 @@ func (b *batchRun) applySave(api *httptask.API) (err error) {
 		return usagef("--save-from needs --save PATH")
 	}
 	api.Save = cmp.Or(api.Save, &httptask.Save{})
-	api.Save.From, api.Save.OfEveryTask = cmp.Or(table.ReplyPath(b.saveFrom), api.Save.From), true
+	api.Save.From, api.Save.OfEveryTask = cmp.Or(answer.Path(b.saveFrom), api.Save.From), true
 	if b.save != "" {
 		api.Save.To, err = filestore.ParseTarget(b.save)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
@@ -25,32 +26,39 @@ import (
 
 // fileFlags are what worker batch and enqueue FILE share.
 type fileFlags struct {
-	api, out, url, template   string
-	dryRun, retryFailed       bool
-	maxRetry                  uint16
-	table, encoding, maxSpend string
-	save, saveFrom            string
-	extracts, form            []string
-	first                     uint32
+	api, out, url, template          string
+	dryRun, retryFailed, redoChanged bool
+	schema, columns, sheet           string
+	required                         []string
+	maxRetry                         uint16
+	table, encoding, maxSpend        string
+	save, saveFrom                   string
+	extracts, form                   []string
+	first                            uint32
 }
 
 func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&f.api, "api", "", "the `NAME` of the API to call")
 	flags.StringVar(&f.out, "out", "", "the JSON Lines `FILE` for the results; run the command again to resume it")
-	flags.StringVar(&f.url, "url", "", "the `PATH` to call, for rows that name none; for CSV and TSV it may have {{column}}")
-	flags.StringVar(&f.table, "table", "", "also write the rows with their answers to this CSV `FILE`")
+	flags.StringVar(&f.url, "url", "", "the `PATH` to call, for rows that name none; it may have {{column}}")
+	flags.StringVar(&f.table, "table", "", "also write the rows with their answers to this `FILE`: .csv, .tsv, .xlsx or .jsonl")
+	flags.StringVar(&f.schema, "schema", "", "fail an answer whose text does not fit the JSON Schema in this `FILE`")
+	flags.StringArrayVar(&f.required, "require", nil, "fail an answer that has no value at this `JSONPATH`")
+	flags.StringVar(&f.columns, "columns", "", "the `NAMES` of the columns of a sheet that has no header, as in id,text")
+	flags.StringVar(&f.sheet, "sheet", "", "the `NAME` of the workbook's sheet (default: the first that has the columns)")
+	flags.BoolVar(&f.redoChanged, "redo-changed", false, "run again the rows that have changed since --out answered them")
 	flags.StringArrayVar(&f.extracts, "extract", nil, "a column of --table and where it is in a reply, as `COLUMN=PATH` (default: the answer)")
 	flags.StringVar(&f.encoding, "encoding", "", "the `NAME` of the input's encoding, such as windows-1252 (default: UTF-8)")
 	flags.Uint32Var(&f.first, "first", 0, "run only the first `N` rows; a full run then goes on from them")
 	flags.StringVar(&f.maxSpend, "max-spend", "", "stop before the rows in --out have cost more than this `AMOUNT`, at the config's prices")
-	flags.StringVar(&f.template, "template", "", "for CSV and TSV: a `JSON` body with {{column}} for each cell, or a file that holds one")
+	flags.StringVar(&f.template, "template", "", "a `JSON` body with {{column}} for each cell or field of a row, or a file that holds one")
 	flags.StringArrayVar(&f.form, "form", nil, "a field of a multipart form, as `NAME=TEXT` or NAME=@FILE; either may have {{column}}")
 	flags.StringVar(&f.save, "save", "", "write each row's output to this `PATH` or s3:// address, which may have {{column}}, or into this folder")
 	flags.StringVar(&f.saveFrom, "save-from", "", "the `JSONPATH` of that output in a reply: a link, base64, or a list of them (default: the whole reply)")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
-	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure; being throttled spends none")
+	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure or an invalid answer; being throttled spends none")
 }
 
 // check refuses flags that do not go together.
@@ -61,6 +69,8 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 		return usagef("--extract needs --table FILE")
 	case (f.table != "" || changed("max-spend")) && f.out == "" && !f.dryRun:
 		return usagef("--table and --max-spend need --out FILE")
+	case (f.schema != "" || len(f.required) > 0 || f.redoChanged) && f.out == "" && !f.dryRun:
+		return usagef("--schema, --require and --redo-changed need --out FILE")
 	case changed("first") && f.first == 0:
 		return usagef("--first must be above zero")
 	}
@@ -76,20 +86,75 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 // job reads the input, of which source has the path and what only the command knows. The caller adds the API, and closes the input.
 func (f *fileFlags) job(ctx context.Context, source input.Source, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
-	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, MaxSpend: int64(maxSpend), Progress: os.Stderr}
+	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, RedoChanged: f.redoChanged, MaxSpend: int64(maxSpend), Progress: os.Stderr}
+	job.Checks, err = f.checks()
+	if err != nil {
+		return job, err
+	}
 	if onTerminal() {
 		job.Columns = terminalColumns
 	}
 	source.Stdin, source.URL, source.Template, source.Form = os.Stdin, f.url, f.template, f.form
-	source.Encoding, source.First, source.Own = f.encoding, int(f.first), append(results.OwnFiles(f.out), f.table, f.table+".tmp", f.template)
+	source.Encoding, source.First, source.Own = f.encoding, int(f.first), append(results.OwnFiles(f.out), f.table, f.table+".tmp", f.template, f.schema)
+	source.Sheet = f.sheet
+	if f.columns != "" {
+		source.Columns = strings.Split(strings.ReplaceAll(f.columns, ", ", ","), ",")
+	}
 	job.Input, err = input.Open(ctx, source)
-	if err == nil && f.table != "" {
-		job.Table, err = table.New(f.table, f.extracts, job.Input, f.out, f.template, configPath)
+	if err != nil {
+		return job, err
+	}
+	for _, notice := range job.Input.Notices {
+		notef("%s", notice)
+	}
+	if job.Input.LeftOut > 0 {
+		notef("%d rows are left out, since they failed in the batch that wrote %s.", job.Input.LeftOut, job.Input.Name)
+	}
+	if f.table != "" {
+		job.Table, err = table.New(f.table, f.extracts, job.Input, f.out, f.template, f.schema, configPath)
 		if err != nil {
 			job.Input.Close()
 		}
 	}
 	return job, err
+}
+
+func (f *fileFlags) checks() (checks answer.Checks, err error) {
+	for _, text := range f.required {
+		if answer.Path(text) == "" {
+			return checks, usagef("--require takes a path, such as choices.0.message.content")
+		}
+		checks.Required = append(checks.Required, answer.Path(text))
+	}
+	if f.schema == "" {
+		return checks, nil
+	}
+	text, err := input.ReadText(f.schema)
+	if err == nil {
+		err = checks.UseSchema(f.schema, text)
+	}
+	if err != nil {
+		return checks, usagef("--schema %s: %w", f.schema, err)
+	}
+	return checks, nil
+}
+
+// noteAnswers says what the first line of a summary does not of the answers.
+func noteAnswers(sum batch.Summary, out string) {
+	for i, cut := range answer.Cuts {
+		if sum.Cut[i] > 0 {
+			notef("%d of the answers that succeeded were %s. Their lines and the table mark them.", sum.Cut[i], cut.Words())
+		}
+	}
+	if sum.Invalid > 0 {
+		notef("%d of the failed rows have an invalid answer. Their lines keep the last reply.", sum.Invalid)
+	}
+	if sum.Rejudged > 0 {
+		notef("%d answers of earlier runs have missed this run's checks.", sum.Rejudged)
+	}
+	if sum.Changed > 0 {
+		notef("%d rows had changed, and run again. Their good answers from before are in %s.", sum.Changed, out+results.ReplacedEnding)
+	}
 }
 
 func dryRun(ctx context.Context, job batch.Job) error {
@@ -175,6 +240,7 @@ func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
 	}
 	notef("%d of %d rows succeeded, %d failed%s; %d tokens in %s%s. The results are in %s.",
 		sum.Succeeded, sum.Rows, sum.Failed, earlier, sum.Tokens, status.Duration(time.Since(start).Seconds()), spent, files)
+	noteAnswers(sum, job.Out)
 	if sum.Jobs > 0 {
 		notef("%d jobs are still at the provider. The same command collects them, and pays for none twice.", sum.Jobs)
 	}
