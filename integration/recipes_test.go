@@ -4,6 +4,7 @@ package integration
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -16,6 +17,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/xuri/excelize/v2"
 
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
@@ -92,7 +95,22 @@ func recipesAPI() http.Handler {
 			_, _ = fmt.Fprintf(w, `{"text":"what %s heard in %s"}`, r.FormValue("model"), file.Filename)
 		}
 	})
+	mux.HandleFunc("/v1/chat/completions", func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		text := "Thank you for writing."
+		if strings.Contains(string(body), "as JSON: I was charged") {
+			text = `{"topic":"billing"}`
+		}
+		_, _ = fmt.Fprintf(w, `{"choices":[{"message":{"content":%q}}],"usage":{"prompt_tokens":10,"completion_tokens":900}}`, text)
+	})
 	return mux
+}
+
+// writeTickets makes the workbook that a recipe starts from. Its last ticket gets no topic.
+func writeTickets(t *testing.T, path string) {
+	book := excelize.NewFile()
+	rig.Must(t, book.SetSheetCol("Sheet1", "A1", &[]string{"Ticket", "I was charged twice", "I was charged in dollars", "Hello?"}))
+	rig.Must(t, errors.Join(book.SaveAs(path), book.Close()))
 }
 
 // cook returns what a recipe's commands print. Each must succeed.
@@ -103,6 +121,7 @@ func cook(t *testing.T, config, commands, oldCommands string) string {
 	if oldCommands != "" {
 		rig.Must(t, os.Symlink(oldCommands, filepath.Join(dir, oldRelease)))
 	}
+	writeTickets(t, filepath.Join(dir, "tickets.xlsx"))
 	for _, program := range []string{"curl", "jq"} {
 		if strings.Contains(commands, program) {
 			testredis.Program(t, program)
