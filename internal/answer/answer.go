@@ -16,14 +16,18 @@ const (
 	ByTokenCap Cut = "token_cap"
 	ByFilter   Cut = "filter"
 	ByRefusal  Cut = "refusal"
+	ByError    Cut = "error"
 )
 
 // Cuts lists them.
-var Cuts = [...]Cut{ByTokenCap, ByFilter, ByRefusal}
+var Cuts = [...]Cut{ByTokenCap, ByFilter, ByRefusal, ByError}
 
 // Words says what has happened to an answer, after "it was".
 func (c Cut) Words() string {
-	return map[Cut]string{ByTokenCap: "cut short by the token cap", ByFilter: "cut short by a content filter", ByRefusal: "refused by the model"}[c]
+	return map[Cut]string{
+		ByTokenCap: "cut short by the token cap", ByFilter: "cut short by a content filter",
+		ByRefusal: "refused by the model", ByError: "cut short by a fault of the model",
+	}[c]
 }
 
 // cutBy has the providers' reasons for an answer's end, in lower case.
@@ -31,7 +35,7 @@ var cutBy = map[string]Cut{
 	"length": ByTokenCap, "model_length": ByTokenCap, "max_tokens": ByTokenCap, "max_output_tokens": ByTokenCap, "model_context_window_exceeded": ByTokenCap,
 	"content_filter": ByFilter, "safety": ByFilter, "recitation": ByFilter, "blocklist": ByFilter, "prohibited_content": ByFilter, "spii": ByFilter,
 	"language": ByFilter, "image_safety": ByFilter, "image_prohibited_content": ByFilter, "image_recitation": ByFilter, "model_armor": ByFilter,
-	"refusal": ByRefusal,
+	"refusal": ByRefusal, "error": ByError, "malformed_function_call": ByError, "unexpected_tool_call": ByError, "other": ByError,
 }
 
 // Answer is a good reply, as far as it is a model's answer.
@@ -82,6 +86,9 @@ func Read(body []byte, contentType string) Answer {
 
 func (a *Answer) addText(pieces gjson.Result) {
 	for _, piece := range pieces.Array() {
+		if piece.Type == gjson.Null {
+			continue
+		}
 		// Some look-alikes of OpenAI's give a list of parts.
 		a.text, a.hasText = a.text+cmp.Or(piece.Str, piece.Get("text").Str), true
 	}
@@ -141,7 +148,7 @@ func (a Answer) Reply() gjson.Result { return a.reply }
 // checked is the text that should be JSON: the model's, a tool's arguments, or else the whole reply.
 func (a Answer) checked() string {
 	switch {
-	case a.isModels && strings.TrimSpace(a.text) == "":
+	case a.arguments != "" && wholeJSON(a.text) == "": // a model may say some words before it calls a tool
 		return a.arguments
 	case a.isModels:
 		return a.text

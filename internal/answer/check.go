@@ -106,7 +106,7 @@ func (c *Checks) fault(a Answer, needsJSON bool) string {
 		}
 	}
 	for _, path := range c.Required {
-		value := a.Get(path)
+		value := a.required(path)
 		foundNone := value.Raw == "[]" && strings.Contains(path, "#")
 		if value.Type == gjson.Null || value.Type == gjson.String && strings.TrimSpace(value.Str) == "" || foundNone {
 			return "the answer has no value at " + path
@@ -118,6 +118,9 @@ func (c *Checks) fault(a Answer, needsJSON bool) string {
 func (c *Checks) schemaFault(text string) string {
 	if c.schema == nil {
 		return ""
+	}
+	if key, found := repeatedKey(text); found {
+		return fmt.Sprintf("it has the key %.80q twice", key)
 	}
 	value, err := jsonschema.UnmarshalJSON(strings.NewReader(text))
 	if err == nil {

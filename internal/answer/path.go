@@ -49,6 +49,9 @@ func init() {
 	})
 }
 
+// InText opens a path that leads only into the JSON that a model's text is.
+const InText = "answer."
+
 // Get returns the value at a path in the reply or, if that has none, in the JSON that the answer's text is.
 func (a Answer) Get(path string) gjson.Result {
 	path = strings.ReplaceAll(path, "@fromstr", "@"+fromWhole)
@@ -58,8 +61,26 @@ func (a Answer) Get(path string) gjson.Result {
 			return value
 		}
 	}
-	if within := gjson.Parse(wholeJSON(a.checked())); within.Type == gjson.JSON {
-		return within.Get(path)
+	within := gjson.Parse(wholeJSON(a.checked()))
+	if within.Type != gjson.JSON {
+		return gjson.Result{}
 	}
-	return gjson.Result{}
+	if value := within.Get(path); value.Exists() {
+		return value
+	}
+	return within.Get(strings.TrimPrefix(path, InText))
+}
+
+// Hides reports whether a path finds a field of the reply, although the answer's JSON has one there too.
+func (a Answer) Hides(path string) bool {
+	return a.isModels && a.reply.Get(path).Exists() && a.Get(InText+path).Exists()
+}
+
+// required is Get for a value that must be there. Every reply has its own id, type and the like, so those can only mean the answer's.
+func (a Answer) required(path string) gjson.Result {
+	isOfEveryReply := !strings.Contains(path, ".") && a.reply.Get(path).Type == gjson.String
+	if a.isModels && (isOfEveryReply && wholeJSON(a.checked()) != "" || a.Hides(path)) {
+		return a.Get(InText + path)
+	}
+	return a.Get(path)
 }

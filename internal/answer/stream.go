@@ -61,6 +61,9 @@ func (s *stream) add(event gjson.Result) {
 		for _, piece := range event.Get("candidates.0.content.parts.#(thought!=~true)#.text").Array() {
 			s.text.WriteString(piece.Str)
 		}
+		if s.arguments.Len() == 0 {
+			s.arguments.WriteString(event.Get("candidates.0.content.parts.#(functionCall).functionCall.args").Raw)
+		}
 		s.end = cmp.Or(event.Get("candidates.0.finishReason").Str, s.end)
 	case strings.HasPrefix(kind, "content_block_") || strings.HasPrefix(kind, "message_"):
 		s.shape, s.end = messages, cmp.Or(event.Get("delta.stop_reason").Str, s.end)
@@ -93,6 +96,9 @@ func encoded[T any](value T) string {
 func (s *stream) whole() string {
 	text, end, usage, model := encoded(s.text.String()), encoded(s.end), encoded(s.usage), encoded(s.model)
 	arguments := s.arguments.String()
+	if s.text.Len() == 0 && arguments != "" {
+		text = "null"
+	}
 	switch s.shape {
 	case chat:
 		var tools string
@@ -108,8 +114,12 @@ func (s *stream) whole() string {
 		}
 		return fmt.Sprintf(`{"model":%s,"content":[{"type":"text","text":%s}%s],"stop_reason":%s,"usage":%s}`, model, text, tool, end, usage)
 	case candidates:
-		return fmt.Sprintf(`{"candidates":[{"content":{"parts":[{"text":%s}]},"finishReason":%s}],"promptFeedback":%s,"usageMetadata":%s}`,
-			text, end, cmp.Or(s.feedback, "null"), usage)
+		var tool string
+		if arguments != "" {
+			tool = `,{"functionCall":{"args":` + arguments + "}}"
+		}
+		return fmt.Sprintf(`{"candidates":[{"content":{"parts":[{"text":%s}%s]},"finishReason":%s}],"promptFeedback":%s,"usageMetadata":%s}`,
+			text, tool, end, cmp.Or(s.feedback, "null"), usage)
 	}
 	// A look-alike of the Responses API may leave the text out of its last event.
 	if s.text.Len() > 0 && !gjson.Get(s.response, "output.0").Exists() {
