@@ -126,13 +126,19 @@ func (d *delimited) findSeparator(preferred string) error {
 	if len(d.given) == 1 {
 		candidates = []string{oneColumn}
 	}
-	best, widest := 0, 0
+	// rival is another separator that fits as well as the best.
+	best, widest, rival := 0, 0, ""
 	for _, separator := range candidates {
 		fitting, first := d.countFitting(separator)
 		widest = max(widest, first)
 		if fitting > best {
-			best, d.separator = fitting, separator
+			best, d.separator, rival = fitting, separator, ""
+		} else if fitting > 0 && fitting == best && separator != d.separator && d.separator != "\t" {
+			rival = separator
 		}
+	}
+	if rival != "" {
+		return fmt.Errorf("either %q or %q could separate the cells; put a header on top, such as %q, in place of --columns", d.separator, rival, strings.Join(d.given, rival))
 	}
 	if best == 0 && d.failure != nil && !errors.Is(d.failure, io.EOF) {
 		return d.failure

@@ -239,3 +239,10 @@ func TestATableThatIsStoredByColumnsIsNotSentAsOneRow(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestASeparatorIsNotGuessedWhereTwoFit(t *testing.T) {
+	s := Source{URL: "/x", Template: `{"p":"{{p}}"}`, Columns: []string{"n", "p"}}
+	if _, err := read(t, s, "1;Hello, world\n2;foo, bar\n"); err == nil || !strings.Contains(err.Error(), `such as "n;p"`) {
+		t.Errorf("got %v", err)
+	}
+}
