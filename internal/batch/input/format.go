@@ -51,7 +51,7 @@ type foreign struct {
 const (
 	zipMagic    = "PK\x03\x04"
 	libreOffice = `soffice --headless --convert-to xlsx --outdir converted FILE >&2 && cat converted/*.xlsx`
-	pandas      = `python3 -c 'import sys, pandas; pandas.READ(sys.argv[1]).to_json(sys.stdout, orient="records", lines=True, date_format="iso")' FILE`
+	pandas      = `python3 -c 'import sys, pandas; pandas.READ(sys.argv[1]).to_json(sys.stdout, orient="records", lines=True, date_format="iso", double_precision=15)' FILE`
 )
 
 var foreigns = []foreign{

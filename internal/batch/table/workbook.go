@@ -38,8 +38,8 @@ func newWorkbookWriter(to io.Writer, header []string) (*workbookWriter, error) {
 	return w, nil
 }
 
-// exactNumber matches the numbers that a spreadsheet shows as they are written.
-var exactNumber = regexp.MustCompile(`^-?(\d{1,11}|\d{1,5}\.\d{0,4}[1-9]|0\.\d{0,3}[1-9]\d{0,5})$`)
+// exactNumber matches the numbers that a spreadsheet holds and shows as numbers. It would give a longer one, such as an ID, an exponent.
+var exactNumber = regexp.MustCompile(`^-?\d{1,11}(\.\d+)?([eE]-\d\d?)?$`)
 
 func (w *workbookWriter) write(cells []*input.Cell, _ bool) error {
 	values := make([]any, len(cells))
