@@ -129,10 +129,12 @@ type layout struct {
 
 	answered int
 	filled   []int
+	// hides is set for an extract that has taken a field of a reply, where its answer has one too.
+	hides map[extract]bool
 }
 
 func (t *Table) layoutFor(b Batch) *layout {
-	l := &layout{Batch: b, header: b.Input.Header(), extracts: t.extracts, withFiles: hasFiles(b.Out)}
+	l := &layout{Batch: b, header: b.Input.Header(), extracts: t.extracts, withFiles: hasFiles(b.Out), hides: map[extract]bool{}}
 	if len(l.extracts) == 0 && !l.withFiles {
 		l.extracts = []extract{{column: unique(l.header, "answer")}}
 	}
@@ -159,12 +161,19 @@ func (l *layout) writeRow(out writer, r *input.Row, result *httptask.Result) err
 		if cell.Text != "" {
 			l.filled[i]++
 			anyFilled = true
+			l.hides[e] = l.hides[e] || e.path != "" && good.Hides(e.path)
 		}
 	}
 	if l.withFiles {
 		cells = append(cells, fileCells(result)...)
 	}
-	return out.write(append(cells, &input.Cell{Text: errorOf(r, result, good)}), good == nil || good.Cut != "" && !anyFilled)
+	problem := errorOf(r, result, good)
+	if problem == "" && l.OfAI && !l.withFiles && !anyFilled {
+		problem = "warning: the answer has no value for any column"
+	}
+	// What the token cap has cut may be meant, and is worth passing on.
+	lacksAnswer := problem != "" && (!anyFilled || good.Cut != answer.ByTokenCap)
+	return out.write(append(cells, &input.Cell{Text: problem}), lacksAnswer)
 }
 
 // Write makes the table anew from the output, and warns of replies that leave a column empty.
@@ -182,6 +191,9 @@ func (t *Table) Write(ctx context.Context, b Batch) error {
 		return fmt.Errorf("the results are safe in %s, but the table cannot be written; if a program has it open, close that and run the command again: %w", b.Out, err)
 	}
 	for i, e := range l.extracts {
+		if l.hides[e] {
+			_, _ = fmt.Fprintf(b.Progress, "The column %s has the reply's own %s. For the one in the model's answer, run again with --extract %[1]s=%[3]s%[2]s.\n", e.column, e.path, answer.InText)
+		}
 		if l.answered > 0 && l.filled[i] == 0 && e.path != "" {
 			_, _ = fmt.Fprintf(b.Progress, "No reply has %s, so the column %s is empty. Paths begin inside response.body in %s.\n", e.path, e.column, b.Out)
 		} else if l.filled[i] < l.answered {
