@@ -130,7 +130,7 @@ func TestACheckThatIsAddedLaterJudgesTheAnsweredRows(t *testing.T) {
 	onBothRunners(t, func(e *exam) {
 		e.write("in.csv", "text\ngood\nonce\ncut\n")
 		e.ask("in.csv", []string{"3 of 3 rows succeeded", "1 of the answers that succeeded were cut short by the token cap"}, "--table", "t.csv", "--extract", "score=score")
-		contains(e.T, e.read("t.csv"), "good,125,\r\nonce,,\r\ncut,,warning: the answer was cut short by the token cap (length)\r\n")
+		contains(e.T, e.read("t.csv"), "good,125,\r\nonce,,warning: the answer has no value for any column\r\ncut,,warning: the answer was cut short by the token cap (length)\r\n")
 		contains(e.T, e.read("out.jsonl"), `"incomplete":"token_cap"`)
 		e.ask("in.csv", []string{"0 of 3 rows succeeded"}, "--require", "scroe")
 		e.ask("in.csv", []string{"0 of 3 rows succeeded"})
@@ -161,6 +161,9 @@ func TestARunStopsIfItsFirstRowsAllMiss(t *testing.T) {
 		if calls := e.calls.Load(); calls < 100 || calls > 1000 {
 			e.Errorf("%d calls were made", calls)
 		}
+		if kept := strings.Count(e.read("out.jsonl"), "invalid_answer"); kept < 50 {
+			e.Errorf("%d rows have kept their replies", kept)
+		}
 		e.write("other.csv", numbered("once", 120))
 		e.ask("other.csv", []string{"120 of 120 rows succeeded"}, "--schema", "schema.json", "--out", "other.jsonl")
 	})
@@ -178,6 +181,18 @@ func TestRowsThatHaveChangedRunAgainOnRequest(t *testing.T) {
 		if kept, replaced := strings.Count(e.read("out.jsonl"), "\n"), strings.Count(e.read("out.jsonl.replaced"), "\n"); kept != 2 || replaced != 2 {
 			e.Errorf("%d lines are kept and %d replaced, want 2 of each", kept, replaced)
 		}
+	})
+}
+
+func TestARowThatMakesTheSameRequestKeepsItsAnswer(t *testing.T) {
+	onBothRunners(t, func(e *exam) {
+		e.write("in.csv", "text,note\necho a,\necho b,\necho c,\necho d,\n")
+		e.ask("in.csv", []string{"4 of 4 rows succeeded"})
+		e.write("in.csv", "text,note\necho a,seen\necho c,\necho d,\necho e,\n")
+		e.ask("in.csv", []string{"4 of 4 rows succeeded", "1 answers are of rows that are gone"}, "--redo-changed")
+		e.ask("in.csv", []string{"4 of 4 rows succeeded"}, "--table", "t.csv")
+		e.hasAsked("echo a:1 echo b:1 echo c:1 echo d:1 echo e:1")
+		contains(e.T, e.read("t.csv"), "echo a,seen,a,\r\necho c,,c,\r\necho d,,d,\r\necho e,,e,\r\n")
 	})
 }
 

@@ -61,15 +61,16 @@ func (r *run) conclude(e ending) (afterSync func(), err error) {
 	if miss != nil || e.result.OK() && r.mayMiss(&answered.Row) {
 		r.noteVerdict(miss, goesAgain)
 	}
-	if goesAgain {
-		return func() {}, r.tryAgain(e, answered, tries{past.Round + 1, past.Used + e.retried + 1, past.Spent + cost})
-	}
 	result := e.result
 	if past.Spent > 0 {
 		result.Spend = json.Number(limit.FormatMoney(past.Spent + cost))
 	}
 	if miss != nil {
 		result.Error = &httptask.Failure{Code: results.InvalidAnswer, Message: miss.Reason}
+	}
+	r.noteLastMiss(lastMiss{answered, result, cut}, goesAgain)
+	if goesAgain {
+		return func() {}, r.tryAgain(e, answered, tries{past.Round + 1, past.Used + e.retried + 1, past.Spent + cost})
 	}
 	// The feeder takes an empty window for the run's end, so the row is counted first.
 	err = r.record(&answered.Row, result, cut)
@@ -108,7 +109,7 @@ const (
 	// trialRows is how many rows may fail their checks, with none passing, before the run stops.
 	trialRows = 50
 	// trialQuiet is how long further rows wait for the verdict on those, while none of them misses.
-	trialQuiet = 2 * time.Second
+	trialQuiet = 10 * time.Second
 )
 
 // trial is the start of a batch whose answers are checked, until one has passed. run.mu guards it.
@@ -118,6 +119,42 @@ type trial struct {
 	sent, failed, misses int
 	// since is the time of its first row, or of its latest miss.
 	since time.Time
+	// retrying has the last miss of each row that is being tried again, by the row's sum.
+	retrying map[input.Digest]lastMiss
+}
+
+// lastMiss is the line that a row would have, if it were tried no more.
+type lastMiss struct {
+	row    *row
+	result httptask.Result
+	cut    answer.Cut
+}
+
+// noteLastMiss keeps a row's result while the trial lasts and the row goes again.
+func (r *run) noteLastMiss(m lastMiss, goesAgain bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	switch t := &r.trial; {
+	case t.passed:
+		clear(t.retrying)
+	case goesAgain:
+		t.retrying[m.row.Sum] = m
+	default:
+		delete(t.retrying, m.row.Sum)
+	}
+}
+
+// keepLastMisses fails the rows that were being tried again when the trial stopped the run. Their replies show what is wrong, and may pass a mended check.
+func (r *run) keepLastMisses(cause error) error {
+	if !errors.Is(cause, errAllMiss) {
+		return nil
+	}
+	for _, m := range r.trial.retrying {
+		if err := r.record(&m.row.Row, m.result, m.cut); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // errAllMiss stops a run whose checks or prompt must be wrong.

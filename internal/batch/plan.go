@@ -71,7 +71,7 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	before, err := j.match(j.Out, saved.Shape)
+	before, err := j.match(ctx, j.Out, saved.Shape)
 	if err != nil {
 		return plan, err
 	}

@@ -3,6 +3,7 @@ package batch
 import (
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -25,6 +26,9 @@ type earlier struct {
 	carried map[input.Digest]carry
 	// changes has the lines to change, by their numbers.
 	changes map[int]change
+	// moves has the rows that lines go over to, by the lines' numbers, and movedTo the keys of those rows.
+	moves   map[int]*results.Label
+	movedTo map[input.Digest]bool
 	// size ends the last line that stays. If tidy, cutting there is all that is needed.
 	size int64
 	tidy bool
@@ -48,15 +52,32 @@ type change struct {
 	// rejudged is set for a line whose answer the checks now judge otherwise. fault is then its error, or nil.
 	rejudged bool
 	fault    *httptask.Failure
+	// movesTo is set for a line that goes over to another row.
+	movesTo *results.Label
+}
+
+func (c change) edit(line *results.Line) {
+	if c.rejudged {
+		line.Error = c.fault
+	}
+	if c.movesTo != nil {
+		line.SetLabel(*c.movesTo)
+	}
 }
 
 // match marks the rows that the output answers, and changes nothing on disk.
-func (j *Job) match(path, shape string) (*earlier, error) {
+func (j *Job) match(ctx context.Context, path, shape string) (*earlier, error) {
 	e := &earlier{Job: j, carried: map[input.Digest]carry{}, changes: map[int]change{}, tidy: true, shape: shape}
+	if j.RedoChanged {
+		e.moves, e.movedTo = map[int]*results.Label{}, map[input.Digest]bool{}
+		if err := e.findMoves(ctx, path); err != nil {
+			return nil, err
+		}
+	}
 	var offset int64
 	err := results.EachLine(path, func(number int, line []byte) error {
 		offset += int64(len(line))
-		c, err := e.judge(line)
+		c, err := e.judge(line, e.moves[number])
 		if err != nil {
 			return input.Errorf("%s: line %d %w", path, number, err)
 		}
@@ -72,14 +93,21 @@ func (j *Job) match(path, shape string) (*earlier, error) {
 	return e, err
 }
 
-func (e *earlier) judge(text []byte) (change, error) {
+func (e *earlier) judge(text []byte, movesTo *results.Label) (change, error) {
 	line, sum, err := results.Parse(text)
 	if line == nil {
 		return change{drop: true}, err
 	}
+	if movesTo != nil {
+		line.SetLabel(*movesTo)
+		sum = movesTo.Sum
+	}
 	in := e.Input
 	key, bad := line.Key(sum)
 	known, found := in.Index[key]
+	if e.movedTo[key] && movesTo == nil {
+		known, found = input.Entry{}, false
+	}
 	if bad && !found || known.Answered {
 		return change{drop: true}, nil
 	}
@@ -88,6 +116,7 @@ func (e *earlier) judge(text []byte) (change, error) {
 	isSame, isOfThisRun := found && known.Sum == sum, int(known.Line) <= in.LastLine
 	if isSame {
 		c, cut = e.check(line, known)
+		c.movesTo = movesTo
 	}
 	switch {
 	case e.RetryFailed && !bad && !line.OK() && isOfThisRun:
@@ -104,6 +133,8 @@ func (e *earlier) judge(text []byte) (change, error) {
 		if found {
 			e.carry(known, line)
 			e.counts.Changed++
+		} else if line.OK() {
+			e.counts.Gone++
 		}
 		return change{drop: true, setAside: line.OK()}, nil
 	case !isSame:
@@ -175,8 +206,8 @@ func (e *earlier) apply(o *results.File) error {
 			if c.drop {
 				return nil
 			}
-			if c.rejudged {
-				text, err = results.WithError(text, c.fault)
+			if c != (change{}) {
+				text, err = results.Edited(text, c.edit)
 			}
 			n, writeErr := out.Write(append(bytes.TrimRight(text, "\r\n"), '\n'))
 			size += int64(n)

@@ -63,7 +63,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 		return Summary{}, err
 	}
 	defer out.Close()
-	r := &run{Job: j, out: out}
+	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]lastMiss{}}}
 	var calls runner = &fleet{r}
 	if j.Local != nil {
 		calls = &local{r}
@@ -79,8 +79,8 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	err = calls.collect(ctx)
 	r.stop(err)
 	helpers.Wait()
-	err = errors.Join(err, out.Sync())
-	if err == nil && r.summary.done() < r.summary.Rows {
+	err = errors.Join(err, r.keepLastMisses(context.Cause(ctx)), out.Sync())
+	if err == nil && (r.summary.done() < r.summary.Rows || len(r.trial.retrying) > 0) {
 		err = context.Cause(ctx)
 	}
 	r.summary.Jobs = len(r.notes.holding())
@@ -100,7 +100,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
-	before, err := r.match(r.out.Path, r.state.Shape)
+	before, err := r.match(ctx, r.out.Path, r.state.Shape)
 	if err != nil {
 		return err
 	}

@@ -15,6 +15,8 @@ type Summary struct {
 	Cut [len(answer.Cuts)]int
 	// Resumed is how many rows an earlier run had answered, and Changed how many more run again since they have changed.
 	Resumed, Changed int
+	// Gone is how many answers have left the output since their rows have left the input.
+	Gone int
 	// Tokens is what this run's replies say that they used.
 	Tokens int64
 	// Spent is what this run's rows cost, and with a MaxSpend those of earlier runs too.

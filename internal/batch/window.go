@@ -186,13 +186,13 @@ func (w *window) size() int {
 	return len(w.rows)
 }
 
-// take removes a row. It returns nil for one that is not there, as when a task ran twice.
-func (w *window) take(id string) *row {
+// take removes a row, if it is there.
+func (w *window) take(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := w.rows[id]
 	if p == nil {
-		return nil
+		return
 	}
 	delete(w.rows, id)
 	w.bytes -= p.size
@@ -203,7 +203,6 @@ func (w *window) take(id string) *row {
 		}
 	}
 	w.wake()
-	return &p.row
 }
 
 // wake has the feeder look again.

@@ -152,6 +152,9 @@ func noteAnswers(sum batch.Summary, out string) {
 	if sum.Rejudged > 0 {
 		notef("%d answers of earlier runs have missed this run's checks.", sum.Rejudged)
 	}
+	if sum.Gone > 0 {
+		notef("%d answers are of rows that are gone. They are now in %s, and no longer count towards --max-spend.", sum.Gone, out+results.ReplacedEnding)
+	}
 	if sum.Changed > 0 {
 		notef("%d rows had changed, and run again. Their good answers from before are in %s.", sum.Changed, out+results.ReplacedEnding)
 	}

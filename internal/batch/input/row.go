@@ -40,6 +40,8 @@ type Row struct {
 	// Key stands for the custom_id, and Sum for the whole row. A bad row may
 	// have no custom_id of its own, so its key is its sum.
 	Key, Sum Digest
+	// Request stands for only what is sent.
+	Request Digest
 }
 
 // Place says where the row is in the input.
@@ -74,6 +76,9 @@ func (r *Row) identify(n int) {
 		return
 	}
 	r.Key, r.Sum = DigestOf([]byte(r.Payload.CustomID)), DigestOf(append([][]byte{r.Payload.Encode(), r.Metadata}, r.prints...)...)
+	nameless := r.Payload
+	nameless.CustomID = ""
+	r.Request = DigestOf(append([][]byte{nameless.Encode()}, r.prints...)...)
 }
 
 func (r *Row) reject(fault error) {

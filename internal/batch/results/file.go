@@ -84,11 +84,16 @@ func (o *File) Write(r *input.Row, result httptask.Result, cut answer.Cut) error
 	if result.Error != nil {
 		result.Error = FailureAt(r.Unit, r.Line, result.Error.Code, result.Error.Message)
 	}
-	line, err := httptask.Line(Line{idPrefix + r.Sum.String(), r.Payload.CustomID, result, cut, r.Metadata})
+	line := Line{Result: result, Incomplete: cut}
+	line.SetLabel(LabelOf(r))
+	if result.Response != nil {
+		line.Request = r.Request.String()
+	}
+	text, err := httptask.Line(line)
 	if err != nil {
 		return err
 	}
-	return o.Append(line)
+	return o.Append(text)
 }
 
 // Append writes a whole line or none. After one failure it writes nothing more.

@@ -32,8 +32,25 @@ type Line struct {
 	CustomID string `json:"custom_id"`
 	httptask.Result
 	// Incomplete says why the answer is cut short, if it is.
-	Incomplete answer.Cut      `json:"incomplete,omitempty"`
-	Metadata   json.RawMessage `json:"metadata,omitempty"`
+	Incomplete answer.Cut `json:"incomplete,omitempty"`
+	// Request stands for what was sent, if that got a reply.
+	Request  string          `json:"request_hash,omitempty"`
+	Metadata json.RawMessage `json:"metadata,omitempty"`
+}
+
+// Label is the part of a line that says whose it is.
+type Label struct {
+	Sum      input.Digest
+	CustomID string
+	Metadata json.RawMessage
+}
+
+// LabelOf returns a row's.
+func LabelOf(r *input.Row) Label { return Label{r.Sum, r.Payload.CustomID, r.Metadata} }
+
+// SetLabel gives the line to a row.
+func (l *Line) SetLabel(to Label) {
+	l.ID, l.CustomID, l.Metadata = idPrefix+to.Sum.String(), to.CustomID, to.Metadata
 }
 
 // IsInvalid reports whether the line has a good reply whose answer has missed its checks.
@@ -51,13 +68,13 @@ func FailureAt(unit string, number int, code, message string) *httptask.Failure 
 	return &httptask.Failure{Code: code, Message: fmt.Sprintf("%s %d: %s", unit, number, message), Line: number}
 }
 
-// WithError returns a whole line with another error, or with none.
-func WithError(text []byte, fault *httptask.Failure) ([]byte, error) {
+// Edited returns a whole line with some changes.
+func Edited(text []byte, edit func(*Line)) ([]byte, error) {
 	line, _, err := Parse(text)
 	if err != nil {
 		return nil, err
 	}
-	line.Error = fault
+	edit(line)
 	return httptask.Line(line)
 }
 
