@@ -108,6 +108,12 @@ func Line[T any](value T) ([]byte, error) {
 	return line.Bytes(), err
 }
 
+// Quoted returns a text as a string of JSON, leaving <, > and & as they are.
+func Quoted(text string) string {
+	line, _ := Line(text) // a string always encodes
+	return string(line[:len(line)-1])
+}
+
 type captureKey struct{}
 
 // Capture has a batch task's result put in r, and not in Redis.

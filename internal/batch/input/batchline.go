@@ -116,12 +116,5 @@ func bareBody(line []byte, fields map[string]json.RawMessage) []byte {
 	if fields["metadata"] == nil && fields["custom_id"] == nil {
 		return line
 	}
-	body := []byte("{")
-	gjson.ParseBytes(line).ForEach(func(key, value gjson.Result) bool {
-		if key.Str != "metadata" && key.Str != "custom_id" {
-			body = append(append(append(append(body, key.Raw...), ':'), value.Raw...), ',')
-		}
-		return true
-	})
-	return append(bytes.TrimSuffix(body, []byte(",")), '}')
+	return objectOf(membersBut(gjson.ParseBytes(line), "metadata", "custom_id"))
 }

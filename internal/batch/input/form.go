@@ -1,7 +1,6 @@
 package input
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"slices"
@@ -68,11 +67,8 @@ func (f form) checkFiles(found *files) error {
 
 // fill returns the form's texts as a JSON object, by which the call is priced, and its files.
 func (f form) fill(cell func(field) string, file func(pattern) (httptask.LocalFile, error)) (body []byte, parts []httptask.Part, err error) {
-	var members [][]byte
-	add := func(name, value string) {
-		pair, _ := httptask.Line(map[string]string{name: value}) // strings always encode
-		members = append(members, pair[1:bytes.LastIndexByte(pair, '}')])
-	}
+	var members []string
+	add := func(name, value string) { members = append(members, httptask.Quoted(name)+":"+httptask.Quoted(value)) }
 	for _, part := range f {
 		if !part.isFile {
 			add(part.name, part.value.fill(cell))
@@ -87,5 +83,5 @@ func (f form) fill(cell func(field) string, file func(pattern) (httptask.LocalFi
 	if len(parts) > 0 {
 		add(prompt.Files, strconv.Itoa(len(parts)))
 	}
-	return slices.Concat([]byte("{"), bytes.Join(members, []byte(",")), []byte("}")), parts, nil
+	return objectOf(members), parts, nil
 }

@@ -143,20 +143,27 @@ func keysOf(object gjson.Result) (keys []string) {
 	return keys
 }
 
-// without returns the rest of an object, however it was spaced, or nil if nothing is left.
-func without(object gjson.Result, keys []string) json.RawMessage {
-	var members []string
+// membersBut returns an object's members as they are written, but for those of some keys.
+func membersBut(object gjson.Result, keys ...string) (members []string) {
 	object.ForEach(func(key, value gjson.Result) bool {
 		if !slices.Contains(keys, key.Str) {
 			members = append(members, key.Raw+":"+value.Raw)
 		}
 		return true
 	})
+	return members
+}
+
+func objectOf(members []string) []byte { return []byte("{" + strings.Join(members, ",") + "}") }
+
+// without returns the rest of an object, however it was spaced, or nil if nothing is left.
+func without(object gjson.Result, keys []string) json.RawMessage {
+	members := membersBut(object, keys...)
 	if len(members) == 0 {
 		return nil
 	}
 	var rest bytes.Buffer
-	_ = json.Compact(&rest, []byte("{"+strings.Join(members, ",")+"}")) // the object is valid
+	_ = json.Compact(&rest, objectOf(members)) // the object is valid
 	return rest.Bytes()
 }
 

@@ -1,7 +1,6 @@
 package input
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -100,8 +99,7 @@ func (t *template) fill(v values, semicolons bool, file func(field) (httptask.Lo
 			found, err = file(f)
 			inserts = append(inserts, httptask.Insert{After: len(body), LocalFile: found})
 		case h.inString:
-			quoted, _ := httptask.Line(cell.Text) // a string always encodes
-			quoted = bytes.TrimSpace(quoted)
+			quoted := httptask.Quoted(cell.Text)
 			body = append(body, quoted[1:len(quoted)-1]...)
 		default:
 			var value string

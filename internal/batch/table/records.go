@@ -19,18 +19,13 @@ type recordWriter struct {
 	keys []string
 }
 
-func quoted(text string) string {
-	line, _ := httptask.Line(text) // a string always encodes
-	return string(bytes.TrimSpace(line))
-}
-
 func newRecordWriter(to io.Writer, header []string) *recordWriter {
 	w := &recordWriter{out: bufio.NewWriter(to)}
 	for i, name := range header {
 		if strings.TrimSpace(name) == "" {
 			name = unique(header, fmt.Sprint("column_", i+1))
 		}
-		w.keys = append(w.keys, quoted(name))
+		w.keys = append(w.keys, httptask.Quoted(name))
 	}
 	return w
 }
@@ -44,7 +39,7 @@ func (w *recordWriter) write(cells []*input.Cell, lacksAnswer bool) error {
 		case cell.JSON != "":
 			members = append(members, w.keys[i]+":"+cell.JSON)
 		default:
-			members = append(members, w.keys[i]+":"+quoted(cell.Text))
+			members = append(members, w.keys[i]+":"+httptask.Quoted(cell.Text))
 		}
 	}
 	if lacksAnswer {
