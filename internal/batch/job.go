@@ -38,6 +38,8 @@ type Job struct {
 	// RetryFailed runs again the rows that have failed, and RedoChanged those that have changed since their answers.
 	RetryFailed, RedoChanged bool
 	Checks                   answer.Checks
+	// Dedupe sends equal requests once.
+	Dedupe bool
 	// Table is nil for none. MaxSpend is in billionths, and 0 for none.
 	Table    *table.Table
 	MaxSpend int64
@@ -47,6 +49,9 @@ type Job struct {
 	// Progress takes the progress bar, or plain lines if it is no terminal. Columns is then nil, and else gives its width.
 	Progress io.Writer
 	Columns  func() int
+
+	// originalOf has the sum of each duplicate's original, by the duplicate's own sum.
+	originalOf map[input.Digest]input.Digest
 }
 
 // row is one that is being sent.
@@ -60,9 +65,14 @@ type row struct {
 	isChecked bool
 }
 
-// unanswered visits this run's rows that have no line in the output yet.
+// unanswered visits this run's rows that have no line in the output yet, and need a call for it.
 func (j *Job) unanswered(ctx context.Context, visit func(*row) error) error {
-	return j.Input.Unanswered(ctx, func(r *input.Row) error { return visit(&row{Row: *r}) })
+	return j.Input.Unanswered(ctx, func(r *input.Row) error {
+		if j.isDuplicate(r) {
+			return nil
+		}
+		return visit(&row{Row: *r})
+	})
 }
 
 // Local is the worker of a batch that runs in one process.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/usage"
@@ -18,7 +19,9 @@ import (
 // estimate were right.
 type Plan struct {
 	Rows, Answered, Bad int
-	Tokens              int64
+	// Duplicates counts the rows that need no call, since another makes the same request.
+	Duplicates int
+	Tokens     int64
 	// Models has each one's part, if the dialect counts tokens.
 	Models map[string]*ModelPlan
 	// Binding is the limit that takes longest, or "" if none makes a row wait.
@@ -75,7 +78,14 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	plan.Answered = before.counts.done()
+	notes, err := loadNotes(results.Resolve(j.Out))
+	if err != nil {
+		return plan, err
+	}
+	if err := j.findDuplicates(ctx, notes); err != nil {
+		return plan, err
+	}
+	plan.Answered, plan.Duplicates = before.counts.done(), len(j.originalOf)
 	typos := newTypos(j)
 	err = j.unanswered(ctx, func(r *row) error {
 		typos.inRow(r)

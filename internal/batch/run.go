@@ -79,7 +79,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	err = calls.collect(ctx)
 	r.stop(err)
 	helpers.Wait()
-	err = errors.Join(err, r.keepLastMisses(context.Cause(ctx)), out.Sync())
+	err = errors.Join(err, r.keepLastMisses(context.Cause(ctx)), r.answerDuplicates(context.WithoutCancel(ctx)), out.Sync())
 	if err == nil && (r.summary.done() < r.summary.Rows || len(r.trial.retrying) > 0) {
 		err = context.Cause(ctx)
 	}
@@ -104,7 +104,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx)); err != nil {
+	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx), r.findDuplicates(ctx, r.notes)); err != nil {
 		return err
 	}
 	queue, most, err := calls.prepare(ctx, before.retried)

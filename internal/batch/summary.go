@@ -17,6 +17,8 @@ type Summary struct {
 	Resumed, Changed int
 	// Gone is how many answers have left the output since their rows have left the input.
 	Gone int
+	// Duplicates is how many rows this run has given the result of an equal request.
+	Duplicates int
 	// Tokens is what this run's replies say that they used.
 	Tokens int64
 	// Spent is what this run's rows cost, and with a MaxSpend those of earlier runs too.

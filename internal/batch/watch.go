@@ -41,7 +41,7 @@ func (r *run) watch(ctx context.Context) {
 	open, reason, asked := time.Now(), "", time.Time{}
 	for sched.Sleep(ctx, 250*time.Millisecond) == nil {
 		r.window.wake() // a trial ends with time too
-		now := r.counts()
+		now := r.progress()
 		limits, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {
 			shown.show(now, "Redis")
@@ -72,6 +72,13 @@ func (r *run) counts() Summary {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return r.summary
+}
+
+// progress leaves out the duplicates, which take no time and are answered last.
+func (r *run) progress() Summary {
+	now := r.counts()
+	now.Rows -= len(r.originalOf)
+	return now
 }
 
 func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {

@@ -113,6 +113,9 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if err := b.applySave(api); err != nil {
 		return err
 	}
+	if b.dedupe && api.Save != nil {
+		return usagef("--dedupe does not go with saving files, since each row is to have a file of its own")
+	}
 	source := input.Source{Path: path, ReadsFiles: true, Secret: c.Files()}
 	if api.Save != nil {
 		source.Save = &api.Save.To

@@ -28,6 +28,7 @@ import (
 type fileFlags struct {
 	api, out, url, template          string
 	dryRun, retryFailed, redoChanged bool
+	dedupe                           bool
 	schema, columns, sheet           string
 	required                         []string
 	maxRetry                         uint16
@@ -56,6 +57,7 @@ func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags.StringArrayVar(&f.form, "form", nil, "a field of a multipart form, as `NAME=TEXT` or NAME=@FILE; either may have {{column}}")
 	flags.StringVar(&f.save, "save", "", "write each row's output to this `PATH` or s3:// address, which may have {{column}}, or into this folder")
 	flags.StringVar(&f.saveFrom, "save-from", "", "the `JSONPATH` of that output in a reply: a link, base64, or a list of them (default: the whole reply)")
+	flags.BoolVar(&f.dedupe, "dedupe", false, "send identical requests of one tenant once, and give every such row the answer")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
 	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure or an invalid answer; being throttled spends none")
@@ -71,6 +73,8 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 		return usagef("--table and --max-spend need --out FILE")
 	case (f.schema != "" || len(f.required) > 0 || f.redoChanged) && f.out == "" && !f.dryRun:
 		return usagef("--schema, --require and --redo-changed need --out FILE")
+	case f.dedupe && f.out == "" && !f.dryRun:
+		return usagef("--dedupe needs --out FILE")
 	case changed("first") && f.first == 0:
 		return usagef("--first must be above zero")
 	}
@@ -87,6 +91,7 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 func (f *fileFlags) job(ctx context.Context, source input.Source, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
 	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, RedoChanged: f.redoChanged, MaxSpend: int64(maxSpend), Progress: os.Stderr}
+	job.Dedupe = f.dedupe
 	job.Checks, err = f.checks()
 	if err != nil {
 		return job, err
@@ -146,6 +151,9 @@ func noteAnswers(sum batch.Summary, out string) {
 			notef("%d of the answers that succeeded were %s. Their lines and the table mark them.", sum.Cut[i], cut.Words())
 		}
 	}
+	if sum.Duplicates > 0 {
+		notef("%d rows are duplicates, and have their results with no call of their own.", sum.Duplicates)
+	}
 	if sum.Invalid > 0 {
 		notef("%d of the failed rows have an invalid answer. Their lines keep the last reply.", sum.Invalid)
 	}
@@ -175,8 +183,12 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	if plan.Answered > 0 {
 		notef("%s answers %d of the rows, which are left out of the estimates.", job.Out, plan.Answered)
 	}
-	err = status.Align(os.Stdout, fmt.Sprintf("rows:\t%d\nbad rows:\t%d\nestimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n",
-		plan.Rows, plan.Bad, tokens, binding, duration))
+	text := fmt.Sprintf("rows:\t%d\nbad rows:\t%d\n", plan.Rows, plan.Bad)
+	if job.Dedupe {
+		text += fmt.Sprintf("duplicates:\t%d, each of which saves a call\n", plan.Duplicates)
+	}
+	text += fmt.Sprintf("estimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n", tokens, binding, duration)
+	err = status.Align(os.Stdout, text)
 	if err == nil && len(plan.Models) > 0 {
 		err = status.Align(os.Stdout, modelTable(plan.Models))
 	}

@@ -48,7 +48,7 @@ func (a *API) KeepsNotes() bool { return a.Job != nil || a.Save != nil || a.AtMo
 // SubmitsJob reports whether a checked payload is a job's.
 func (a *API) SubmitsJob(p Payload) bool {
 	path, err := ParsePath(p.URL)
-	return err == nil && a.IsJob(p.method(), path.Path)
+	return err == nil && a.IsJob(p.HTTPMethod(), path.Path)
 }
 
 // TaskTimeout is asynq's default timeout, or more if one call may take longer.
@@ -57,7 +57,7 @@ func (a *API) TaskTimeout() time.Duration { return max(30*time.Minute, a.Timeout
 // target is a payload's method and whole path, as the dialect takes them.
 func (a *API) target(p Payload) string {
 	path, _, _ := strings.Cut(p.URL, "#")
-	return p.method() + " " + a.Address(&url.URL{}).EscapedPath() + strings.TrimPrefix(path, "/")
+	return p.HTTPMethod() + " " + a.Address(&url.URL{}).EscapedPath() + strings.TrimPrefix(path, "/")
 }
 
 // newRequest returns a request for a payload's method and URL.
@@ -66,7 +66,7 @@ func (a *API) newRequest(ctx context.Context, p Payload, body io.Reader) (*http.
 	if err != nil {
 		return nil, err
 	}
-	return http.NewRequestWithContext(ctx, p.method(), a.Address(path).String(), body)
+	return http.NewRequestWithContext(ctx, p.HTTPMethod(), a.Address(path).String(), body)
 }
 
 // Describe is what a payload asks of the limiter. Its own cost replaces the estimate, for limits and prices alike.

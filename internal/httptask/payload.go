@@ -85,7 +85,8 @@ func (p Payload) Encode() []byte {
 
 func (p Payload) hasBody() bool { return len(p.Body) > 0 && !bytes.Equal(p.Body, []byte("null")) }
 
-func (p Payload) method() string {
+// HTTPMethod is the method with which the payload is sent.
+func (p Payload) HTTPMethod() string {
 	if p.Method == "" && !p.hasBody() {
 		return http.MethodGet
 	}
@@ -100,7 +101,7 @@ var Reserved = []string{
 
 // Check refuses a payload that could not be sent, or would leave the base URL.
 func (p Payload) Check() error {
-	if !slices.Contains([]string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}, p.method()) {
+	if !slices.Contains([]string{"GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"}, p.HTTPMethod()) {
 		return fmt.Errorf("method %.20q is not GET, HEAD, POST, PUT, PATCH, DELETE or OPTIONS", p.Method)
 	}
 	if _, err := ParsePath(p.URL); err != nil {

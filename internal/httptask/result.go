@@ -24,6 +24,9 @@ type Result struct {
 	Error *Failure `json:"error"`
 	// Spend is what the row's calls were charged, those of failed attempts too. It is empty if the worker has no prices.
 	Spend json.Number `json:"spend,omitempty"`
+	// DuplicateOf names the row whose result this is a copy of. Packed counts the rows that have shared this one's call, itself included.
+	DuplicateOf string `json:"duplicate_of,omitempty"`
+	Packed      int    `json:"packed,omitempty"`
 }
 
 // Response is an API's reply. A body that is not JSON is a string: the text

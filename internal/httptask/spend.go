@@ -50,7 +50,7 @@ func (a *API) SpendOf(limiter *throttle.Limiter, asked limit.Request, result Res
 		return int64(spend)
 	}
 	spec := line.Of(limiter).Spec()
-	if !spec.CountsMoney() {
+	if !spec.CountsMoney() || result.DuplicateOf != "" {
 		return 0
 	}
 	return spec.Charge(asked, a.usageOf(spec, asked, result), script.UsualAnswer).Amount

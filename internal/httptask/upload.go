@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -48,6 +49,20 @@ type Part struct {
 type Insert struct {
 	After int
 	LocalFile
+}
+
+// Digest stands for every byte of the files that are sent, and for where in the request each goes.
+func (l Local) Digest() ([]byte, error) {
+	var all upload
+	for _, part := range l.Parts {
+		all = append(all, piece{text: fmt.Appendf(nil, "%q %q %d ", part.Field, filepath.Ext(part.Name), part.Size), file: &part.LocalFile})
+	}
+	for _, insert := range l.Inserts {
+		all = append(all, piece{text: fmt.Appendf(nil, "%d %d ", insert.After, insert.Size), file: &insert.LocalFile})
+	}
+	hash := sha256.New()
+	err := all.writeTo(hash)
+	return hash.Sum(nil), err
 }
 
 type localKey struct{}

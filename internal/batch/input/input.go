@@ -194,10 +194,15 @@ func (in *Input) scan(ctx context.Context, visit func(*Row) error) error {
 	return context.Cause(ctx)
 }
 
-// Unanswered visits this run's rows that have no line in the output yet.
+// IsUnanswered reports whether a row is one of this run's, and has no line in the output yet.
+func (in *Input) IsUnanswered(r *Row) bool {
+	return !in.Index[r.Key].Answered && r.Line <= in.LastLine && !r.LeftOut
+}
+
+// Unanswered visits those rows.
 func (in *Input) Unanswered(ctx context.Context, visit func(*Row) error) error {
 	return in.Each(ctx, func(r *Row) error {
-		if in.Index[r.Key].Answered || r.Line > in.LastLine || r.LeftOut {
+		if !in.IsUnanswered(r) {
 			return nil
 		}
 		return visit(r)
