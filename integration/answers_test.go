@@ -123,6 +123,8 @@ func TestAMissSpendsARetryAndInTheEndFailsItsRow(t *testing.T) {
 			"cut,,line 5: the answer was cut short by the token cap (length)\r\nrefused,,line 6: HTTP 400: Bad Request\r\n")
 		contains(e.T, e.read("out.jsonl"), `{\"grade\": 1}"},"finish_reason":"stop"}]}},"error":{"code":"invalid_answer"`)
 		contains(e.T, e.read("out.jsonl"), `"line":4},"spend":3.00`)
+		e.ask("in.csv", []string{"2 of 5 rows succeeded"}, "--schema", "schema.json", "--max-retry", "0", "--retry-failed")
+		e.hasAsked("cut:2 good:1 never:4 once:2 refused:2")
 	})
 }
 

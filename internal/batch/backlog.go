@@ -68,7 +68,7 @@ func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
 }
 
 func sizeInBacklog(r *row) int {
-	return rowOverhead + len(r.Payload.URL) + len(r.Payload.Body) + len(r.Metadata)
+	return rowOverhead + len(r.Payload.URL) + r.size()
 }
 
 // release sends as many rows of some tenants as have room.

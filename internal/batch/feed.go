@@ -56,7 +56,7 @@ func (f *feeder) admit(ctx context.Context, next *row) error {
 	}
 	next.asked, next.isChecked = f.request(&next.Row), f.mayMiss(&next.Row)
 	if next.isChecked {
-		if err := f.awaitTrial(ctx); err != nil {
+		if err := f.awaitTrial(ctx, 1); err != nil {
 			return err
 		}
 	}
@@ -85,7 +85,7 @@ func (f *feeder) resend(ctx context.Context) error {
 		f.window.popAgain()
 		if !fits {
 			f.ceiling.next = cmp.Or(f.ceiling.next, next.reserved)
-			f.window.take(id)
+			f.window.replace(id, nil)
 		} else if err := f.send(ctx, id, next); err != nil {
 			return err
 		}

@@ -65,6 +65,9 @@ type row struct {
 	isChecked bool
 }
 
+// size is about what the row takes, in Redis and in memory.
+func (r *row) size() int { return len(r.Payload.Body) + len(r.Metadata) }
+
 // unanswered visits this run's rows that have no line in the output yet, and need a call for it.
 func (j *Job) unanswered(ctx context.Context, visit func(*row) error) error {
 	return j.Input.Unanswered(ctx, func(r *input.Row) error {

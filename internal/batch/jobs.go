@@ -19,12 +19,7 @@ type journal struct {
 }
 
 func (j *journal) SaveNote(_ context.Context, note []byte) error {
-	err := j.notes.save(j.sum, func(n *rowNote) { n.Note = note })
-	if err != nil {
-		j.cannotWrite.Store(true)
-		j.stop(err)
-	}
-	return err
+	return j.stopUnlessWritten(j.notes.save(j.sum, func(n *rowNote) { n.Note = note }))
 }
 
 func (j *journal) ReplaceNoteOnFailure(note []byte) { j.onFailure = note }
@@ -36,7 +31,7 @@ func (r *run) closeNote(sum input.Digest, e ending, succeeded bool) {
 		if e.result.OK() || e.note != nil {
 			n.Note = e.note
 		}
-		n.Tries = tries{Round: n.Tries.Round}
+		*n = rowNote{Note: n.Note, Tries: tries{Round: n.Tries.Round}}
 		if succeeded {
 			*n = rowNote{}
 		}

@@ -63,7 +63,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 		return Summary{}, err
 	}
 	defer out.Close()
-	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]lastMiss{}}}
+	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]verdict{}}}
 	var calls runner = &fleet{r}
 	if j.Local != nil {
 		calls = &local{r}
@@ -156,12 +156,21 @@ func (r *run) taskID(sum input.Digest) string {
 	return id
 }
 
-// account counts what a row's task has used, in place of the room that was kept for it.
-func (r *run) account(answered *row, cost, tokens int64) {
+// account counts what a try at a row has used.
+func (r *run) account(cost, tokens int64) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.summary.Spent, r.summary.Tokens = r.summary.Spent+cost, r.summary.Tokens+tokens
-	r.reserved, r.dearest = r.reserved-answered.reserved, max(r.dearest, cost)
+	r.dearest = max(r.dearest, cost)
+}
+
+// stopUnlessWritten takes the error of a write to the output or the notes, and returns it.
+func (r *run) stopUnlessWritten(err error) error {
+	if err != nil {
+		r.cannotWrite.Store(true)
+		r.stop(err)
+	}
+	return err
 }
 
 // errUnsaved stops a run that pays for outputs which it cannot keep.
@@ -169,9 +178,7 @@ var errUnsaved = errors.New("stopped early")
 
 // record writes a row's line, or stops the run.
 func (r *run) record(answered *input.Row, result httptask.Result, cut answer.Cut) error {
-	if err := r.out.Write(answered, result, cut); err != nil {
-		r.cannotWrite.Store(true)
-		r.stop(err)
+	if err := r.stopUnlessWritten(r.out.Write(answered, result, cut)); err != nil {
 		return err
 	}
 	r.mu.Lock()

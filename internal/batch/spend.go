@@ -66,6 +66,13 @@ func (r *run) afford(ctx context.Context, next *row) (fits bool, err error) {
 	return fits, err
 }
 
+// release gives up the room that was kept for a row, once its cost has been counted.
+func (r *run) release(answered *row) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.reserved -= answered.reserved
+}
+
 // reserveAgain keeps room for a row's next try, if there is any. mayFit is set if other rows may yet give some back.
 func (r *run) reserveAgain(next *row) (fits, mayFit bool) {
 	r.mu.Lock()

@@ -42,6 +42,12 @@ type pending struct {
 	last httptask.Result
 }
 
+// sending is a row with the ID of its next task.
+type sending struct {
+	id  string
+	row *row
+}
+
 func newWindow(usual int, hasTenants bool) *window {
 	w := &window{usual: usual, most: usual, freed: make(chan struct{}, 1), rows: map[string]*pending{}}
 	if hasTenants {
@@ -91,7 +97,7 @@ func (w *window) await(ctx context.Context, ready func() bool) error {
 }
 
 func (w *window) add(ctx context.Context, id string, r *row) error {
-	p := &pending{row: *r, size: len(r.Payload.Body) + len(r.Metadata)}
+	p := &pending{row: *r, size: r.size()}
 	p.DropCells()
 	if !p.isChecked {
 		p.Payload.Body = nil
@@ -100,12 +106,17 @@ func (w *window) add(ctx context.Context, id string, r *row) error {
 		if len(w.rows) > 0 && (len(w.rows) >= w.most || w.bytes+p.size > mostBytesOut) {
 			return false
 		}
-		w.rows[id], w.bytes = p, w.bytes+p.size
-		if w.byTenant != nil {
-			w.byTenant[p.Payload.Tenant]++
-		}
+		w.put(id, p)
 		return true
 	})
+}
+
+// put adds a row, whether or not there is room. window.mu is held.
+func (w *window) put(id string, p *pending) {
+	w.rows[id], w.bytes = p, w.bytes+p.size
+	if w.byTenant != nil {
+		w.byTenant[p.Payload.Tenant]++
+	}
 }
 
 func (w *window) drain(ctx context.Context) error {
@@ -154,17 +165,7 @@ func (w *window) find(id string) *row {
 	return nil
 }
 
-// sendAgain keeps a row in the window under the ID of its next task, which is yet to be sent.
-func (w *window) sendAgain(id, next string) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	p := w.rows[id]
-	delete(w.rows, id)
-	p.sent, p.last = false, httptask.Result{}
-	w.rows[next], w.again = p, append(w.again, next)
-}
-
-// nextAgain returns the first such row, or nil. popAgain takes it off their list.
+// nextAgain returns the first row that waits to be sent once more, or nil. popAgain takes it off their list.
 func (w *window) nextAgain() (string, *row) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -186,8 +187,8 @@ func (w *window) size() int {
 	return len(w.rows)
 }
 
-// take removes a row, if it is there.
-func (w *window) take(id string) {
+// replace removes a row, if it is there. Those in again take its place, and are yet to be sent.
+func (w *window) replace(id string, again []sending) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	p := w.rows[id]
@@ -196,6 +197,10 @@ func (w *window) take(id string) {
 	}
 	delete(w.rows, id)
 	w.bytes -= p.size
+	for _, next := range again {
+		w.put(next.id, &pending{row: *next.row, size: next.row.size()})
+		w.again = append(w.again, next.id)
+	}
 	if tenant := p.Payload.Tenant; w.byTenant != nil {
 		w.freedTenants[tenant] = true
 		if w.byTenant[tenant]--; w.byTenant[tenant] == 0 {
