@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/sluice/sluice/internal/batch/input"
-	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/batch/pack"
 )
 
 // This file keeps one tenant's rows from filling the window while it waits, and so holding up the tenants that follow it in the file.
@@ -24,35 +24,48 @@ type backlog struct {
 	bytes    int
 }
 
+// sendThoseOut passes to send the calls that an earlier run may have made, and returns the sums of their rows.
+func (r *run) sendThoseOut(ctx context.Context, send func(*row) error) (map[input.Digest]bool, error) {
+	wereOut := map[input.Digest]bool{}
+	if !r.notes.anyOut() {
+		return wereOut, nil
+	}
+	packs := map[string][]member{}
+	err := r.unanswered(ctx, func(next *row) error {
+		note := r.notes.get(next.Sum)
+		if !note.isOut() {
+			return nil
+		}
+		wereOut[next.Sum] = true
+		if note.Pack == "" {
+			return send(next)
+		}
+		packs[note.Pack] = append(packs[note.Pack], member{next, pack.ItemOf(&next.Row)})
+		return nil
+	})
+	for _, members := range packs {
+		if err == nil {
+			err = send(r.callFor(members))
+		}
+	}
+	return wereOut, err
+}
+
 // inTurns passes the unanswered rows to send: each tenant's in their order, and none while its tenant has its share of the window.
 // Rows whose calls are out come first, since the others may be waiting for their slots.
 func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
-	wereOut := map[input.Digest]bool{}
-	if r.notes.anyOut() {
-		err := r.unanswered(ctx, func(next *row) error {
-			if !broker.IsOut(r.notes.of(next.Sum)) {
-				return nil
-			}
-			wereOut[next.Sum] = true
-			return send(next)
-		})
-		if err != nil {
-			return err
-		}
+	wereOut, err := r.sendThoseOut(ctx, send)
+	if err != nil {
+		return err
 	}
 	others := func(visit func(*row) error) error {
-		return r.unanswered(ctx, func(next *row) error {
-			if wereOut[next.Sum] {
-				return nil
-			}
-			return visit(next)
-		})
+		return r.calls(ctx, func(next *row) bool { return !wereOut[next.Sum] }, visit)
 	}
 	if !r.Input.HasTenants {
 		return others(send)
 	}
 	b := &backlog{window: r.window, send: send, byTenant: map[string][]*row{}}
-	err := others(func(next *row) error {
+	err = others(func(next *row) error {
 		tenant := next.Payload.Tenant
 		next.DropCells()
 		b.byTenant[tenant], b.bytes = append(b.byTenant[tenant], next), b.bytes+sizeInBacklog(next)
@@ -68,7 +81,7 @@ func (r *run) inTurns(ctx context.Context, send func(*row) error) error {
 }
 
 func sizeInBacklog(r *row) int {
-	return rowOverhead + len(r.Payload.URL) + r.size()
+	return rowOverhead*r.rows() + len(r.Payload.URL) + len(r.Payload.Body) + len(r.Metadata)
 }
 
 // release sends as many rows of some tenants as have room.

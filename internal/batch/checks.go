@@ -70,6 +70,12 @@ func (r *run) judge(o outcome) verdict {
 	return v
 }
 
+// repeat is the verdict on a try that has shown nothing of its row, and so spends no retry.
+func (r *run) repeat(tried *input.Row, cost int64) verdict {
+	before := r.notes.triesOf(tried.Sum)
+	return verdict{row: tried, cost: cost, goesAgain: true, past: tries{before.Round + 1, before.Used, before.Spent + cost}}
+}
+
 func (r *run) mayRetry(v verdict) bool { return !r.API.AtMostOnce && v.past.Used <= r.MaxRetry }
 
 // carryOut counts what a try has used, and writes its row's line or notes that the row goes again. Neither is synced.

@@ -20,18 +20,33 @@ func (r *run) conclude(e ending) (afterSync func(), err error) {
 		return func() {}, nil // the task has run twice
 	}
 	cost := r.API.SpendOf(r.Limiter, answered.asked, e.result)
+	if answered.members != nil {
+		return r.concludePack(e, answered, cost)
+	}
 	v := r.judge(outcome{&answered.Row, e.result, cost, e.retried})
 	r.noteVerdict(v)
-	// The feeder takes an empty window for the run's end, and free room for leave to send. So the row is counted first.
-	err = r.carryOut(v)
-	r.release(answered)
-	if err != nil || !v.goesAgain {
-		r.window.replace(e.id, nil)
-		return func() { r.closeNote(answered.Sum, e, v.result.OK()) }, err
-	}
-	if err := r.stopUnlessWritten(r.notes.sync()); err != nil {
+	if err := r.carryOut(v); err != nil {
 		return nil, err
 	}
-	r.window.replace(e.id, []sending{{r.taskID(answered.Sum), answered}})
-	return func() {}, nil
+	if v.goesAgain {
+		return func() {}, r.followWith(e.id, answered, []*row{answered})
+	}
+	return func() { r.closeNote(answered.Sum, e, v.result.OK()) }, r.followWith(e.id, answered, nil)
+}
+
+// followWith takes a task out of the window, and has the feeder send some calls in its place.
+// The feeder takes an empty window for the run's end, so the task's rows must have been counted.
+func (r *run) followWith(id string, answered *row, calls []*row) error {
+	r.release(answered)
+	again := make([]sending, len(calls))
+	for i, call := range calls {
+		again[i] = sending{r.taskID(call.Sum), call}
+	}
+	if len(again) > 0 {
+		if err := r.stopUnlessWritten(r.notes.sync()); err != nil {
+			return err
+		}
+	}
+	r.window.replace(id, again)
+	return nil
 }

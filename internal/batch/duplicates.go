@@ -7,7 +7,6 @@ import (
 
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
-	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 )
@@ -38,7 +37,7 @@ func sentDigest(r *input.Row) (input.Digest, error) {
 }
 
 // findDuplicates picks an original for each request.
-func (j *Job) findDuplicates(ctx context.Context, n *notes) error {
+func (j *Job) findDuplicates(ctx context.Context) error {
 	if !j.Dedupe {
 		return nil
 	}
@@ -53,7 +52,7 @@ func (j *Job) findDuplicates(ctx context.Context, n *notes) error {
 			candidate.claim = claimSucceeded
 		case r.Fault != nil || !j.Input.IsUnanswered(r):
 			return nil
-		case broker.IsOut(n.of(r.Sum)):
+		case j.notes.get(r.Sum).isOut():
 			candidate.claim = claimOut
 		default:
 			candidate.claim = claimUnsent

@@ -56,7 +56,7 @@ func (f *feeder) admit(ctx context.Context, next *row) error {
 	}
 	next.asked, next.isChecked = f.request(&next.Row), f.mayMiss(&next.Row)
 	if next.isChecked {
-		if err := f.awaitTrial(ctx, 1); err != nil {
+		if err := f.awaitTrial(ctx, next.rows()); err != nil {
 			return err
 		}
 	}
@@ -94,6 +94,9 @@ func (f *feeder) resend(ctx context.Context) error {
 }
 
 func (f *feeder) send(ctx context.Context, id string, next *row) error {
+	if err := f.notePack(next); err != nil {
+		return err
+	}
 	headers := map[string]string{httptask.BatchHeader: f.state.Batch}
 	if f.Input.Index[next.Key].FailedBefore {
 		headers[broker.FailedBeforeHeader] = "1"

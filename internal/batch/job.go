@@ -38,8 +38,9 @@ type Job struct {
 	// RetryFailed runs again the rows that have failed, and RedoChanged those that have changed since their answers.
 	RetryFailed, RedoChanged bool
 	Checks                   answer.Checks
-	// Dedupe sends equal requests once.
+	// Dedupe sends equal requests once. Pack is how many rows may share an embeddings call.
 	Dedupe bool
+	Pack   int
 	// Table is nil for none. MaxSpend is in billionths, and 0 for none.
 	Table    *table.Table
 	MaxSpend int64
@@ -50,6 +51,8 @@ type Job struct {
 	Progress io.Writer
 	Columns  func() int
 
+	// notes has what earlier runs have left of the rows. It is nil for Send.
+	notes *notes
 	// originalOf has the sum of each duplicate's original, by the duplicate's own sum.
 	originalOf map[input.Digest]input.Digest
 }
@@ -63,10 +66,15 @@ type row struct {
 	reserved int64
 	// isChecked is set if its answer may miss, so that it must be kept whole to be sent again.
 	isChecked bool
+	// members is nil unless it is a pack.
+	members []member
 }
 
 // size is about what the row takes, in Redis and in memory.
-func (r *row) size() int { return len(r.Payload.Body) + len(r.Metadata) }
+func (r *row) size() int { return len(r.Payload.Body) + len(r.Metadata) + len(r.members)*memberSize }
+
+// rows is how many of the input's it stands for.
+func (r *row) rows() int { return max(len(r.members), 1) }
 
 // unanswered visits this run's rows that have no line in the output yet, and need a call for it.
 func (j *Job) unanswered(ctx context.Context, visit func(*row) error) error {

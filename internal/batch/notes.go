@@ -19,9 +19,14 @@ import (
 type rowNote struct {
 	Note  json.RawMessage `json:"note,omitempty"`
 	Tries tries           `json:"tries,omitzero"`
+	// Pack has the sum of the pack in which a fleet may have the row.
+	Pack string `json:"pack,omitempty"`
 }
 
-func (n rowNote) isEmpty() bool { return n.Note == nil && n.Tries == tries{} }
+func (n rowNote) isEmpty() bool { return n.Note == nil && n.Tries == tries{} && n.Pack == "" }
+
+// isOut reports whether the row's call may have been made.
+func (n rowNote) isOut() bool { return broker.IsOut(n.Note) || n.Pack != "" }
 
 // noteLine is a line of OUT.jobs. A row's last line counts.
 type noteLine struct {
@@ -71,6 +76,14 @@ func (n *notes) of(sum input.Digest) []byte { return n.get(sum).Note }
 
 func (n *notes) triesOf(sum input.Digest) tries { return n.get(sum).Tries }
 
+// tryName stands for a row's present try.
+func (n *notes) tryName(sum input.Digest) string {
+	if round := n.triesOf(sum).Round; round > 0 {
+		return fmt.Sprint(sum, "-", round)
+	}
+	return sum.String()
+}
+
 // holding returns the notes of jobs that have not been seen to end, by their rows' sums.
 func (n *notes) holding() map[string]remote.Note {
 	n.mu.Lock()
@@ -89,7 +102,7 @@ func (n *notes) anyOut() bool {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for _, kept := range n.byRow {
-		if broker.IsOut(kept.Note) {
+		if kept.isOut() {
 			return true
 		}
 	}

@@ -21,7 +21,9 @@ type Plan struct {
 	Rows, Answered, Bad int
 	// Duplicates counts the rows that need no call, since another makes the same request.
 	Duplicates int
-	Tokens     int64
+	// Calls is how many the other rows need.
+	Calls  int
+	Tokens int64
 	// Models has each one's part, if the dialect counts tokens.
 	Models map[string]*ModelPlan
 	// Binding is the limit that takes longest, or "" if none makes a row wait.
@@ -39,22 +41,23 @@ type ModelPlan struct {
 	Unknown int64
 }
 
-func (p *Plan) add(spec *limit.Spec, request limit.Request, body []byte) {
+func (p *Plan) add(spec *limit.Spec, request limit.Request, call *row) {
 	name := cmp.Or(request.Model(), limit.NoModel)
 	m := cmp.Or(p.Models[name], &ModelPlan{})
 	p.Models[name] = m
 	quote := spec.QuoteOf(request)
 	if !request.IsQuoted() {
-		quote = usage.QuoteOf(body)
+		quote = usage.QuoteOf(call.Payload.Body)
 	}
 	output, capped := quote.MostOutput()
-	m.Rows, m.Input, m.Output = m.Rows+1, m.Input+quote.Prompt(), m.Output+output
+	rows := int64(call.rows())
+	m.Rows, m.Input, m.Output = m.Rows+rows, m.Input+quote.Prompt(), m.Output+output
 	rates, priced := spec.PriceOf(request)
 	if !capped && (!priced || rates.ByTokens()) {
-		m.Uncapped++
+		m.Uncapped += rows
 	}
 	if rates.LacksAmounts(quote) {
-		m.Unknown++
+		m.Unknown += rows
 	}
 	if priced || quote.Free {
 		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + rates.Planned(quote))
@@ -78,17 +81,20 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	notes, err := loadNotes(results.Resolve(j.Out))
+	j.notes, err = loadNotes(results.Resolve(j.Out))
 	if err != nil {
 		return plan, err
 	}
-	if err := j.findDuplicates(ctx, notes); err != nil {
+	if err := cmp.Or(j.checkPack(ctx), j.findDuplicates(ctx)); err != nil {
 		return plan, err
 	}
 	plan.Answered, plan.Duplicates = before.counts.done(), len(j.originalOf)
 	typos := newTypos(j)
-	err = j.unanswered(ctx, func(r *row) error {
+	every := func(r *row) bool {
 		typos.inRow(r)
+		return true
+	}
+	err = j.calls(ctx, every, func(r *row) error {
 		request := j.request(&r.Row)
 		if r.Fault == nil {
 			request, r.Fault = spec.Prepare(request)
@@ -97,12 +103,13 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 			r.Fault = tooCostly(spec, request)
 		}
 		if r.Fault != nil {
-			plan.Bad++
+			plan.Bad += r.rows()
 			_, _ = fmt.Fprintf(j.Progress, "%s: %s: %v\n", in.Name, r.Place(), r.Fault)
 			return nil
 		}
+		plan.Calls++
 		if len(r.Payload.Body) > 0 && (dialect.Estimate != nil || len(spec.Prices) > 0) || request.Cost[limit.UnitSpend] > 0 {
-			plan.add(spec, request, r.Payload.Body)
+			plan.add(spec, request, r)
 		}
 		plan.Tokens += request.Cost[upstream.Tokens]
 		if _, counted := request.Cost[upstream.Tokens]; !counted && dialect.Estimate != nil {

@@ -34,7 +34,6 @@ type run struct {
 	Job
 	out    *results.File
 	state  *state
-	notes  *notes
 	queue  string
 	window *window
 	stop   context.CancelCauseFunc
@@ -58,6 +57,9 @@ const maxUnsaved = 20
 // Run gives each row of the input a line in the output. When the context ends,
 // it lets the calls that this process is making finish, and returns its cause.
 func Run(ctx context.Context, j Job) (Summary, error) {
+	if err := j.checkPack(ctx); err != nil {
+		return Summary{}, err
+	}
 	out, err := results.Lock(j.Out, j.Input)
 	if err != nil {
 		return Summary{}, err
@@ -104,7 +106,7 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx), r.findDuplicates(ctx, r.notes)); err != nil {
+	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx), r.findDuplicates(ctx)); err != nil {
 		return err
 	}
 	queue, most, err := calls.prepare(ctx, before.retried)
@@ -149,11 +151,7 @@ func (r *run) leaveOldShape(ctx context.Context) error {
 
 // taskID names a row's present task.
 func (r *run) taskID(sum input.Digest) string {
-	id := TaskPrefix(r.state.Batch) + sum.String()
-	if round := r.notes.triesOf(sum).Round; round > 0 {
-		return fmt.Sprint(id, "-", round)
-	}
-	return id
+	return TaskPrefix(r.state.Batch) + r.notes.tryName(sum)
 }
 
 // account counts what a try at a row has used.

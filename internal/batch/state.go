@@ -71,13 +71,15 @@ func (s *state) unsaved() (limit.Cost, error) {
 		return nil, err
 	}
 	defer func() { _ = file.Close() }()
-	cost := limit.Cost{}
+	cost, calls := limit.Cost{}, 0.0
 	for lines := json.NewDecoder(io.NewSectionReader(file, *s.Written, math.MaxInt64-*s.Written)); ; {
 		var line json.RawMessage
 		if lines.Decode(&line) != nil { // the end, or a line that the kill cut short
 			return cost, nil
-		} else if response := gjson.GetBytes(line, "response"); response.IsObject() {
-			cost[limit.UnitRequests]++
+		}
+		if response := gjson.GetBytes(line, "response"); response.IsObject() && !gjson.GetBytes(line, "duplicate_of").Exists() {
+			calls += 1 / max(gjson.GetBytes(line, "packed").Float(), 1)
+			cost[limit.UnitRequests] = int64(math.Round(calls))
 			cost[upstream.Tokens] += max(response.Get("body.usage.total_tokens").Int(), 0)
 		}
 	}

@@ -56,7 +56,7 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 	flags.DurationVar(&e.retention, "retention", 0, "how long Redis keeps a result (default: 1h for one task, not at all for a FILE)")
 	flags.BoolVar(&e.cancel, "cancel", false, "cancel the waiting tasks and the jobs of the batch that writes --out")
 	for _, name := range []string{"api", "out", "url", "template", "dry-run", "retry-failed", "cancel", "table", "extract", "encoding", "first", "max-spend", "form",
-		"schema", "require", "columns", "sheet", "redo-changed", "dedupe"} {
+		"schema", "require", "columns", "sheet", "redo-changed", "dedupe", "pack"} {
 		root.MarkFlagsMutuallyExclusive("type", name)
 	}
 	_ = errors.Join(flags.MarkHidden("save"), flags.MarkHidden("save-from")) // they are bound, to say why they are refused

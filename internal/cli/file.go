@@ -31,7 +31,7 @@ type fileFlags struct {
 	dedupe                           bool
 	schema, columns, sheet           string
 	required                         []string
-	maxRetry                         uint16
+	maxRetry, pack                   uint16
 	table, encoding, maxSpend        string
 	save, saveFrom                   string
 	extracts, form                   []string
@@ -58,6 +58,7 @@ func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags.StringVar(&f.save, "save", "", "write each row's output to this `PATH` or s3:// address, which may have {{column}}, or into this folder")
 	flags.StringVar(&f.saveFrom, "save-from", "", "the `JSONPATH` of that output in a reply: a link, base64, or a list of them (default: the whole reply)")
 	flags.BoolVar(&f.dedupe, "dedupe", false, "send identical requests of one tenant once, and give every such row the answer")
+	flags.Uint16Var(&f.pack, "pack", 0, "send up to `N` rows of an embeddings batch in one call")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
 	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure or an invalid answer; being throttled spends none")
@@ -73,8 +74,10 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 		return usagef("--table and --max-spend need --out FILE")
 	case (f.schema != "" || len(f.required) > 0 || f.redoChanged) && f.out == "" && !f.dryRun:
 		return usagef("--schema, --require and --redo-changed need --out FILE")
-	case f.dedupe && f.out == "" && !f.dryRun:
-		return usagef("--dedupe needs --out FILE")
+	case (f.dedupe || changed("pack")) && f.out == "" && !f.dryRun:
+		return usagef("--dedupe and --pack need --out FILE")
+	case changed("pack") && f.pack == 0:
+		return usagef("--pack must be above zero")
 	case changed("first") && f.first == 0:
 		return usagef("--first must be above zero")
 	}
@@ -91,7 +94,7 @@ func (f *fileFlags) check(cmd *cobra.Command) error {
 func (f *fileFlags) job(ctx context.Context, source input.Source, configPath string) (job batch.Job, err error) {
 	maxSpend, _ := throttle.ParseMoney(f.maxSpend) // it has been checked, and is 0 if it is not given
 	job = batch.Job{MaxRetry: int(f.maxRetry), Out: f.out, RetryFailed: f.retryFailed, RedoChanged: f.redoChanged, MaxSpend: int64(maxSpend), Progress: os.Stderr}
-	job.Dedupe = f.dedupe
+	job.Dedupe, job.Pack = f.dedupe, int(f.pack)
 	job.Checks, err = f.checks()
 	if err != nil {
 		return job, err
@@ -186,6 +189,9 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	text := fmt.Sprintf("rows:\t%d\nbad rows:\t%d\n", plan.Rows, plan.Bad)
 	if job.Dedupe {
 		text += fmt.Sprintf("duplicates:\t%d, each of which saves a call\n", plan.Duplicates)
+	}
+	if job.Pack > 1 {
+		text += fmt.Sprintf("calls:\t%d\n", plan.Calls)
 	}
 	text += fmt.Sprintf("estimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n", tokens, binding, duration)
 	err = status.Align(os.Stdout, text)

@@ -209,6 +209,23 @@ func (in *Input) Unanswered(ctx context.Context, visit func(*Row) error) error {
 	})
 }
 
+// errFound ends a search.
+var errFound = errors.New("found")
+
+// Any reports whether some row passes a test. It reads no further than the first that does.
+func (in *Input) Any(ctx context.Context, test func(*Row) bool) (bool, error) {
+	err := in.Each(ctx, func(r *Row) error {
+		if test(r) {
+			return errFound
+		}
+		return nil
+	})
+	if errors.Is(err, errFound) {
+		return true, nil
+	}
+	return false, err
+}
+
 // Each visits every row, and sees that the file has not changed.
 func (in *Input) Each(ctx context.Context, visit func(*Row) error) error {
 	seen := 0
