@@ -48,19 +48,23 @@ func (p *Permit) Ticket() *Ticket {
 	}
 }
 
+func (t *Ticket) keepRequest(task string, lasts time.Duration) script.KeepRequest {
+	return script.KeepRequest{Keys: t.Buckets, ID: t.ID, At: t.At, Task: task, Lasts: lasts, NoSlots: CostOf(t.Cost, UnitSlots) == 0}
+}
+
 // Keep leases a call's slots and its record for a time, with no renewal. task names the task that will end the call.
 func (l *Limiter) Keep(ctx context.Context, t *Ticket, task string, lasts time.Duration) error {
-	_, err := script.Keep.Run(ctx, l.runner, script.KeepRequest{Keys: t.Buckets, ID: t.ID, At: t.At, Task: task, Lasts: lasts})
+	_, err := script.Keep.Run(ctx, l.runner, t.keepRequest(task, lasts))
 	return err
 }
 
 // Keep is Limiter.Keep for a call that is about to be made. It reports false if the call has lost its slots meanwhile.
 func (p *Permit) Keep(ctx context.Context, task string, lasts time.Duration) (bool, error) {
-	t := p.Ticket()
+	request := p.Ticket().keepRequest(task, lasts)
+	request.Unsent = true
 	p.mu.Lock()
 	p.job = []script.JobEnding{{}}
 	p.mu.Unlock()
-	request := script.KeepRequest{Keys: t.Buckets, ID: t.ID, At: t.At, Task: task, Lasts: lasts, Unsent: true}
 	reply, err := script.Keep.Run(context.WithoutCancel(ctx), p.limiter.runner, request)
 	return reply.Held, err
 }
@@ -80,6 +84,15 @@ func (l *Limiter) Redeem(t *Ticket, began time.Time, how script.JobEnding) *Perm
 		grant:      script.Grant{At: t.At, Member: t.Member, MeanAnswer: t.MeanAnswer},
 		settlement: settlement{used: t.Used, usage: price.Usage{Amounts: t.Amounts}}, job: []script.JobEnding{how},
 	}
+}
+
+// Bill ends a kept call that has reserved only money, and whose charge is the sum of many. It may be done twice.
+func (l *Limiter) Bill(t *Ticket, charge price.Charge) error {
+	_, err := l.deliver(script.EndRequest{
+		Demand: script.Demand{Keys: t.Buckets, Cost: noCost}, ID: t.ID, At: t.At, How: script.Used, Weight: max(l.spec.Weights[t.Tenant], 1),
+		Bills: []script.Bill{{Amount: min(charge.Amount, MaxUnits), Estimated: charge.Estimated, Answer: script.NoAnswer}}, Jobs: []script.JobEnding{{}},
+	})
+	return err
 }
 
 // IsStandIn reports whether the limiter only stands in for one whose Redis is away.

@@ -81,6 +81,8 @@ type KeepRequest struct {
 	Lasts          time.Duration
 	// Unsent is set if the call has yet to be made, and so may not take a slot that is not free.
 	Unsent bool
+	// NoSlots is set for a call that has taken no slot.
+	NoSlots bool
 }
 
 // EndReply names a limit whose debt was cut, if any was.

@@ -15,7 +15,7 @@ end
 return function(request)
   local job_lease = state.jobs_until and use('jobs').lease_of(request.id)
   if job_lease then
-    use('jobs').hold(request.keys, request.id, job_lease)
+    use('jobs').hold(request.keys, request.id, job_lease, request.slots)
     return {held = true}
   end
   local record = keeps_records and use('records').read(request.id)

@@ -40,9 +40,9 @@ function jobs.has_slots(keys, id)
   return true
 end
 
--- hold leases a job's slots and its record until a time.
-function jobs.hold(keys, id, expires)
-  hold_slots(keys, id, expires)
+-- hold leases a job's record until a time, and its slots if it takes any.
+function jobs.hold(keys, id, expires, takes_slots)
+  if takes_slots then hold_slots(keys, id, expires) end
   local record = keeps_records and use('records').read(id)
   if record then use('records').renew(record, expires) end
 end
