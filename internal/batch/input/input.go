@@ -14,6 +14,7 @@ import (
 	"golang.org/x/text/encoding"
 
 	"github.com/sluice/sluice/internal/answer"
+	"github.com/sluice/sluice/internal/scratch"
 )
 
 // Input is a file of requests that has been read through once. Only a few dozen
@@ -121,9 +122,13 @@ func (in *Input) index(ctx context.Context, first int) error {
 
 // Close releases the files.
 func (in *Input) Close() {
-	closeFile(in.file, in.isCopy)
+	if in.isCopy {
+		scratch.Discard(in.file)
+	} else {
+		_ = in.file.Close() // it has only been read, if it was opened at all
+	}
 	if in.workbook != nil {
-		closeFile(in.workbook.spool, true)
+		scratch.Discard(in.workbook.spool)
 	}
 }
 

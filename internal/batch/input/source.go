@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/scratch"
 )
 
 // Source says where the requests are.
@@ -160,29 +161,11 @@ func (in *Input) open(s Source) (err error) {
 		defer func() { _ = pipe.Close() }()
 		stream = pipe
 	}
-	in.file, err = temporaryFile()
+	in.file, err = scratch.New()
 	if err != nil {
 		return err
 	}
 	in.isCopy = true
 	_, err = io.Copy(in.file, stream)
 	return err
-}
-
-func temporaryFile() (*os.File, error) {
-	file, err := os.CreateTemp("", "sluice-input-")
-	if err == nil {
-		_ = os.Remove(file.Name()) // where an open file cannot be removed, closeFile does it
-	}
-	return file, err
-}
-
-func closeFile(file *os.File, isTemporary bool) {
-	if file == nil {
-		return
-	}
-	_ = file.Close() // it has only been read
-	if isTemporary {
-		_ = os.Remove(file.Name())
-	}
 }

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/scratch"
 	"github.com/xuri/excelize/v2"
 )
 
@@ -188,7 +189,7 @@ func (in *Input) chooseSheet(book *excelize.File, wanted string) (name string, h
 
 // unpack copies the rows under the header. Cells beside the header get columns with no names.
 func (w *workbook) unpack(ctx context.Context, book *excelize.File, name string, headerRow int, most int64) (err error) {
-	w.spool, err = temporaryFile()
+	w.spool, err = scratch.New()
 	if err != nil {
 		return err
 	}
