@@ -40,6 +40,7 @@ func (a *anthropic) Entry(_ Target, id string, body []byte) []byte {
 }
 
 func (a *anthropic) Prepare(ctx context.Context, h *Handle, _ *io.SectionReader) error {
+	h.Earlier = nil
 	return a.list(ctx, h.Target, messageBatches, "after_id", func(batch gjson.Result) bool {
 		h.Earlier = append(h.Earlier, strings.Clone(batch.Get("id").Str))
 		return len(h.Earlier) < earlierKept
@@ -132,6 +133,8 @@ func (a *anthropic) Result(line []byte) (Result, bool) {
 		said := gjson.ParseBytes(read.Result.Error)
 		status := cmp.Or(statusOfError[said.Get("error.type").Str], http.StatusInternalServerError)
 		result.Response = &httptask.Response{StatusCode: status, RequestID: said.Get("request_id").Str, Body: read.Result.Error}
+	case "expired", "canceled":
+		result.WasNotRun = true
 	}
 	return result, true
 }

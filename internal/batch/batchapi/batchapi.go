@@ -92,9 +92,13 @@ type Status struct {
 // Result is what has become of one call.
 type Result struct {
 	ID string
-	// Response is nil if the call has none. Then Failure says why, or is nil as well if the call was not run.
+	// Response is nil if the call has none.
 	Response *httptask.Response
-	Failure  *httptask.Failure
+	// Failure then says why, if the provider has. MayPass is set if another try may not meet it.
+	Failure *httptask.Failure
+	MayPass bool
+	// WasNotRun is set for a call that its batch's expiry or cancelling has left out.
+	WasNotRun bool
 }
 
 var errUnsupported = errors.New("--via batch-api is for the dialects openai, azure-openai and anthropic, with one account: no pool, and no lookup of credentials")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"mime/multipart"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -87,7 +88,7 @@ func (o *openAI) awaitImport(ctx context.Context, h Handle, file gjson.Result) (
 
 func (o *openAI) Create(ctx context.Context, h Handle, _ *io.SectionReader) (Status, error) {
 	const form = `{"input_file_id":%s,"endpoint":"/v1%s","completion_window":"24h","metadata":{%q:%q}}`
-	body := piece(fmt.Sprintf(form, quoted(h.InputFile), h.Target.Endpoint, labelKey, h.Label))
+	body := piece(fmt.Sprintf(form, httptask.Quoted(h.InputFile), h.Target.Endpoint, labelKey, h.Label))
 	batch, err := o.object(ctx, call{method: http.MethodPost, to: h.Target, path: "/batches", body: []*io.SectionReader{body}}, "id")
 	return o.status(batch), err
 }
@@ -149,6 +150,9 @@ func (o *openAI) Download(ctx context.Context, h Handle, read func(io.Reader) er
 	return nil
 }
 
+// passingFault finds the codes that speak of the provider, and not of the call.
+var passingFault = regexp.MustCompile(`(?i)^$|time_?d?_?out|server|internal|unavailable|rate_limit|overload`)
+
 func (o *openAI) Result(line []byte) (Result, bool) {
 	var read struct {
 		ID       string             `json:"custom_id"`
@@ -165,11 +169,14 @@ func (o *openAI) Result(line []byte) (Result, bool) {
 		if said != nil && !gjson.ParseBytes(read.Response.Body).IsObject() {
 			result.Response.Body = said.reply().Body
 		}
-	case said == nil, slices.Contains([]string{"batch_expired", "batch_cancelled"}, said.Code):
+	case said == nil:
+	case said.Code == "batch_expired" || said.Code == "batch_cancelled":
+		result.WasNotRun = true
 	case o.refusalOfBatch([]fault{*said}).Cause == Blocked:
 		result.Response = said.reply()
 	default:
 		result.Failure = &httptask.Failure{Code: httptask.RequestFailed, Message: fmt.Sprintf("%s (%s)", said.words(), said.Code)}
+		result.MayPass = passingFault.MatchString(said.Code)
 	}
 	return result, true
 }

@@ -36,7 +36,7 @@ var streamFields = []string{"stream", "stream_options"}
 func bodyFor(body []byte, model string) []byte {
 	var fields []string
 	if model != "" {
-		fields = append(fields, `"model":`+quoted(model))
+		fields = append(fields, `"model":`+httptask.Quoted(model))
 	}
 	gjson.ParseBytes(body).ForEach(func(name, value gjson.Result) bool {
 		if !slices.Contains(streamFields, name.Str) && (model == "" || name.Str != "model") {
@@ -47,9 +47,4 @@ func bodyFor(body []byte, model string) []byte {
 	var line bytes.Buffer
 	_ = json.Compact(&line, []byte("{"+strings.Join(fields, ",")+"}")) // the body has been read as JSON
 	return line.Bytes()
-}
-
-func quoted(text string) string {
-	encoded, _ := json.Marshal(text) // a string cannot fail
-	return string(encoded)
 }
