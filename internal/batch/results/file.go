@@ -162,14 +162,15 @@ func Replace(path string, write func(*os.File) error) error {
 	return err
 }
 
-// These name the files beside the output that have what its rows have started, and the answers of rows that have changed since.
+// These name the files beside the output that have what its rows have started, its parts at a batch API, and the answers of rows that have changed since.
 const (
 	NotesEnding    = ".jobs"
+	PartsEnding    = ".parts"
 	ReplacedEnding = ".replaced"
 )
 
 // besideOut has the endings of the output and of the files that go with it.
-var besideOut = []string{"", ".state", ".lock", NotesEnding, ReplacedEnding}
+var besideOut = []string{"", ".state", ".lock", NotesEnding, PartsEnding, ReplacedEnding}
 
 // OwnFiles lists an output and the files that go with it, with those that a kill may leave.
 func OwnFiles(out string) (paths []string) {
