@@ -53,10 +53,11 @@ func (a *API) SpendOf(limiter *throttle.Limiter, asked limit.Request, result Res
 	if !spec.CountsMoney() || result.DuplicateOf != "" {
 		return 0
 	}
-	return spec.Charge(asked, a.usageOf(spec, asked, result), script.UsualAnswer).Amount
+	return spec.Charge(asked, a.UsageOf(spec, asked, result), script.UsualAnswer).Amount
 }
 
-func (a *API) usageOf(spec *limit.Spec, asked limit.Request, result Result) price.Usage {
+// UsageOf is what a result shows of its call's usage.
+func (a *API) UsageOf(spec *limit.Spec, asked limit.Request, result Result) price.Usage {
 	if result.Response == nil {
 		return price.Usage{Unbilled: result.Error.Code != RequestFailed && result.Error.Code != remote.OutcomeUnknown}
 	}

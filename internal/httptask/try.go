@@ -46,7 +46,7 @@ func (a *API) Try(ctx context.Context, call string, saved SavedReply) (r Reading
 	r.Reason = a.Endpoints.Secrets().RedactText(r.Reason)
 	response := &Response{StatusCode: saved.Status}
 	response.setBody(saved.Body, saved.Header.Get("Content-Type"))
-	r.Used = a.usageOf(spec, limit.Request{}, Result{Response: response}).Amounts.RoundedUp()
+	r.Used = a.UsageOf(spec, limit.Request{}, Result{Response: response}).Amounts.RoundedUp()
 	if call == "" {
 		return r, nil
 	}

@@ -65,6 +65,24 @@ func (l Local) Digest() ([]byte, error) {
 	return hash.Sum(nil), err
 }
 
+// InsertedBytes is how much the inserts add to a body.
+func (l Local) InsertedBytes() (size int64) {
+	for _, insert := range l.Inserts {
+		size += int64(base64.StdEncoding.EncodedLen(int(insert.Size)))
+	}
+	return size
+}
+
+// WithInserts returns a JSON body as it is sent.
+func (l Local) WithInserts(body []byte) ([]byte, error) {
+	if len(l.Inserts) == 0 {
+		return body, nil
+	}
+	whole := bytes.NewBuffer(make([]byte, 0, int64(len(body))+l.InsertedBytes()))
+	err := withInserts(body, l.Inserts).writeTo(whole)
+	return whole.Bytes(), err
+}
+
 type localKey struct{}
 
 // WithLocal returns the context of a task that has local files or cells.

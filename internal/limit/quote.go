@@ -59,6 +59,23 @@ func (s *Spec) Quoted(r Request, q price.Quote) Request {
 	return s.withReservation(r, q)
 }
 
+// Unquoted returns a request with no quote.
+func (r Request) Unquoted() Request {
+	r.Keys = maps.Clone(r.Keys)
+	delete(r.Keys, keyQuote)
+	return r
+}
+
+// InTier returns a request whose call is priced in some service tier, whichever its body names.
+func (s *Spec) InTier(r Request, tier string) Request {
+	if !r.IsQuoted() {
+		return r
+	}
+	q := s.QuoteOf(r)
+	q.Tier = tier
+	return s.Quoted(r, q)
+}
+
 // IsBodiless reports whether a request's quote says that its call has no body.
 func (s *Spec) IsBodiless(r Request) bool { return r.IsQuoted() && s.QuoteOf(r).Answers == 0 }
 

@@ -62,6 +62,14 @@ func Stoppage(s limit.Status) string {
 	return ""
 }
 
+// Count is such as "1 row" or "2 rows".
+func Count[N int | int64](n N, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprint(n, " ", noun, "s")
+}
+
 // StopWords says what a scope waits for.
 func StopWords(stop limit.Stop) string {
 	if stop.Kind == limit.StopDown {
