@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
 )
@@ -63,12 +64,31 @@ func TestNodeSDKGoesThroughAGatewayWithNoConfig(t *testing.T) {
 	worker.Stop()
 }
 
-func TestPythonSDKsStreamsAreChargedWhatTheAPIBills(t *testing.T) {
-	t.Parallel()
+func pythonWithSDKs(t *testing.T) string {
 	python := cmp.Or(os.Getenv("SLUICE_TEST_PYTHON"), "python3")
 	if exec.Command(python, "-c", "import anthropic, openai").Run() != nil {
 		testredis.Missing(t, "a Python with conda-forge's openai and anthropic")
 	}
+	return python
+}
+
+func TestTheVendorsSDKsAgreeWithTheMocksOfTheirBatchAPIs(t *testing.T) {
+	t.Parallel()
+	const ofOpenAI = "0 hello\n2 batch_expired\n1 400\nexpired failed token_limit_exceeded\n['2', '1', '3']\nTrue\n"
+	const ofAnthropic = "2 expired\n1 invalid_request_error\n0 hello\nended full\n['message_batch_deleted', 'message_batch_deleted', 'message_batch_deleted']\n"
+	for dialect, want := range map[string]string{"openai": ofOpenAI, "azure-openai": ofOpenAI, "anthropic": ofAnthropic} {
+		api := mockapi.StartBatches(dialect, mockapi.BatchTerms{Cap: 1000})
+		t.Cleanup(api.Close)
+		out, err := exec.Command(pythonWithSDKs(t), "testdata/python/batches.py", dialect, api.URL, mockapi.BatchKey).CombinedOutput()
+		if string(out) != want || api.Record().Kept > 0 {
+			t.Errorf("%s: %v\n%s", dialect, err, out)
+		}
+	}
+}
+
+func TestPythonSDKsStreamsAreChargedWhatTheAPIBills(t *testing.T) {
+	t.Parallel()
+	python := pythonWithSDKs(t)
 	for _, provider := range []string{"openai", "anthropic"} {
 		f, chat := rig.NewChatFleet(t, testredis.Start(t).URL(), "dialect: "+provider+", limits: [{name: budget, spend: 1/month}]")
 		out, err := exec.Command(python, "testdata/python/streams.py", provider, f.AddGateway().URL, rig.Token).CombinedOutput()
