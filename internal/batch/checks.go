@@ -50,6 +50,16 @@ type verdict struct {
 // mayMiss reports whether a row's answer is checked at all.
 func (j *Job) mayMiss(r *input.Row) bool { return j.Checks.Any() || j.Input.Index[r.Key].WantsJSON }
 
+// checksAnswers reports whether any row's is.
+func (j *Job) checksAnswers() bool {
+	for _, known := range j.Input.Index {
+		if known.WantsJSON {
+			return true
+		}
+	}
+	return j.Checks.Any()
+}
+
 // judge checks an outcome's answer, and changes nothing.
 func (r *run) judge(o outcome) verdict {
 	before := r.notes.triesOf(o.row.Sum)

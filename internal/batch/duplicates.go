@@ -52,7 +52,7 @@ func (j *Job) findDuplicates(ctx context.Context) error {
 			candidate.claim = claimSucceeded
 		case r.Fault != nil || !j.Input.IsUnanswered(r):
 			return nil
-		case j.notes.get(r.Sum).isOut():
+		case j.notes.get(r.Sum).isOut() || j.atProvider[r.Sum]:
 			candidate.claim = claimOut
 		default:
 			candidate.claim = claimUnsent

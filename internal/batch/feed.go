@@ -13,7 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/httptask"
-	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/throttle"
 )
@@ -40,8 +39,10 @@ func (r *run) feed(ctx context.Context, calls runner) error {
 		err = r.window.drain(ctx)
 	}
 	if err == nil && f.ceiling.next > 0 && r.counts().done() < r.Input.Rows() {
-		return fmt.Errorf("%w %s: %s is spent, and the next row may cost %s", ErrMaxSpend,
-			limit.FormatMoney(r.MaxSpend), limit.FormatMoney(r.counts().Spent), limit.FormatMoney(f.ceiling.next))
+		return r.atMaxSpend(f.ceiling.next)
+	}
+	if err == nil && len(r.atProvider) > 0 {
+		return ErrAtProvider
 	}
 	return cmp.Or(err, errFinished)
 }

@@ -15,7 +15,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/sluice/sluice/internal/answer"
+	"github.com/sluice/sluice/internal/batch/batchapi"
 	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/parts"
 	"github.com/sluice/sluice/internal/batch/table"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/dispatch"
@@ -46,6 +48,9 @@ type Job struct {
 	MaxSpend int64
 	// Local is set if this process makes the calls, and not a fleet.
 	Local *Local
+	// Via is set if the rows go through the provider's batch API. With Cancel, the run only cancels and collects the parts that are there.
+	Via    batchapi.Provider
+	Cancel bool
 
 	// Progress takes the progress bar, or plain lines if it is no terminal. Columns is then nil, and else gives its width.
 	Progress io.Writer
@@ -55,6 +60,9 @@ type Job struct {
 	notes *notes
 	// originalOf has the sum of each duplicate's original, by the duplicate's own sum.
 	originalOf map[input.Digest]input.Digest
+	// ledger has the parts at the provider's batch API, and atProvider the sums of the rows that awaited those when the run began.
+	ledger     *parts.Ledger
+	atProvider map[input.Digest]bool
 }
 
 // row is one that is being sent.
@@ -76,10 +84,27 @@ func (r *row) size() int { return len(r.Payload.Body) + len(r.Metadata) + len(r.
 // rows is how many of the input's it stands for.
 func (r *row) rows() int { return max(len(r.members), 1) }
 
+// each returns those rows.
+func (r *row) each() []*row {
+	if r.members == nil {
+		return []*row{r}
+	}
+	rows := make([]*row, len(r.members))
+	for i, m := range r.members {
+		rows[i] = m.row
+	}
+	return rows
+}
+
+// savesEveryRow reports whether rows other than jobs write files.
+func (j *Job) savesEveryRow() bool {
+	return j.API.Save != nil && (j.API.Job == nil || j.API.Save.OfEveryTask)
+}
+
 // unanswered visits this run's rows that have no line in the output yet, and need a call for it.
 func (j *Job) unanswered(ctx context.Context, visit func(*row) error) error {
 	return j.Input.Unanswered(ctx, func(r *input.Row) error {
-		if j.isDuplicate(r) {
+		if j.isDuplicate(r) || j.atProvider[r.Sum] {
 			return nil
 		}
 		return visit(&row{Row: *r})

@@ -31,18 +31,23 @@ var errCannotWrite = errors.New("the results cannot be written")
 type local struct{ *run }
 
 func (l *local) prepare(ctx context.Context, _ []input.Digest) (string, int, error) {
-	var err error
-	if l.Local.Embedded {
-		err = l.restoreLimits(ctx)
-	} else if l.state.Queue != "" {
-		err = l.dropQueue(ctx, l.state.Queue)
-	}
+	err := l.takeOver(ctx)
 	l.state.Queue = "sluice-batch-" + newID()
 	most := max(2*cmp.Or(l.Local.Concurrency, dispatch.HandlersFor(line.Of(l.Limiter).Spec())), 512)
 	if l.API.Job != nil {
 		most += l.jobsAtOnce()
 	}
 	return l.state.Queue, most, err
+}
+
+// takeOver goes on from the last run's limits, or clears away its tasks.
+func (l *local) takeOver(ctx context.Context) error {
+	if l.Local.Embedded {
+		return l.restoreLimits(ctx)
+	} else if l.state.Queue != "" {
+		return l.dropQueue(ctx, l.state.Queue)
+	}
+	return nil
 }
 
 // recall has nothing to take back: each run has a queue of its own.

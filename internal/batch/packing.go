@@ -9,7 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/pack"
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/line"
 )
 
 // A pack is a call for several rows. Up to its ending it is a row like any other, which has members.
@@ -133,7 +132,7 @@ func (o *openPack) costWith(asked limit.Request) limit.Cost {
 func (p *packer) hasRoom(open *openPack, item *pack.Item, asked limit.Request) bool {
 	asked.Cost = open.costWith(asked)
 	isTooDear := p.MaxSpend > 0 && asked.Cost[limit.UnitSpend] > p.MaxSpend/spendShare
-	return open.tokens+item.Tokens <= pack.MaxTokens && !isTooDear && tooCostly(line.Of(p.Limiter).Spec(), asked) == nil
+	return open.tokens+item.Tokens <= pack.MaxTokens && !isTooDear && p.tooCostly(asked) == nil
 }
 
 func (p *packer) close(kind input.Digest) error {
@@ -161,7 +160,7 @@ func (j *Job) checkPack(ctx context.Context) error {
 	if j.Pack < 2 {
 		return nil
 	}
-	if j.API.AtMostOnce || j.API.Save != nil && (j.API.Job == nil || j.API.Save.OfEveryTask) {
+	if j.API.AtMostOnce || j.savesEveryRow() {
 		return input.Errorf("--pack does not go with at_most_once or with saving files, which need a call for each row")
 	}
 	found, err := j.Input.Any(ctx, func(r *input.Row) bool { return j.itemOf(r) != nil })

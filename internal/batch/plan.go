@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/batch/batchapi"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
@@ -21,6 +22,8 @@ type Plan struct {
 	Rows, Answered, Bad int
 	// Duplicates counts the rows that need no call, since another makes the same request.
 	Duplicates int
+	// AtProvider counts those that a batch API has.
+	AtProvider int
 	// Calls is how many the other rows need.
 	Calls  int
 	Tokens int64
@@ -37,10 +40,13 @@ type ModelPlan struct {
 	Rows, Uncapped, Input, Output int64
 	// Cost is of those tokens and of the rows' other units, with a price's MaxOutput for each uncapped row. It is nil for a model with no price.
 	Cost *int64
+	// BatchCost is the same by the provider's batch API. It is nil unless the price has that tier.
+	BatchCost *int64
 	// Unknown counts the rows that have a price for a unit which only their replies will give. That unit is not in Cost.
 	Unknown int64
 }
 
+// add takes the request of a live call.
 func (p *Plan) add(spec *limit.Spec, request limit.Request, call *row) {
 	name := cmp.Or(request.Model(), limit.NoModel)
 	m := cmp.Or(p.Models[name], &ModelPlan{})
@@ -61,6 +67,10 @@ func (p *Plan) add(spec *limit.Spec, request limit.Request, call *row) {
 	}
 	if priced || quote.Free {
 		m.Cost = new(*cmp.Or(m.Cost, new(int64)) + rates.Planned(quote))
+	}
+	if priced && !rates.LacksTier(batchapi.Tier) {
+		quote.Tier = batchapi.Tier
+		m.BatchCost = new(*cmp.Or(m.BatchCost, new(int64)) + rates.Planned(quote))
 	}
 }
 
@@ -85,22 +95,25 @@ func DryRun(ctx context.Context, j Job) (Plan, error) {
 	if err != nil {
 		return plan, err
 	}
-	if err := cmp.Or(j.checkPack(ctx), j.findDuplicates(ctx)); err != nil {
+	if err := cmp.Or(j.checkPack(ctx), j.checkVia(ctx), j.loadParts(results.Resolve(j.Out)), j.findDuplicates(ctx)); err != nil {
 		return plan, err
 	}
-	plan.Answered, plan.Duplicates = before.counts.done(), len(j.originalOf)
+	plan.Answered, plan.Duplicates, plan.AtProvider = before.counts.done(), len(j.originalOf), len(j.atProvider)
 	typos := newTypos(j)
 	every := func(r *row) bool {
 		typos.inRow(r)
 		return true
 	}
 	err = j.calls(ctx, every, func(r *row) error {
-		request := j.request(&r.Row)
+		request := limit.Request(j.API.Describe(j.Limiter, r.Payload))
+		if r.asked = request; j.Via != nil {
+			_, r.Fault = j.routeOf(r)
+		}
 		if r.Fault == nil {
 			request, r.Fault = spec.Prepare(request)
 		}
 		if r.Fault == nil {
-			r.Fault = tooCostly(spec, request)
+			r.Fault = j.tooCostly(request)
 		}
 		if r.Fault != nil {
 			plan.Bad += r.rows()
@@ -159,10 +172,14 @@ func slowest(spec *limit.Spec, totals map[demand]float64) (binding string, longe
 }
 
 // tooCostly finds a limit that a request can never fit: one of the policy's, or one of every member that it may have.
-func tooCostly(spec *limit.Spec, r limit.Request) error {
-	faults := map[string]error{}
+// Only budgets bind a batch API.
+func (j *Job) tooCostly(r limit.Request) error {
+	spec, faults := line.Of(j.Limiter).Spec(), map[string]error{}
+	if j.Via != nil {
+		r = spec.InTier(r, batchapi.Tier)
+	}
 	for _, rule := range spec.Limits {
-		if rule.IsTooSmallFor(r) {
+		if rule.IsTooSmallFor(r) && (j.Via == nil || rule.Unit == limit.UnitSpend) {
 			cost, most := limit.CostOf(r.Cost, rule.Unit), rule.QuotaOf(r.Value(rule.Per)).Burst
 			faults[rule.Member] = &throttle.CostError{Limit: rule.Name, Unit: rule.Unit, Cost: cost, Capacity: most}
 		}

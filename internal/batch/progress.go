@@ -24,6 +24,8 @@ type progress struct {
 	columns func() int
 	shown   time.Time
 	samples []sample
+	// said is the last line of say's.
+	said string
 }
 
 type sample struct {
@@ -73,10 +75,25 @@ func (p *progress) show(s Summary, waitingOn string) {
 	for n := len(extras); n >= 0 && (line == nil || len(line) > room); n-- {
 		line = []rune(strings.Join(slices.Concat(parts, extras[:n], reason), ", "))
 	}
-	if len(line) > room {
+	p.overwrite(line)
+}
+
+func (p *progress) overwrite(line []rune) {
+	if room := p.columns() - 1; len(line) > room {
 		line = append(line[:max(room-1, 0)], '…')
 	}
 	_, _ = fmt.Fprintf(p.out, "\r%s\x1b[K", string(line))
+}
+
+// say is show for rows that come back in parts, and so have no rate. A plain line is written only if it is news.
+func (p *progress) say(s Summary, whereabouts string) {
+	line := strings.TrimSuffix(fmt.Sprintf("%d/%d done, %d failed; %s", s.done(), s.Rows, s.Failed, whereabouts), "; ")
+	if p.columns != nil {
+		p.overwrite([]rune(line))
+	} else if line != p.said {
+		_, _ = fmt.Fprintln(p.out, line)
+	}
+	p.said = line
 }
 
 func short(n int64) string {

@@ -17,15 +17,13 @@ import (
 	"github.com/sluice/sluice/internal/line"
 )
 
-// runner is whoever makes a batch's calls.
-type runner interface {
-	// prepare readies Redis, and says where tasks go and how many may be out.
-	prepare(ctx context.Context, retried []input.Digest) (queue string, most int, err error)
-	// recall takes back a task that an earlier run has left. It reports whether that is too late, since its call has begun.
-	recall(ctx context.Context, sum input.Digest) (begun bool, err error)
-	// collect passes the tasks that end to run.conclude, until the context ends.
-	collect(ctx context.Context) error
-	// finish leaves things in order for the next run. No row is being enqueued by then. cause is why the run has ended.
+// route is how a batch's rows get their answers.
+type route interface {
+	// prepare comes before the output is changed. retried has the sums of the failed rows that will run again.
+	prepare(ctx context.Context, retried []input.Digest) error
+	// work gives the rows their lines, until it calls run.stop or the context ends.
+	work(ctx context.Context) error
+	// finish leaves things in order for the next run. cause is why this one has ended.
 	finish(ctx context.Context, cause error) error
 }
 
@@ -42,8 +40,8 @@ type run struct {
 
 	mu      sync.Mutex
 	summary Summary
-	// reserved is the most that the rows which are out may cost, if there is a MaxSpend.
-	reserved int64
+	// reserved is the most that the rows which are out may cost, if there is a MaxSpend. inParts is the same for those at a batch API.
+	reserved, inParts int64
 	// dearest is the most that a row has cost.
 	dearest int64
 	// unsaved counts the rows in a row whose outputs were not kept.
@@ -57,7 +55,7 @@ const maxUnsaved = 20
 // Run gives each row of the input a line in the output. When the context ends,
 // it lets the calls that this process is making finish, and returns its cause.
 func Run(ctx context.Context, j Job) (Summary, error) {
-	if err := j.checkPack(ctx); err != nil {
+	if err := cmp.Or(j.checkPack(ctx), j.checkVia(ctx)); err != nil {
 		return Summary{}, err
 	}
 	out, err := results.Lock(j.Out, j.Input)
@@ -66,34 +64,42 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 	}
 	defer out.Close()
 	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]verdict{}}}
-	var calls runner = &fleet{r}
-	if j.Local != nil {
-		calls = &local{r}
-	}
+	calls := r.route()
 	if err := r.resume(ctx, calls); err != nil {
 		return Summary{}, err
 	}
 
 	ctx, r.stop = context.WithCancelCause(ctx)
-	var helpers sync.WaitGroup
-	helpers.Go(func() { r.stop(r.feed(ctx, calls)) })
-	helpers.Go(func() { r.watch(ctx) })
-	err = calls.collect(ctx)
-	r.stop(err)
-	helpers.Wait()
+	err = calls.work(ctx)
 	err = errors.Join(err, r.keepLastMisses(context.Cause(ctx)), r.answerDuplicates(context.WithoutCancel(ctx)), out.Sync())
 	if err == nil && (r.summary.done() < r.summary.Rows || len(r.trial.retrying) > 0) {
 		err = context.Cause(ctx)
 	}
+	if errors.Is(err, errFinished) && j.Cancel {
+		err = nil
+	}
 	r.summary.Jobs = len(r.notes.holding())
 	err = errors.Join(err, calls.finish(context.WithoutCancel(ctx), context.Cause(ctx)), r.notes.close())
+	for _, p := range r.ledger.Out() {
+		r.summary.Parts, r.summary.InParts = r.summary.Parts+1, r.summary.InParts+p.Rows()
+	}
 	if j.Table != nil {
 		err = errors.Join(err, j.Table.Write(context.WithoutCancel(ctx), table.Batch{Input: j.Input, Out: j.Out, OfAI: j.API.Dialect.Estimate != nil, Progress: j.Progress}))
 	}
 	return r.summary, err
 }
 
-func (r *run) resume(ctx context.Context, calls runner) (err error) {
+func (r *run) route() route {
+	switch {
+	case r.Via != nil:
+		return &via{run: r}
+	case r.Local != nil:
+		return &live{r, &local{r}}
+	}
+	return &live{r, &fleet{r}}
+}
+
+func (r *run) resume(ctx context.Context, calls route) (err error) {
 	r.state, err = loadState(r.Out)
 	if err != nil {
 		return err
@@ -106,29 +112,28 @@ func (r *run) resume(ctx context.Context, calls runner) (err error) {
 	if err != nil {
 		return err
 	}
+	if err := r.loadParts(r.out.Path); err != nil {
+		return err
+	}
 	if err := cmp.Or(r.matchNotes(), r.leaveOldShape(ctx), r.findDuplicates(ctx)); err != nil {
 		return err
 	}
-	queue, most, err := calls.prepare(ctx, before.retried)
-	if err != nil {
+	if err := calls.prepare(ctx, before.retried); err != nil {
 		return err
 	}
 	r.state.Shape, r.state.OnFleet = r.Input.Shape(), r.state.OnFleet || r.Local == nil
 	if err := r.state.save(); err != nil {
 		return err
 	}
-	r.queue, r.window = queue, newWindow(most, r.Input.HasTenants)
 	r.summary = before.counts
 	r.summary.Rows, r.summary.Resumed, r.trial.passed = r.Input.Rows(), before.counts.done(), before.counts.Succeeded > 0
 	err = r.carryOver(before.carried)
 	if err == nil {
 		err = before.apply(r.out)
 	}
-	if err == nil {
-		err = r.takeUpJobs(ctx)
-	}
 	if err == nil && r.MaxSpend > 0 {
 		r.summary.Spent, err = r.spentSoFar(ctx)
+		r.inParts = r.ledger.Reserved()
 	}
 	return err
 }

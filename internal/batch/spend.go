@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 
+	"github.com/sluice/sluice/internal/batch/batchapi"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/httptask"
@@ -17,7 +19,26 @@ var ErrMaxSpend = errors.New("stopped at --max-spend")
 
 // request is what a row asks of the limiter, with the most that it may cost.
 func (j *Job) request(r *input.Row) limit.Request {
-	return limit.Request(j.API.Describe(j.Limiter, r.Payload))
+	asked := limit.Request(j.API.Describe(j.Limiter, r.Payload))
+	if j.Via != nil {
+		return line.Of(j.Limiter).Spec().InTier(asked, batchapi.Tier)
+	}
+	return asked
+}
+
+// atMaxSpend is the end of a run whose next row may cost some amount.
+func (r *run) atMaxSpend(next int64) error {
+	out := ""
+	if r.inParts > 0 {
+		out = ", the parts at the provider may cost " + limit.FormatMoney(r.inParts)
+	}
+	return fmt.Errorf("%w %s: %s is spent%s, and the next row may cost %s", ErrMaxSpend,
+		limit.FormatMoney(r.MaxSpend), limit.FormatMoney(r.counts().Spent), out, limit.FormatMoney(next))
+}
+
+// fitsMaxSpend reports whether a further amount may be spent. run.mu is held, or the run has one goroutine.
+func (r *run) fitsMaxSpend(amount int64) bool {
+	return r.summary.Spent+r.reserved+r.inParts+amount <= r.MaxSpend
 }
 
 // spentSoFar sums what the output's rows cost, and sees that every row has a price.
@@ -57,7 +78,7 @@ func (r *run) afford(ctx context.Context, next *row) (fits bool, err error) {
 		r.mu.Lock()
 		defer r.mu.Unlock()
 		next.reserved = r.roomFor(next)
-		fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend && len(r.window.again) == 0
+		fits = r.fitsMaxSpend(next.reserved) && len(r.window.again) == 0
 		if fits {
 			r.reserved += next.reserved
 		}
@@ -78,7 +99,7 @@ func (r *run) reserveAgain(next *row) (fits, mayFit bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	next.reserved = r.roomFor(next)
-	fits = r.summary.Spent+r.reserved+next.reserved <= r.MaxSpend
+	fits = r.fitsMaxSpend(next.reserved)
 	if fits {
 		r.reserved += next.reserved
 	}

@@ -25,6 +25,8 @@ type Summary struct {
 	Spent int64
 	// Jobs is how many jobs the run has left at the provider.
 	Jobs int
+	// Parts is how many parts are at the provider's batch API, and InParts counts their rows.
+	Parts, InParts int
 }
 
 func (s Summary) done() int { return s.Succeeded + s.Failed }

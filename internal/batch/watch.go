@@ -74,10 +74,13 @@ func (r *run) counts() Summary {
 	return r.summary
 }
 
-// progress leaves out the duplicates, which take no time and are answered last.
+// progress leaves out the duplicates, which take no time and are answered last, and the rows that the run cannot answer.
 func (r *run) progress() Summary {
 	now := r.counts()
 	now.Rows -= len(r.originalOf)
+	if r.Via == nil {
+		now.Rows -= len(r.atProvider)
+	}
 	return now
 }
 

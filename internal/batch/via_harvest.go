@@ -1,0 +1,313 @@
+package batch
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/sluice/sluice/internal/answer"
+	"github.com/sluice/sluice/internal/batch/batchapi"
+	"github.com/sluice/sluice/internal/batch/input"
+	"github.com/sluice/sluice/internal/batch/pack"
+	"github.com/sluice/sluice/internal/batch/results"
+	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/price"
+	"github.com/sluice/sluice/internal/remote"
+	"github.com/sluice/sluice/throttle/upstream"
+)
+
+// mostMisses is how often in a row a row may go missing from its part's results, before it is left for another run.
+const mostMisses = 5
+
+// harvest is the reading of one part's results.
+type harvest struct {
+	*via
+	part *part
+	// shareEnds has the position after each share's last call.
+	shareEnds []int
+	// again has the calls that are to be sent once more. wasTurnedAway is set if the provider was too busy for some.
+	again         []call
+	wasTurnedAway bool
+	// estimated and used are the input of the calls that have succeeded, by Sluice's count and by the provider's.
+	estimated, used int64
+	// allMiss is set if no answer passes its checks, so that none is asked for again.
+	allMiss bool
+	// stop is why the run cannot go on, if it cannot.
+	stop error
+	// replaced takes the answers of rows that have left the input. It is nil until there is one.
+	replaced *os.File
+}
+
+func newHarvest(v *via, p *part) *harvest {
+	h, end := &harvest{via: v, part: p}, 0
+	for i := range p.Shares {
+		p.Shares[i].Charge, p.Shares[i].Estimated = 0, false
+		end += p.Shares[i].Calls
+		h.shareEnds = append(h.shareEnds, end)
+	}
+	return h
+}
+
+func (h *harvest) addCharge(position int, charge price.Charge) {
+	i, _ := slices.BinarySearch(h.shareEnds, position+1)
+	share := &h.part.Shares[i]
+	share.Charge, share.Estimated = share.Charge+charge.Amount, share.Estimated || charge.Estimated
+}
+
+// read makes of a call's result what a live call's would be, and classifies it.
+func (h *harvest) read(given batchapi.Result) (httptask.Result, upstream.Reply) {
+	result := httptask.Result{Response: given.Response, Error: given.Failure}
+	switch {
+	case given.Response == nil && given.MayPass:
+		return result, upstream.Reply{Class: upstream.Transient}
+	case given.Response == nil:
+		return result, upstream.Reply{Class: upstream.Failed}
+	}
+	isGood := result.OK()
+	reply := h.API.Dialect.Read(given.Response.StatusCode, nil, given.Response.Body)
+	if body := gjson.ParseBytes(given.Response.Body); isGood && len(body.Get("@keys").Array()) == 0 || isGood && !body.IsObject() {
+		reply = upstream.Reply{Class: upstream.Transient, Reason: "HTTP 200 with no answer"}
+	}
+	switch {
+	case reply.Class == upstream.Accepted:
+		given.Response.Accepted = !isGood
+	case isGood:
+		result.Error = &httptask.Failure{Code: "http_error", Message: reply.Reason}
+	default:
+		result = result.Explained(reply.Reason)
+	}
+	return result, reply
+}
+
+// outcomes returns that of each row of a call. isShown is false if only calls of their own can show what becomes of a pack's rows.
+func outcomes(sent *row, result httptask.Result, cost int64) (each []outcome, isShown bool) {
+	if sent.members == nil {
+		return []outcome{{row: &sent.Row, result: result, cost: cost}}, true
+	}
+	items := itemsOf(sent.members)
+	split := pack.Split(items, result, cost)
+	for i, share := range pack.Shares(cost, items) {
+		each = append(each, outcome{row: &sent.members[i].Row, cost: share})
+		if split != nil {
+			each[i].result = split[i]
+		}
+	}
+	return each, split != nil
+}
+
+// take deals with one call's result.
+func (h *harvest) take(position int, given batchapi.Result) error {
+	c := h.part.calls[position]
+	if given.WasNotRun {
+		h.sendAgain(c)
+		return nil
+	}
+	result, reply := h.read(given)
+	if slices.Contains(c, nil) {
+		return h.takeOrphan(position, result)
+	}
+	switch reply.Class {
+	case upstream.Blocked:
+		h.stop = cmp.Or(h.stop, fmt.Errorf("stopped early: %s", reply.Reason))
+		fallthrough
+	case upstream.SlowDown, upstream.QuotaSpent:
+		h.wasTurnedAway = true
+		h.sendAgain(c)
+		return nil
+	}
+	sent, err := h.load(c)
+	if err != nil {
+		return err
+	}
+	charge, used := h.chargeOf(h.request(&sent.Row), result)
+	h.addCharge(position, charge)
+	if used > 0 && !h.rules.QueuesCalls {
+		h.estimated, h.used = h.estimated+h.sizeOf(c), h.used+used
+	}
+	each, isShown := outcomes(sent, h.withSpend(result, charge.Amount), charge.Amount)
+	for i, o := range each {
+		if c[i].isSettled {
+			continue
+		}
+		v := h.repeat(o.row, o.cost)
+		if isShown {
+			v = h.judge(o)
+			v.goesAgain = v.goesAgain && !h.allMiss || reply.Class == upstream.Transient && h.mayRetry(v)
+		}
+		if err := h.settle(v); err != nil {
+			return err
+		}
+		if c[i].misses = 0; v.goesAgain {
+			h.again = append(h.again, c[i:i+1])
+		}
+	}
+	return nil
+}
+
+func (h *harvest) sendAgain(c call) {
+	if c = wanted(c); c != nil {
+		h.again = append(h.again, c)
+	}
+}
+
+// takeMissing deals with a call of which the results say nothing.
+func (h *harvest) takeMissing(position int) error {
+	c := wanted(h.part.calls[position])
+	switch {
+	case c == nil:
+		return nil
+	case h.part.status.WasCancelled:
+	case h.API.AtMostOnce:
+		return h.failCalls([]call{c}, httptask.Failed(remote.OutcomeUnknown, "the provider's results leave it out, and at_most_once is set"))
+	case c[0].misses+1 == mostMisses:
+		h.unfinished = fmt.Errorf("the provider has left some rows out of its results %d times, last of the batch %s", mostMisses, h.part.ID)
+		return nil
+	default:
+		c[0].misses++
+	}
+	h.again = append(h.again, c)
+	return nil
+}
+
+// takeOrphan charges a call that has a row which has left the input, and keeps its answer beside the output.
+func (h *harvest) takeOrphan(position int, result httptask.Result) (err error) {
+	charge, _ := h.chargeOf(limit.Request{Keys: map[string]string{"model": h.part.Target.Model}}, result)
+	h.addCharge(position, charge)
+	h.account(charge.Amount, 0)
+	if !result.OK() {
+		return nil
+	}
+	if h.replaced == nil {
+		h.replaced, err = os.OpenFile(h.out.Path+results.ReplacedEnding, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+		if err != nil {
+			return err
+		}
+	}
+	line := results.Line{Result: h.withSpend(result, charge.Amount)}
+	line.SetLabel(results.Label{Sum: h.part.Tries[position][0].Sum})
+	text, err := httptask.Line(line)
+	if err == nil {
+		_, err = h.replaced.Write(text)
+	}
+	h.summary.Gone++
+	return err
+}
+
+func (h *harvest) close() error {
+	if h.replaced == nil {
+		return nil
+	}
+	return errors.Join(h.replaced.Sync(), h.replaced.Close())
+}
+
+// tryChecks looks through the results for an answer that passes its checks, until the run has had one.
+// If the first rows have none, asking again would only pay for the same fault.
+func (h *harvest) tryChecks(file *os.File) error {
+	if h.trial.passed || !h.checksAnswers() {
+		return nil
+	}
+	var last *answer.Miss
+	_, err := h.eachResult(h.part, file, func(position int, given batchapi.Result) error {
+		result, _ := h.read(given)
+		c := h.part.calls[position]
+		if !result.OK() || slices.Contains(c, nil) {
+			return nil
+		}
+		sent, err := h.load(c)
+		if err != nil {
+			return err
+		}
+		each, isShown := outcomes(sent, result, 0)
+		for i := 0; i < len(each) && isShown; i++ {
+			v := h.judge(each[i])
+			if v.miss == nil && h.mayMiss(v.row) {
+				return errSeenOne
+			} else if v.miss != nil && v.past.Used == 1 {
+				last, h.trial.failed = v.miss, h.trial.failed+1
+			}
+		}
+		return nil
+	})
+	if errors.Is(err, errSeenOne) {
+		h.trial.passed = true
+		return nil
+	}
+	if last != nil && h.trial.failed >= trialRows {
+		h.allMiss, h.stop = true, allMiss(last)
+	}
+	return err
+}
+
+// wanted returns those of a call's rows that still need its answer, or nil.
+func wanted(c call) call {
+	isUnwanted := func(s *slot) bool { return s == nil || s.isSettled }
+	if slices.ContainsFunc(c, isUnwanted) {
+		c = slices.DeleteFunc(slices.Clone(c), isUnwanted)
+	}
+	if len(c) == 0 {
+		return nil
+	}
+	return c
+}
+
+// stillWanted returns that for each call of a part.
+func stillWanted(p *part) []call {
+	calls := make([]call, len(p.calls))
+	for i, c := range p.calls {
+		calls[i] = wanted(c)
+	}
+	return calls
+}
+
+func (v *via) withSpend(result httptask.Result, cost int64) httptask.Result {
+	if v.policy.Spec().CountsMoney() {
+		result.Spend = json.Number(limit.FormatMoney(cost))
+	}
+	return result
+}
+
+// failCalls ends the rows of some calls that have cost nothing.
+func (v *via) failCalls(calls []call, result httptask.Result) error {
+	for _, s := range slices.Concat(calls...) {
+		r, err := v.spool.Row(s.place)
+		if err == nil {
+			err = v.settle(v.judge(outcome{row: r, result: v.withSpend(result, 0)}))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// lineWritten is a row whose note is to be closed.
+type lineWritten struct {
+	sum       input.Digest
+	succeeded bool
+}
+
+// settle carries out a verdict. commit must follow.
+func (v *via) settle(verdict verdict) error {
+	if !verdict.goesAgain {
+		v.written = append(v.written, lineWritten{verdict.row.Sum, verdict.result.OK()})
+	}
+	return v.carryOut(verdict)
+}
+
+// commit returns once the lines and the notes so far are on the disk.
+func (v *via) commit() error {
+	if err := v.stopUnlessWritten(errors.Join(v.out.Sync(), v.notes.sync())); err != nil {
+		return err
+	}
+	for _, w := range v.written {
+		v.closeNote(w.sum, ending{}, w.succeeded)
+	}
+	v.written = nil
+	return nil
+}
