@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"runtime/debug"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch"
+	"github.com/sluice/sluice/internal/batch/batchapi"
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/filestore"
@@ -20,11 +22,15 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
+// viaGCPercent trades time for memory, in a run that holds a little of every row and mostly waits.
+const viaGCPercent = 25
+
 type batchRun struct {
 	*settings
 	fileFlags
 	standIn     apiFlags
 	concurrency uint16
+	cancel      bool
 }
 
 func batchCommand(s *settings) *cobra.Command {
@@ -43,10 +49,15 @@ A FOLDER has a row for each file, with the columns path and name. Send the file
 with --form file=@{{path}}, or as {{base64 path}} in a template. --save keeps
 what comes back as files.
 
+With --via batch-api, the rows go through the batch API of OpenAI, Azure OpenAI or
+Anthropic, at half the price. Ctrl-C leaves them there, and the same command
+collects them.
+
 Without a config, flags describe the API. For the names openai, anthropic, gemini,
 groq and github, the base URL, dialect and key variable have defaults.`,
 		Example: `  worker batch requests.jsonl --api openai --rpm 500 --tpm 200000 --out results.jsonl
   worker batch requests.jsonl --api openai --config sluice.yaml --dry-run
+  worker batch requests.jsonl --api openai --via batch-api --out results.jsonl
   worker batch texts.csv --api openai --url /v1/embeddings --out vectors.jsonl \
       --template '{"model": "text-embedding-3-small", "input": "{{text}}"}'
   worker batch repos.csv --api github --url '/repos/{{owner}}/{{name}}' --out repos.jsonl \
@@ -59,6 +70,8 @@ groq and github, the base URL, dialect and key variable have defaults.`,
 	b.fileFlags.bind(cmd)
 	b.standIn.bind(cmd)
 	cmd.Flags().Uint16Var(&b.concurrency, "concurrency", 0, "calls at once (default: the config's, or as many as the limits allow up to 512, or with no limit 32)")
+	cmd.Flags().BoolVar(&b.cancel, "cancel", false, "cancel the parts that --via batch-api has left at the provider, and keep what they have done")
+	cmd.MarkFlagsMutuallyExclusive("cancel", "dry-run")
 	return cmd
 }
 
@@ -98,6 +111,21 @@ func (b *batchRun) applySave(api *httptask.API) (err error) {
 	return nil
 }
 
+// provider returns nil for a run of live calls.
+func (b *batchRun) provider(api *httptask.API) (batchapi.Provider, error) {
+	switch {
+	case b.via == "" && !b.cancel:
+		return nil, nil
+	case b.via != "" && b.via != "batch-api":
+		return nil, usagef("--via takes only batch-api, and not %.40q; leave it out for live calls", b.via)
+	}
+	provider, err := batchapi.New(api)
+	if err != nil {
+		return nil, usageError{err}
+	}
+	return provider, nil
+}
+
 func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	ctx := cmd.Context()
 	if b.api == "" || b.out == "" && !b.dryRun {
@@ -116,6 +144,13 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 	if b.dedupe && api.Save != nil {
 		return usagef("--dedupe does not go with saving files, since each row is to have a file of its own")
 	}
+	provider, err := b.provider(api)
+	if err != nil {
+		return err
+	}
+	if provider != nil {
+		debug.SetGCPercent(viaGCPercent)
+	}
 	source := input.Source{Path: path, ReadsFiles: true, Secret: c.Files()}
 	if api.Save != nil {
 		source.Save = &api.Save.To
@@ -125,13 +160,13 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	defer job.Input.Close()
-	job.API = api
+	job.API, job.Via, job.Cancel = api, provider, b.cancel
 	if b.dryRun {
 		job.Limiter, err = throttle.NewLocal(api.Policy)
 		if err != nil {
 			return err
 		}
-		if b.redisURL() == "" {
+		if b.redisURL() == "" && provider == nil {
 			noteTopRate([]*httptask.API{api})
 		}
 		return dryRun(ctx, job)
@@ -158,7 +193,9 @@ func (b *batchRun) run(cmd *cobra.Command, path string) error {
 		return err
 	}
 	go c.Watch(ctx, job.Local.Logger)
-	defer context.AfterFunc(ctx, func() { notef("\nLetting the calls in flight finish. Ctrl-C again stops at once.") })()
+	if provider == nil {
+		defer context.AfterFunc(ctx, func() { notef("\nLetting the calls in flight finish. Ctrl-C again stops at once.") })()
+	}
 	return b.runJob(ctx, job)
 }
 

@@ -59,7 +59,7 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 		"schema", "require", "columns", "sheet", "redo-changed", "dedupe", "pack"} {
 		root.MarkFlagsMutuallyExclusive("type", name)
 	}
-	_ = errors.Join(flags.MarkHidden("save"), flags.MarkHidden("save-from")) // they are bound, to say why they are refused
+	_ = errors.Join(flags.MarkHidden("save"), flags.MarkHidden("save-from"), flags.MarkHidden("via")) // they are bound, to say why they are refused
 	return execute(root)
 }
 
@@ -67,6 +67,8 @@ func (e *enqueueRun) run(cmd *cobra.Command, args []string) error {
 	switch file := len(args) == 1; {
 	case e.save != "" || e.saveFrom != "":
 		return usagef("--save and --save-from are for worker batch; a fleet's workers write files where save in their config says")
+	case e.via != "":
+		return usagef("--via batch-api is for worker batch, with OpenAI, Azure OpenAI or Anthropic; with --redis, that books its spend with the fleet's")
 	case (e.cancel || e.retryFailed) && e.out == "":
 		return usagef("--cancel and --retry-failed need the batch's --out")
 	case e.cancel:

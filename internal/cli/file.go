@@ -33,7 +33,7 @@ type fileFlags struct {
 	required                         []string
 	maxRetry, pack                   uint16
 	table, encoding, maxSpend        string
-	save, saveFrom                   string
+	save, saveFrom, via              string
 	extracts, form                   []string
 	first                            uint32
 }
@@ -59,6 +59,7 @@ func (f *fileFlags) bind(cmd *cobra.Command) {
 	flags.StringVar(&f.saveFrom, "save-from", "", "the `JSONPATH` of that output in a reply: a link, base64, or a list of them (default: the whole reply)")
 	flags.BoolVar(&f.dedupe, "dedupe", false, "send identical requests of one tenant once, and give every such row the answer")
 	flags.Uint16Var(&f.pack, "pack", 0, "send up to `N` rows of an embeddings batch in one call")
+	flags.StringVar(&f.via, "via", "", "with the `ROUTE` batch-api, send the rows through the provider's batch API, which is slow and costs half")
 	flags.BoolVar(&f.dryRun, "dry-run", false, "check the file and estimate the work, and call nothing")
 	flags.BoolVar(&f.retryFailed, "retry-failed", false, "run again the rows that failed in --out")
 	flags.Uint16Var(&f.maxRetry, "max-retry", 5, "retries after a real failure or an invalid answer; being throttled spends none")
@@ -183,6 +184,12 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	if binding == "" {
 		binding, duration = "none", "as fast as the API answers"
 	}
+	if job.Via != nil {
+		binding, duration = "the provider's queue", "up to 24 h for each time that the queue is filled"
+	}
+	if plan.AtProvider > 0 {
+		notef("The provider's batch API has %d of the rows, which are left out of the estimates.", plan.AtProvider)
+	}
 	if plan.Answered > 0 {
 		notef("%s answers %d of the rows, which are left out of the estimates.", job.Out, plan.Answered)
 	}
@@ -196,7 +203,7 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	text += fmt.Sprintf("estimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n", tokens, binding, duration)
 	err = status.Align(os.Stdout, text)
 	if err == nil && len(plan.Models) > 0 {
-		err = status.Align(os.Stdout, modelTable(plan.Models))
+		err = status.Align(os.Stdout, modelTable(plan.Models, job.Via != nil))
 	}
 	if err == nil && plan.Bad > 0 {
 		return fmt.Errorf("%d of %d rows are bad", plan.Bad, plan.Rows)
@@ -204,9 +211,10 @@ func dryRun(ctx context.Context, job batch.Job) error {
 	return err
 }
 
-func modelTable(models map[string]*batch.ModelPlan) string {
+func modelTable(models map[string]*batch.ModelPlan, isVia bool) string {
 	text, notes := "\nMODEL\tROWS\tINPUT TOKENS\tOUTPUT TOKENS\tCOST\n", ""
-	var total, unknown int64
+	var total, batchTotal, unknown int64
+	var lackTier []string
 	for _, name := range slices.Sorted(maps.Keys(models)) {
 		m, cost := models[name], "no price"
 		output := fmt.Sprint("up to ", m.Output)
@@ -215,6 +223,10 @@ func modelTable(models map[string]*batch.ModelPlan) string {
 		}
 		if m.Cost != nil {
 			cost, total = "up to "+rounded(*m.Cost), total+*m.Cost
+			batchTotal += *cmp.Or(m.BatchCost, m.Cost)
+			if m.BatchCost == nil {
+				lackTier = append(lackTier, status.Printable(name))
+			}
 			if m.Unknown > 0 {
 				cost, unknown = cost+", and an unknown part", unknown+m.Unknown
 			}
@@ -226,6 +238,12 @@ func modelTable(models map[string]*batch.ModelPlan) string {
 	}
 	if total > 0 {
 		text += "\nestimated cost: up to " + rounded(total) + "\n"
+	}
+	if total > 0 && (isVia || batchTotal < total) {
+		text += "by the batch API: up to " + rounded(batchTotal) + "\n"
+	}
+	if len(lackTier) > 0 && (isVia || batchTotal < total) {
+		notes += "No tier batch lowers the price of " + strings.Join(lackTier, ", ") + ". Add tiers: {batch: 0.5} to it.\n"
 	}
 	if unknown > 0 {
 		notes += fmt.Sprintf("%d rows give no amount of a unit that has a price, so that unit is left out. Give it a default under units.\n", unknown)
@@ -265,10 +283,18 @@ func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
 	if sum.Jobs > 0 {
 		notef("%d jobs are still at the provider. The same command collects them, and pays for none twice.", sum.Jobs)
 	}
+	if sum.Parts > 0 {
+		notef("The provider's batch API still has %s, in %s that it goes on running. worker batch with --via batch-api collects them, later too, and pays for none twice; "+
+			"--cancel cancels them.", status.Count(sum.InParts, "row"), status.Count(sum.Parts, "part"))
+	}
 	if later := job.Input.Later(); later > 0 {
 		notef("Leave out --first to go on with the other %d rows.", later)
 	}
 	switch left := sum.Rows - sum.Succeeded - sum.Failed; {
+	case job.Cancel && err == nil:
+		notef("No part is left at the provider. %s no result; without --cancel, the command sends them.", status.Count(left, "row")+map[bool]string{true: " has", false: " have"}[left == 1])
+	case errors.Is(err, batch.ErrAtProvider):
+		return fmt.Errorf("%w, and are not sent again; %d rows are left", err, left)
 	case errors.Is(err, batch.ErrMaxSpend):
 		return fmt.Errorf("%w; %d rows are left. Run the command with a higher amount to go on", err, left)
 	case err != nil && left == 0:
