@@ -284,6 +284,9 @@ func TestAPartWhoseReplyIsLostIsPaidForOnce(t *testing.T) {
 		"not created": func(o *office) {
 			o.once(isCreate, false, func(w http.ResponseWriter) { w.WriteHeader(http.StatusBadGateway) })
 		},
+		"503": func(o *office) {
+			o.once(isCreate, true, func(w http.ResponseWriter) { w.WriteHeader(http.StatusServiceUnavailable) })
+		},
 		"uploaded": func(o *office) { o.once(isUpload, true, hangUp) },
 		"cut results": func(o *office) {
 			o.once(isDownload, false, func(w http.ResponseWriter) { _, _ = w.Write([]byte(`{"custom_id":`)) })

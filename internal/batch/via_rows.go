@@ -124,7 +124,7 @@ func (v *via) readRows(ctx context.Context) (err error) {
 		}
 		return true
 	}
-	err = v.Job.calls(ctx, isUnsent, s.add)
+	err = v.calls(ctx, isUnsent, s.add)
 	for _, g := range v.groups {
 		slices.SortStableFunc(g.waiting, func(a, b call) int {
 			return cmp.Or(cmp.Compare(b[0].priority, a[0].priority), cmp.Compare(a[0].turn, b[0].turn))

@@ -159,13 +159,15 @@ func (c *client) noReply(err error, wasSent bool) *Error {
 	return failure
 }
 
-const statusOverloaded = 529
+// statusAbandoned is a proxy's word that it has given up on a call.
+const statusAbandoned, statusOverloaded = 499, 529
 
 func (c *client) badReply(resp *http.Response) *Error {
 	body, _ := io.ReadAll(io.LimitReader(resp.Body, maxObjectBytes)) // the status is enough
 	body, status := c.Secrets().Redact(body), resp.StatusCode
 	failure := &Error{Reply: c.api.Dialect.Read(status, resp.Header, body), Status: status}
-	failure.MayHaveRun = status/100 != 4 && status != http.StatusServiceUnavailable && status != statusOverloaded
+	// A proxy may give any 5xx for a call that has gone through.
+	failure.MayHaveRun = status/100 != 4 || status == http.StatusRequestTimeout || status == statusAbandoned
 	var said fault
 	if json.Unmarshal([]byte(gjson.GetBytes(body, "error").Raw), &said) == nil && said.Message != "" {
 		failure.Reason += ": " + said.words()
