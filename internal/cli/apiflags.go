@@ -94,6 +94,7 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	if f.tpm > 0 {
 		api.Policy.Limits = append(api.Policy.Limits, throttle.Limit{Name: "tokens", Rate: throttle.PerMinute(f.tpm), Unit: upstream.Tokens})
 	}
+	api.DialectName = dialect
 	if err := api.Policy.Validate(); err != nil || purpose == config.ToManage {
 		return api, err
 	}
@@ -106,7 +107,7 @@ func (f *apiFlags) api(cmd *cobra.Command, name string, purpose config.Purpose) 
 	if err != nil {
 		return nil, usagef("--base-url %w", err)
 	}
-	api.Dialect.BasePath, api.DialectName = e.BaseURL.Path, dialect
+	api.Dialect.BasePath = e.BaseURL.Path
 	if dialect == "anthropic" {
 		e.Headers.Set("Anthropic-Version", "2023-06-01")
 	}
