@@ -52,6 +52,7 @@ type BatchRecord struct {
 //	flaky     gets a 500 the first time
 //	expires   is left undone the first time, and its batch expires
 //	missing   is left out of the results the first time; "lost" always is
+//	unlisted  is billed and counted, but left out of the results, the first time
 //	zero      has the status 0 the first time
 //	blank     has a 200 with no body the first time
 //	leak      is answered with the key
@@ -81,6 +82,7 @@ type mockBatch struct {
 	size   int
 	faults []string
 
+	succeeded                      int
 	isCancelled, hasEnded, expired bool
 	results                        []batchResult
 }
@@ -248,6 +250,9 @@ func (b *Batches) advance() {
 			if !m.isCancelled || i < len(m.requests)/2 {
 				result = b.answer(request, true)
 			}
+			if result.status == http.StatusOK {
+				m.succeeded++
+			}
 			if m.expired = m.expired || result.reason == "expired"; result.reason != "missing" {
 				m.results = append(m.results, result)
 			}
@@ -277,6 +282,9 @@ func (b *Batches) answer(request batchRequest, isHalfPrice bool) batchResult {
 	case fate == "expires" && isFirst:
 		result.reason = "expired"
 	case fate == "lost", fate == "missing" && isFirst:
+		result.reason = "missing"
+	case fate == "unlisted" && isFirst:
+		result.status, _ = b.succeed(request, body, prompt, isHalfPrice)
 		result.reason = "missing"
 	case fate == "zero" && isFirst:
 	case fate == "blank" && isFirst:

@@ -95,7 +95,7 @@ func (b *Batches) messageBatch(m *mockBatch) string {
 	if m.hasEnded {
 		status, results, processing = "ended", `"`+b.URL+"/v1/messages/batches/"+m.id+`/results"`, 0
 	}
-	const form = `{"id":%q,"type":"message_batch","processing_status":%q,"request_counts":{"processing":%d,"succeeded":%d,"errored":0,"canceled":0,"expired":0},` +
+	const form = `{"id":%q,"type":"message_batch","processing_status":%q,"request_counts":{"processing":%d,"succeeded":%d,"errored":%d,"canceled":0,"expired":0},` +
 		`"created_at":%q,"expires_at":%q,"ended_at":null,"archived_at":null,"cancel_initiated_at":%s,"results_url":%s}`
-	return fmt.Sprintf(form, m.id, status, processing, m.size-processing, m.created.Format(time.RFC3339), m.created.Add(24*time.Hour).Format(time.RFC3339), cancelled, results)
+	return fmt.Sprintf(form, m.id, status, processing, m.succeeded, m.size-processing-m.succeeded, m.created.Format(time.RFC3339), m.created.Add(24*time.Hour).Format(time.RFC3339), cancelled, results)
 }

@@ -98,6 +98,7 @@ func (b *Batches) createFromFile(w http.ResponseWriter, r *http.Request) {
 	}
 	if m.hasEnded = m.faults != nil; m.hasEnded {
 		b.record.Refused++
+		b.writeResultFiles(m)
 	}
 	b.batches = append(b.batches, m)
 	_, _ = fmt.Fprint(w, b.objectAs(m, "validating"))
@@ -176,20 +177,15 @@ func (b *Batches) objectAs(m *mockBatch, status string) string {
 		}
 		return `"` + id + `"`
 	}
-	faults, completed := "null", 0
+	faults := "null"
 	if status == "failed" {
 		faults = `{"object":"list","data":[` + strings.Join(m.faults, ",") + `]}`
-	}
-	for _, result := range m.results {
-		if result.status == http.StatusOK {
-			completed++
-		}
 	}
 	metadata, _ := json.Marshal(m.metadata)
 	const form = `{"id":%q,"object":"batch","endpoint":%q,"errors":%s,"input_file_id":%q,"completion_window":"24h","status":%q,"output_file_id":%s,"error_file_id":%s,` +
 		`"created_at":%d,"request_counts":{"total":%d,"completed":%d,"failed":%d},"metadata":%s}`
 	return fmt.Sprintf(form, m.id, m.endpoint, faults, m.inputFile, status, file("file-out-"+m.id), file("file-err-"+m.id),
-		m.created.Unix(), len(m.requests), completed, len(m.results)-completed, metadata)
+		m.created.Unix(), len(m.requests), m.succeeded, max(len(m.results)-m.succeeded, 0), metadata)
 }
 
 // writeResultFiles makes no file that would be empty, but for Azure's file of errors.

@@ -65,7 +65,7 @@ func (a *anthropic) status(to Target, batch gjson.Result) Status {
 		results = strings.TrimPrefix(address.Path, to.Root)
 	}
 	if s.HasEnded {
-		s.ResultFiles = []string{results}
+		s.ResultFiles, s.Succeeded = []string{results}, int(batch.Get("request_counts.succeeded").Int())
 	}
 	return s
 }

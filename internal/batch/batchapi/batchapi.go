@@ -79,12 +79,14 @@ type Handle struct {
 
 // Status is how a batch stands.
 type Status struct {
-	// Word is the provider's own for it, and Done counts the calls that have ended.
-	ID, Word    string
-	Done        int
-	ResultFiles []string
+	// Word is the provider's own for it, Done counts the calls that have ended, and Succeeded those that are billed.
+	ID, Word        string
+	Done, Succeeded int
+	ResultFiles     []string
 	// IsValidating is set until the provider has taken the batch into its queue.
 	IsValidating, HasEnded, WasCancelled bool
+	// LacksOutput is set if it has ended with answers, and does not yet say where they are.
+	LacksOutput bool
 	// Refusal is set for a batch that has failed as a whole.
 	Refusal *Refusal
 }

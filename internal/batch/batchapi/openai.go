@@ -104,6 +104,8 @@ func (o *openAI) status(batch gjson.Result) Status {
 			s.ResultFiles = append(s.ResultFiles, id)
 		}
 	}
+	s.Succeeded = int(batch.Get("request_counts.completed").Int())
+	s.LacksOutput = s.HasEnded && s.Succeeded > 0 && batch.Get("output_file_id").Str == ""
 	if word == "failed" {
 		var faults []fault
 		_ = json.Unmarshal([]byte(batch.Get("errors.data").Raw), &faults) // what can be read is enough
