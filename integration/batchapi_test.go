@@ -141,7 +141,7 @@ func TestRowsThatExpireOrGoMissingSpendNoRetry(t *testing.T) {
 func TestAPartsFaultsAreRetriedAndItsSecretsStruckOut(t *testing.T) {
 	atEachProvider(t, mockapi.BatchTerms{}, func(o *office) {
 		o.prompts(5, "flaky", "blank", "leak", "lost")
-		o.ends(o.start(), 1, "4 of 5 rows succeeded, 0 failed", "left some rows out of its results 5 times")
+		o.ends(o.start(), 1, "4 of 5 rows succeeded, 0 failed", "no result for some rows 5 times")
 		if strings.Contains(o.read("out.jsonl"), mockapi.BatchKey) {
 			o.Error("the output has the key")
 		}
@@ -179,7 +179,7 @@ func TestAFullQueueMakesSmallerPartsAndFailsNoRow(t *testing.T) {
 
 func TestARowFailsOnlyIfItCanNeverFitTheQueue(t *testing.T) {
 	o := newOffice(t, "openai", mockapi.BatchTerms{Cap: 1000}, "")
-	o.prompts(20, strings.Repeat("huge ", 3000), strings.Repeat("a ", 1100), strings.Repeat("lengthier ", 700))
+	o.prompts(20, strings.Repeat("huge ", 3000), strings.Repeat("big ", 1200), strings.Repeat("lengthier ", 700))
 	o.ends(o.start(), 1, "18 of 20 rows succeeded, 2 failed")
 	contains(o.T, o.read("out.jsonl"), "it can never fit the provider's queue")
 	o.isSettled(18)
@@ -194,6 +194,46 @@ func TestAQueueThatOthersHaveFilledIsWaitedFor(t *testing.T) {
 	testredis.Eventually(t, patience, "refusals", func() bool { return o.api.Record().Refused > 2 })
 	o.release()
 	o.ends(p, 0, "4 of 4 rows succeeded")
+}
+
+func TestARowThatFitsOutlastsACapThatIsFreedLate(t *testing.T) {
+	o := newOffice(t, "openai", mockapi.BatchTerms{Cap: 1000}, "")
+	o.prompts(1, strings.Repeat("word ", 300))
+	var refusals atomic.Int64
+	o.api.Misbehave(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if isCreate(r) && refusals.Add(1) < 7 {
+			http.Error(w, `{"error": {"code": "token_limit_exceeded", "message": "Limit: 1,000 enqueued tokens."}}`, http.StatusBadRequest)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	o.ends(o.start(), 0, "1 of 1 rows succeeded")
+}
+
+func TestAnOutputThatIsLateIsWaitedFor(t *testing.T) {
+	o := newOffice(t, "openai", mockapi.BatchTerms{}, "")
+	o.prompts(3)
+	var polls atomic.Int64
+	o.api.Misbehave(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if strings.Contains(r.URL.Path, "/batches/") && polls.Add(1) < 5 {
+			_, _ = fmt.Fprint(w, `{"status": "completed", "request_counts": {"completed": 3}}`)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
+	o.ends(o.start(), 0, "3 of 3 rows succeeded")
+	o.isSettled(3)
+}
+
+func TestAMissingRowThatTheProviderCountsIsChargedAnEstimate(t *testing.T) {
+	atEachProvider(t, mockapi.BatchTerms{}, func(o *office) {
+		o.write("in.csv", "text\nunlisted\n"+"other\n")
+		o.ends(o.start(), 0, "2 of 2 rows succeeded")
+		// The estimate has the whole answer that the request allows.
+		if spend := gjson.Get(o.read("out.jsonl"), `..#(custom_id=="auto-1").spend`).Float(); spend < 55_000e-9 {
+			o.Errorf("the row has cost %g", spend)
+		}
+	})
 }
 
 func TestWantOfCreditStopsTheRunAndFailsNoRow(t *testing.T) {
@@ -221,6 +261,7 @@ func TestRowsThatAreOutAreCollectedLaterAndNeverSentTwice(t *testing.T) {
 		o.prompts(10)
 		o.ends(o.interrupted(1), 1, "still has 10 rows, in 1 part")
 		o.prompts(12)
+		o.ends(o.startLive("--dry-run"), 0, "has 10 of the rows")
 		o.ends(o.startLive(), 1, "2 of 12 rows succeeded", "are not sent again; 10 rows are left")
 		o.ends(o.start("--first", "3"), 2, "leave out --first")
 		o.prompts(12, "changed")
@@ -250,6 +291,17 @@ func TestCancelSetsAsideTheAnswersOfRowsThatHaveChanged(t *testing.T) {
 	o.prompts(10, "changed")
 	o.ends(o.start("--cancel"), 0, "4 of 10 rows succeeded")
 	contains(t, o.read("out.jsonl.replaced"), "row 0 of a sheet")
+}
+
+func TestAChangedRowTakesNoAnswerFromTheRestOfItsPack(t *testing.T) {
+	o := newOffice(t, "openai", mockapi.BatchTerms{IsHeld: true}, "")
+	o.request = []string{"--url", "/v1/embeddings", "--template", `{"model": "m", "input": "{{text}}"}`, "--pack", "10"}
+	o.write("in.csv", texts(10, "x"))
+	o.ends(o.interrupted(1), 1)
+	o.release()
+	o.write("in.csv", texts(10, "x", 0))
+	o.ends(o.start("--cancel"), 0, "9 of 10 rows succeeded")
+	checkEmbeddings(t, o.read("out.jsonl"))
 }
 
 func isCreate(r *http.Request) bool {
@@ -429,6 +481,8 @@ func TestViaSaysWhatIsSupported(t *testing.T) {
 	o.ends(o.start(), 2, supported)
 	o.write("sluice.yaml", fmt.Sprintf("apis: {api: {dialect: openai, base_url: %q}}", o.api.URL))
 	o.ends(o.start("--url", "/v1/audio/speech"), 2, "takes only a POST of JSON to /chat/completions")
+	o.write("in.jsonl", `{"params": {"model": "m"}}`)
+	o.ends(rig.Start(t, rig.Command("worker", "batch", o.dir+"/in.jsonl", "--api", "anthropic", "--via", "batch-api", "--dry-run")), 0, "the provider's queue")
 	o.ends(o.startLive("--via", "post"), 2, "takes only batch-api")
 	o.ends(rig.Start(t, rig.Command("enqueue", "in.csv", "--api", "api", "--via", "batch-api")), 2, "is for worker batch")
 }

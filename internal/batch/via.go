@@ -78,6 +78,8 @@ type part struct {
 	isPolled bool
 	// isTaken is set once it has passed the provider's validation.
 	isTaken bool
+	// endSeen is when a poll first showed it to have ended.
+	endSeen time.Time
 	// hasAskedToCancel is set once the provider has heard of --cancel.
 	hasAskedToCancel bool
 	// failures counts the downloads, or the deletions, that have fallen short.

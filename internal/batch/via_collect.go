@@ -109,8 +109,10 @@ func (v *via) collect(ctx context.Context, p *part) error {
 	}
 	p.group.putBack(h.again)
 	p.group.queue.Ended(h.estimated, h.used, time.Now())
-	if h.wasTurnedAway {
-		p.group.queue.putOff(time.Second)
+	if h.isFruitful {
+		p.group.rest = backoff{}
+	} else {
+		p.group.rest.putOff(0)
 	}
 	if err := v.retire(p); err != nil {
 		return err

@@ -116,7 +116,11 @@ func (v *via) create(ctx context.Context, p *part) error {
 		return err
 	}
 	// A create that was cut short would leave a part that must be searched for.
+	answered := context.AfterFunc(ctx, func() {
+		_, _ = fmt.Fprintln(v.Progress, "\nWaiting for the provider to take a part. Ctrl-C again stops at once.")
+	})
 	created, err := v.Via.Create(context.WithoutCancel(ctx), p.Handle, content)
+	answered()
 	failure, _ := errors.AsType[*batchapi.Error](err)
 	switch {
 	case err == nil:

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/remote"
+	"github.com/sluice/sluice/internal/script"
 	"github.com/sluice/sluice/throttle/upstream"
 )
 
@@ -31,9 +32,11 @@ type harvest struct {
 	part *part
 	// shareEnds has the position after each share's last call.
 	shareEnds []int
-	// again has the calls that are to be sent once more. wasTurnedAway is set if the provider was too busy for some.
-	again         []call
-	wasTurnedAway bool
+	// again has the calls that are to be sent once more. isFruitful is set if the provider has run any.
+	again      []call
+	isFruitful bool
+	// unseen counts the calls that the provider says have succeeded, less those that have been charged.
+	unseen int
 	// estimated and used are the input of the calls that have succeeded, by Sluice's count and by the provider's.
 	estimated, used int64
 	// allMiss is set if no answer passes its checks, so that none is asked for again.
@@ -45,7 +48,7 @@ type harvest struct {
 }
 
 func newHarvest(v *via, p *part) *harvest {
-	h, end := &harvest{via: v, part: p}, 0
+	h, end := &harvest{via: v, part: p, unseen: p.status.Succeeded}, 0
 	for i := range p.Shares {
 		p.Shares[i].Charge, p.Shares[i].Estimated = 0, false
 		end += p.Shares[i].Calls
@@ -108,8 +111,11 @@ func (h *harvest) take(position int, given batchapi.Result) error {
 		h.sendAgain(c)
 		return nil
 	}
+	if given.Response != nil && given.Response.StatusCode/100 == 2 {
+		h.unseen--
+	}
 	result, reply := h.read(given)
-	if slices.Contains(c, nil) {
+	if c[0] == nil {
 		return h.takeOrphan(position, result)
 	}
 	switch reply.Class {
@@ -117,7 +123,6 @@ func (h *harvest) take(position int, given batchapi.Result) error {
 		h.stop = cmp.Or(h.stop, fmt.Errorf("stopped early: %s", reply.Reason))
 		fallthrough
 	case upstream.SlowDown, upstream.QuotaSpent:
-		h.wasTurnedAway = true
 		h.sendAgain(c)
 		return nil
 	}
@@ -127,6 +132,7 @@ func (h *harvest) take(position int, given batchapi.Result) error {
 	}
 	charge, used := h.chargeOf(h.request(&sent.Row), result)
 	h.addCharge(position, charge)
+	h.isFruitful = true
 	if used > 0 && !h.rules.QueuesCalls {
 		h.estimated, h.used = h.estimated+h.sizeOf(c), h.used+used
 	}
@@ -156,17 +162,41 @@ func (h *harvest) sendAgain(c call) {
 	}
 }
 
-// takeMissing deals with a call of which the results say nothing.
+// chargeUnseen charges an estimate for a call that has no result, if the provider counts more successes than it has given.
+func (h *harvest) chargeUnseen(position int, c call) error {
+	spec := h.policy.Spec()
+	if h.unseen--; h.unseen < 0 || !spec.CountsMoney() {
+		return nil
+	}
+	for _, s := range c {
+		r, err := h.spool.Row(s.place)
+		if err != nil {
+			return err
+		}
+		charge := spec.Charge(h.request(r), price.Usage{}, script.UsualAnswer)
+		h.addCharge(position, charge)
+		if err := h.settle(h.repeat(r, charge.Amount)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// takeMissing deals with a call for which the results have no reply, and no reason.
 func (h *harvest) takeMissing(position int) error {
 	c := wanted(h.part.calls[position])
-	switch {
-	case c == nil:
+	if c == nil {
 		return nil
+	}
+	if err := h.chargeUnseen(position, c); err != nil {
+		return err
+	}
+	switch {
 	case h.part.status.WasCancelled:
 	case h.API.AtMostOnce:
-		return h.failCalls([]call{c}, httptask.Failed(remote.OutcomeUnknown, "the provider's results leave it out, and at_most_once is set"))
+		return h.failCalls([]call{c}, httptask.Failed(remote.OutcomeUnknown, "the provider has given no result for it, and at_most_once is set"))
 	case c[0].misses+1 == mostMisses:
-		h.unfinished = fmt.Errorf("the provider has left some rows out of its results %d times, last of the batch %s", mostMisses, h.part.ID)
+		h.unfinished = fmt.Errorf("the provider has given no result for some rows %d times, last in the batch %s", mostMisses, h.part.ID)
 		return nil
 	default:
 		c[0].misses++
@@ -175,7 +205,7 @@ func (h *harvest) takeMissing(position int) error {
 	return nil
 }
 
-// takeOrphan charges a call that has a row which has left the input, and keeps its answer beside the output.
+// takeOrphan charges a call whose rows have left the input, and keeps its answer beside the output.
 func (h *harvest) takeOrphan(position int, result httptask.Result) (err error) {
 	charge, _ := h.chargeOf(limit.Request{Keys: map[string]string{"model": h.part.Target.Model}}, result)
 	h.addCharge(position, charge)
@@ -216,7 +246,7 @@ func (h *harvest) tryChecks(file *os.File) error {
 	_, err := h.eachResult(h.part, file, func(position int, given batchapi.Result) error {
 		result, _ := h.read(given)
 		c := h.part.calls[position]
-		if !result.OK() || slices.Contains(c, nil) {
+		if !result.OK() || c[0] == nil {
 			return nil
 		}
 		sent, err := h.load(c)

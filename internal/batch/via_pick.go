@@ -55,7 +55,10 @@ func (v *via) addPart(ctx context.Context) error {
 		if !g.hasRows() {
 			continue
 		}
-		g.heldBy = waitsForRoom
+		if g.heldBy = waitsForRoom; !g.rest.isDue() {
+			g.heldBy = "a pause, since the provider has run none of the last part"
+			continue
+		}
 		if !g.queue.isDue() || v.isTesting(g.queue) {
 			continue
 		}

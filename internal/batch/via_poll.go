@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,8 +15,12 @@ import (
 
 // This file follows a part from its creation until nothing is left of it.
 
-// mostFailures is how often a download or a deletion is tried.
-const mostFailures = 3
+const (
+	// mostFailures is how often a download or a deletion is tried.
+	mostFailures = 3
+	// outputWithin is how long an ended part's file of answers is waited for, before its rows are taken to be missing.
+	outputWithin = 2 * time.Minute
+)
 
 func (v *via) poll(ctx context.Context, p *part) error {
 	p.isPolled = true
@@ -31,11 +36,14 @@ func (v *via) poll(ctx context.Context, p *part) error {
 	if p.isTaken && !wasTaken {
 		v.taken(p)
 	}
+	if now.HasEnded {
+		p.ResultFiles, p.endSeen = now.ResultFiles, cmp.Or(p.endSeen, time.Now())
+	}
 	switch {
-	case now.Refusal != nil && len(now.ResultFiles) == 0:
+	case now.Refusal != nil && now.Done == 0:
 		return v.refused(ctx, p, *now.Refusal, 0)
+	case now.LacksOutput && time.Since(p.endSeen) < outputWithin:
 	case now.HasEnded:
-		p.ResultFiles = now.ResultFiles
 		return v.unlessGone(p, v.collect(ctx, p))
 	case v.Cancel && !p.hasAskedToCancel:
 		return v.cancel(ctx, p)
@@ -48,6 +56,7 @@ func (v *via) poll(ctx context.Context, p *part) error {
 func (v *via) taken(p *part) {
 	g := p.group
 	g.queue.backoff, g.trialCalls, g.badParts = backoff{}, min(2*g.trialCalls, v.rules.Calls), 0
+	g.queue.shutSince = time.Time{}
 	g.queue.Taken(p.beside+p.size, time.Now())
 }
 

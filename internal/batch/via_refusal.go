@@ -18,8 +18,10 @@ const (
 	neverFits = "too_large"
 	// smallestCap is below any that a queue is known to have, in tokens.
 	smallestCap = 20_000
-	// loneRefusals is how often a row must be refused by an empty queue, if its size does not show that it can never fit.
-	loneRefusals = 3
+	// loneRefusals is how often an empty queue that names no cap must refuse a row, before that fails.
+	loneRefusals = 4
+	// Under a cap that is named, it must do so for some time: nearCapFor if the row's estimate is over half the cap, or else underCapFor.
+	nearCapFor, underCapFor = 2 * time.Minute, time.Hour
 	// mostUnexplained and mostWithBadCalls are how many parts in a row may be refused for such reasons, before the run stops.
 	mostUnexplained, mostWithBadCalls = 5, 20
 )
@@ -72,6 +74,7 @@ func (v *via) answerRefusal(ctx context.Context, p *part, r batchapi.Refusal, ca
 	case batchapi.QueueFull:
 		v.learnCap(p, r.Cap)
 		if isLone && v.canNeverFit(ctx, p, calls[0][0]) {
+			g.queue.shutSince = time.Time{}
 			fail(0, httptask.Failed(neverFits, "it can never fit the provider's queue: "+r.Reason))
 		}
 	case batchapi.TooLarge:
@@ -120,7 +123,8 @@ func (v *via) learnCap(p *part, named int64) {
 	}
 }
 
-// canNeverFit judges a row that a queue has refused by itself. The same refusal is given for a queue that others have filled.
+// canNeverFit judges a row that a queue has refused by itself. The same refusal is given for a queue that others have filled,
+// and for one that is late in freeing the room of batches that have ended.
 func (v *via) canNeverFit(ctx context.Context, p *part, s *slot) bool {
 	q, size := p.group.queue, int64(s.tokens)
 	// A token has a byte or more.
@@ -134,6 +138,11 @@ func (v *via) canNeverFit(ctx context.Context, p *part, s *slot) bool {
 		q.putOff(0)
 		return false
 	}
-	s.misses++
-	return size > q.Limit() || s.misses >= loneRefusals
+	if q.Cap == 0 {
+		s.misses++
+		return s.misses >= loneRefusals
+	}
+	q.shutSince = cmp.Or(q.shutSince, time.Now())
+	shut := time.Since(q.shutSince)
+	return size > q.Limit() || size > q.Limit()/2 && shut > nearCapFor || shut > underCapFor
 }

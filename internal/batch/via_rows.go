@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/tidwall/gjson"
 
@@ -44,7 +45,7 @@ type slot struct {
 	turn     float32
 	// misses counts the times in a row that it has been sent in vain.
 	misses uint8
-	// isSettled is set if an earlier run has dealt with its result, and was killed before it had noted that of the whole part.
+	// isSettled is set if it wants no result, as when an earlier run was killed after writing its line.
 	isSettled bool
 }
 
@@ -62,6 +63,8 @@ type group struct {
 	mostBytes  int64
 	// badParts counts the parts in a row that it has refused for their calls, or for no known reason.
 	badParts int
+	// rest puts off its next part, while the last have come back with nothing done.
+	rest backoff
 	// heldBy says what its rows wait for.
 	heldBy string
 }
@@ -76,6 +79,8 @@ type queue struct {
 	parts.Queue
 	// backoff puts off its next part.
 	backoff
+	// shutSince is when it began to refuse single rows, with nothing known to be in it.
+	shutSince time.Time
 }
 
 // sorter finds the groups and the turns of rows, as they are read.
@@ -236,6 +241,7 @@ func (s *sorter) takeUpParts(ctx context.Context) error {
 	if len(seats) == 0 {
 		return nil
 	}
+	defer s.fillPacks()
 	return s.Input.Each(ctx, func(r *input.Row) error {
 		at, isSent := seats[r.Sum]
 		if !isSent {
@@ -246,6 +252,20 @@ func (s *sorter) takeUpParts(ctx context.Context) error {
 		*at.slot, at.part.size = kept, at.part.size+s.sizeOf(call{kept})
 		return err
 	})
+}
+
+// fillPacks has a row that is still in the input stand in for those of its pack that are gone, so that the pack's reply can be split.
+func (s *sorter) fillPacks() {
+	for _, p := range s.parts {
+		for _, c := range p.calls {
+			kept := cmp.Or(c...)
+			for i := range c {
+				if c[i] == nil && kept != nil {
+					c[i] = &slot{place: kept.place, tokens: kept.tokens, isSettled: true}
+				}
+			}
+		}
+	}
 }
 
 // sizeOf is what a call takes of its queue.

@@ -86,7 +86,7 @@ func (q *Queue) Refused(size, beside int64, now time.Time) (isTakenByOthers bool
 		return false
 	}
 	q.isRecovering = true
-	q.setRoom(min(room, size), now)
+	q.setRoom(min(room, size-1), now)
 	return true
 }
 
