@@ -177,7 +177,7 @@ func TestRowsThatHaveChangedRunAgainOnRequest(t *testing.T) {
 		e.ask("in.jsonl", []string{"3 of 3 rows succeeded"})
 		e.write("in.jsonl", `{"custom_id":"b","text":"echo B"}`+"\n"+`{"custom_id": "a", "text": "echo a"}`)
 		e.ask("in.jsonl", []string{"add --redo-changed"})
-		e.ask("in.jsonl", []string{"2 of 2 rows succeeded", "1 rows had changed"}, "--redo-changed", "--table", "t.csv")
+		e.ask("in.jsonl", []string{"2 of 2 rows succeeded", "1 row had changed"}, "--redo-changed", "--table", "t.csv")
 		e.hasAsked("echo B:1 echo a:1 echo b:1 echo c:1")
 		contains(e.T, e.read("t.csv"), "custom_id,text,answer,error\r\nb,echo B,B,\r\na,echo a,a,\r\n")
 		if kept, replaced := strings.Count(e.read("out.jsonl"), "\n"), strings.Count(e.read("out.jsonl.replaced"), "\n"); kept != 2 || replaced != 2 {
@@ -191,7 +191,7 @@ func TestARowThatMakesTheSameRequestKeepsItsAnswer(t *testing.T) {
 		e.write("in.csv", "text,note\necho a,\necho b,\necho c,\necho d,\n")
 		e.ask("in.csv", []string{"4 of 4 rows succeeded"})
 		e.write("in.csv", "text,note\necho a,seen\necho c,\necho d,\necho e,\n")
-		e.ask("in.csv", []string{"4 of 4 rows succeeded", "1 answers are of rows that are gone"}, "--redo-changed")
+		e.ask("in.csv", []string{"4 of 4 rows succeeded", "1 answer is of a row that is gone"}, "--redo-changed")
 		e.ask("in.csv", []string{"4 of 4 rows succeeded"}, "--table", "t.csv")
 		e.hasAsked("echo a:1 echo b:1 echo c:1 echo d:1 echo e:1")
 		contains(e.T, e.read("t.csv"), "echo a,seen,a,\r\necho c,,c,\r\necho d,,d,\r\necho e,,e,\r\n")
@@ -203,7 +203,7 @@ func TestATableFeedsTheNextStageWithoutItsFailedRows(t *testing.T) {
 		e.write("in.csv", "zip,text\n00501,echo echo =1+1\n00502,refused\n")
 		for i, table := range []string{"one.jsonl", "one.csv", "one.xlsx"} {
 			e.ask("in.csv", []string{"1 of 2 rows succeeded"}, "--table", table)
-			e.ask(table, []string{"1 rows are left out", "1 of 1 rows succeeded"},
+			e.ask(table, []string{"1 row is left out", "1 of 1 rows succeeded"},
 				"--template", strings.Replace(askTemplate, "text", "answer", 1), "--out", fmt.Sprint(i, ".out"), "--table", "two.xlsx")
 			book, err := excelize.OpenFile(filepath.Join(e.dir, "two.xlsx"))
 			rig.Must(e, err)

@@ -39,5 +39,5 @@ func TestFilesAreDuplicatesOnlyIfEveryByteIsEqual(t *testing.T) {
 	d := newDesk(t, map[string]string{"in/a.wav": silence + "a" + silence, "in/b.wav": silence + "b" + silence, "in/c.wav": silence + "a" + silence})
 	args := []string{"in", "--url", "/listen", "--form", "file=@{{path}}", "--dedupe"}
 	d.batch("--dedupe does not go with saving files", 0, append(args, "--save", "texts")...)
-	d.batch("1 rows are duplicates", 2, args...)
+	d.batch("1 row is a duplicate", 2, args...)
 }

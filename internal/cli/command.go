@@ -2,6 +2,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,11 @@ func execute(root *cobra.Command) int {
 		started = err == nil
 		return err
 	}
-	cmd, err := root.ExecuteContextC(untilSignal())
+	ctx := untilSignal()
+	cmd, err := root.ExecuteContextC(ctx)
+	if errors.Is(err, context.Canceled) {
+		err = cmp.Or(context.Cause(ctx), err)
+	}
 	if err == nil {
 		return 0
 	} else if !started {

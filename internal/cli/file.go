@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,8 +15,6 @@ import (
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/batch/table"
-	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -117,7 +111,7 @@ func (f *fileFlags) job(ctx context.Context, source input.Source, configPath str
 		notef("%s", notice)
 	}
 	if job.Input.LeftOut > 0 {
-		notef("%d rows are left out, since they failed in the batch that wrote %s.", job.Input.LeftOut, job.Input.Name)
+		notef("%s left out, having failed in the batch that wrote %s.", counted(job.Input.LeftOut, "row", "is", "are"), job.Input.Name)
 	}
 	if f.table != "" {
 		job.Table, err = table.New(f.table, f.extracts, job.Input, f.out, f.template, f.schema, configPath)
@@ -146,165 +140,4 @@ func (f *fileFlags) checks() (checks answer.Checks, err error) {
 		return checks, usagef("--schema %s: %w", f.schema, err)
 	}
 	return checks, nil
-}
-
-// noteAnswers says what the first line of a summary does not of the answers.
-func noteAnswers(sum batch.Summary, out string) {
-	for i, cut := range answer.Cuts {
-		if sum.Cut[i] > 0 {
-			notef("%d of the answers that succeeded were %s. Their lines and the table mark them.", sum.Cut[i], cut.Words())
-		}
-	}
-	if sum.Duplicates > 0 {
-		notef("%d rows are duplicates, and have their results with no call of their own.", sum.Duplicates)
-	}
-	if sum.Invalid > 0 {
-		notef("%d of the failed rows have an invalid answer. Their lines keep the last reply.", sum.Invalid)
-	}
-	if sum.Rejudged > 0 {
-		notef("%d answers of earlier runs have missed this run's checks.", sum.Rejudged)
-	}
-	if sum.Gone > 0 {
-		notef("%d answers are of rows that are gone. They are now in %s, and no longer count towards --max-spend.", sum.Gone, out+results.ReplacedEnding)
-	}
-	if sum.Changed > 0 {
-		notef("%d rows had changed, and run again. Their good answers from before are in %s.", sum.Changed, out+results.ReplacedEnding)
-	}
-}
-
-func dryRun(ctx context.Context, job batch.Job) error {
-	plan, err := batch.DryRun(ctx, job)
-	if err != nil {
-		return err
-	}
-	tokens, binding, duration := fmt.Sprint(plan.Tokens), plan.Binding, "about "+status.Duration(plan.Duration.Seconds())
-	if job.API.Dialect.Estimate == nil && plan.Tokens == 0 {
-		tokens = "none, without a dialect that counts them"
-	}
-	if binding == "" {
-		binding, duration = "none", "as fast as the API answers"
-	}
-	if job.Via != nil {
-		binding, duration = "the provider's queue", "up to 24 h for each time that the queue is filled"
-	}
-	if plan.AtProvider > 0 {
-		notef("The provider's batch API has %d of the rows, which are left out of the estimates.", plan.AtProvider)
-	}
-	if plan.Answered > 0 {
-		notef("%s answers %d of the rows, which are left out of the estimates.", job.Out, plan.Answered)
-	}
-	text := fmt.Sprintf("rows:\t%d\nbad rows:\t%d\n", plan.Rows, plan.Bad)
-	if job.Dedupe {
-		text += fmt.Sprintf("duplicates:\t%d, each of which saves a call\n", plan.Duplicates)
-	}
-	if job.Pack > 1 {
-		text += fmt.Sprintf("calls:\t%d\n", plan.Calls)
-	}
-	text += fmt.Sprintf("estimated tokens:\t%s\nlimit that binds:\t%s\nexpected duration:\t%s\n", tokens, binding, duration)
-	err = status.Align(os.Stdout, text)
-	if err == nil && len(plan.Models) > 0 {
-		err = status.Align(os.Stdout, modelTable(plan.Models, job.Via != nil))
-	}
-	if err == nil && plan.Bad > 0 {
-		return fmt.Errorf("%d of %d rows are bad", plan.Bad, plan.Rows)
-	}
-	return err
-}
-
-func modelTable(models map[string]*batch.ModelPlan, isVia bool) string {
-	text, notes := "\nMODEL\tROWS\tINPUT TOKENS\tOUTPUT TOKENS\tCOST\n", ""
-	var total, batchTotal, unknown int64
-	var lackTier []string
-	for _, name := range slices.Sorted(maps.Keys(models)) {
-		m, cost := models[name], "no price"
-		output := fmt.Sprint("up to ", m.Output)
-		if m.Uncapped > 0 {
-			output = strings.TrimPrefix(fmt.Sprintf("%s, and no cap on %d rows", output, m.Uncapped), "up to 0, and ")
-		}
-		if m.Cost != nil {
-			cost, total = "up to "+rounded(*m.Cost), total+*m.Cost
-			batchTotal += *cmp.Or(m.BatchCost, m.Cost)
-			if m.BatchCost == nil {
-				lackTier = append(lackTier, status.Printable(name))
-			}
-			if m.Unknown > 0 {
-				cost, unknown = cost+", and an unknown part", unknown+m.Unknown
-			}
-			if m.Uncapped > 0 {
-				notes = "A row with no cap on its output is priced at the model's max_output.\n"
-			}
-		}
-		text += fmt.Sprintf("%s\t%d\tabout %d\t%s\t%s\n", status.Printable(name), m.Rows, m.Input, output, cost)
-	}
-	if total > 0 {
-		text += "\nestimated cost: up to " + rounded(total) + "\n"
-	}
-	if total > 0 && (isVia || batchTotal < total) {
-		text += "by the batch API: up to " + rounded(batchTotal) + "\n"
-	}
-	if len(lackTier) > 0 && (isVia || batchTotal < total) {
-		notes += "No tier batch lowers the price of " + strings.Join(lackTier, ", ") + ". Add tiers: {batch: 0.5} to it.\n"
-	}
-	if unknown > 0 {
-		notes += fmt.Sprintf("%d rows give no amount of a unit that has a price, so that unit is left out. Give it a default under units.\n", unknown)
-	}
-	return text + notes
-}
-
-// rounded writes an amount to a hundredth of a cent, upwards.
-func rounded(amount int64) string {
-	const step = limit.Currency / 10_000
-	return limit.FormatMoney((amount + step - 1) / step * step)
-}
-
-// runJob runs a batch to its end, and sums it up.
-func (f *fileFlags) runJob(ctx context.Context, job batch.Job) error {
-	start := time.Now()
-	sum, err := batch.Run(ctx, job)
-	if sum.Rows == 0 && err != nil {
-		return err
-	}
-	earlier := ""
-	if sum.Resumed > 0 {
-		earlier = fmt.Sprintf(" (%d answered earlier)", sum.Resumed)
-	}
-	spent, files := "", job.Out
-	if sum.Spent > 0 && job.MaxSpend > 0 {
-		spent = ", and " + rounded(sum.Spent) + " spent by all runs"
-	} else if sum.Spent > 0 {
-		spent = ", and " + rounded(sum.Spent) + " spent by this run"
-	}
-	if f.table != "" {
-		files += " and " + f.table
-	}
-	notef("%d of %d rows succeeded, %d failed%s; %d tokens in %s%s. The results are in %s.",
-		sum.Succeeded, sum.Rows, sum.Failed, earlier, sum.Tokens, status.Duration(time.Since(start).Seconds()), spent, files)
-	noteAnswers(sum, job.Out)
-	if sum.Jobs > 0 {
-		notef("%d jobs are still at the provider. The same command collects them, and pays for none twice.", sum.Jobs)
-	}
-	if sum.Parts > 0 {
-		notef("The provider's batch API still has %s, in %s that it goes on running. worker batch with --via batch-api collects them, later too, and pays for none twice; "+
-			"--cancel cancels them.", status.Count(sum.InParts, "row"), status.Count(sum.Parts, "part"))
-	}
-	if later := job.Input.Later(); later > 0 {
-		notef("Leave out --first to go on with the other %d rows.", later)
-	}
-	switch left := sum.Rows - sum.Succeeded - sum.Failed; {
-	case job.Cancel && err == nil:
-		notef("No part is left at the provider. %s no result; without --cancel, the command sends them.", status.Count(left, "row")+map[bool]string{true: " has", false: " have"}[left == 1])
-	case errors.Is(err, batch.ErrAtProvider):
-		return fmt.Errorf("%w, and are not sent again; %d rows are left", err, left)
-	case errors.Is(err, batch.ErrMaxSpend):
-		return fmt.Errorf("%w; %d rows are left. Run the command with a higher amount to go on", err, left)
-	case err != nil && left == 0:
-		return err
-	case errors.Is(err, errInterrupted) && job.Local == nil:
-		return fmt.Errorf("%w with %d rows left; the fleet goes on with those it has. Run the same command to resume, or add --cancel", err, left)
-	case err != nil:
-		return fmt.Errorf("%w; %d rows are left. Run the same command to resume", err, left)
-	case sum.Failed > 0:
-		return fmt.Errorf("%d rows failed, and their lines say why. Mend any that are invalid; --retry-failed runs the others again", sum.Failed)
-	}
-	return nil
 }
