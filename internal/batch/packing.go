@@ -8,6 +8,7 @@ import (
 
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/batch/pack"
+	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 )
 
@@ -183,21 +184,35 @@ func (r *run) notePack(call *row) error {
 	return nil
 }
 
+// outcomes returns that of each row of a call. isShown is false if only calls of their own can show what becomes of a pack's rows.
+func outcomes(sent *row, result httptask.Result, cost int64) (each []outcome, isShown bool) {
+	if sent.members == nil {
+		return []outcome{{row: &sent.Row, result: result, cost: cost}}, true
+	}
+	items := itemsOf(sent.members)
+	split := pack.Split(items, result, cost)
+	for i, share := range pack.Shares(cost, items) {
+		each = append(each, outcome{row: &sent.members[i].Row, cost: share})
+		if split != nil {
+			each[i].result = split[i]
+		}
+	}
+	return each, split != nil
+}
+
 // concludePack is conclude for a pack. One that has failed goes again in halves, until the bad input is alone.
 func (r *run) concludePack(e ending, answered *row, cost int64) (afterSync func(), err error) {
-	items := itemsOf(answered.members)
-	each, shares := pack.Split(items, e.result, cost), pack.Shares(cost, items)
+	each, isShown := outcomes(answered, e.result, cost)
 	var ended []verdict
 	var again [][]member
-	if each == nil {
-		again = slices.Collect(slices.Chunk(answered.members, (len(items)+1)/2))
+	if !isShown {
+		again = slices.Collect(slices.Chunk(answered.members, (len(each)+1)/2))
 	}
-	for i, m := range answered.members {
-		var v verdict
-		if each == nil {
-			v = r.repeat(&m.Row, shares[i])
-		} else {
-			v = r.judge(outcome{&m.Row, each[i], shares[i], e.retried})
+	for i, o := range each {
+		v := r.repeat(o.row, o.cost)
+		if isShown {
+			o.retried = e.retried
+			v = r.judge(o)
 			r.noteVerdict(v)
 		}
 		if err := r.carryOut(v); err != nil {
@@ -205,8 +220,8 @@ func (r *run) concludePack(e ending, answered *row, cost int64) (afterSync func(
 		}
 		if !v.goesAgain {
 			ended = append(ended, v)
-		} else if each != nil {
-			again = append(again, []member{m})
+		} else if isShown {
+			again = append(again, []member{answered.members[i]})
 		}
 	}
 	afterSync = func() {

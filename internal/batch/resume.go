@@ -223,21 +223,12 @@ func (e *earlier) apply(o *results.File) error {
 
 // setAside appends to a file beside the output the good answers that are about to leave it.
 func (e *earlier) setAside(path string) error {
-	var file *os.File
-	err := results.EachLine(path, func(number int, text []byte) (err error) {
+	replaced := results.Replaced{Out: path}
+	err := results.EachLine(path, func(number int, text []byte) error {
 		if !e.changes[number].setAside {
 			return nil
 		}
-		if file == nil {
-			file, err = os.OpenFile(path+results.ReplacedEnding, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
-		}
-		if err == nil {
-			_, err = file.Write(append(bytes.TrimRight(text, "\r\n"), '\n'))
-		}
-		return err
+		return replaced.Append(text)
 	})
-	if file == nil {
-		return err
-	}
-	return errors.Join(err, file.Sync(), file.Close())
+	return errors.Join(err, replaced.Close())
 }

@@ -62,12 +62,17 @@ func (r *run) spentSoFar(ctx context.Context) (spent int64, err error) {
 	return spent, err
 }
 
-// roomFor is the most that a row may cost. A row whose cost only its reply will show is taken to cost as much as
-// the dearest so far. Until there is one, it takes all that is left, and so goes alone. run.mu is held.
+// roomFor is the most that a row may cost. run.mu is held.
 func (r *run) roomFor(next *row) int64 {
 	if most, known := next.asked.Cost[limit.UnitSpend]; known || len(next.Payload.Body) == 0 {
 		return most
 	}
+	return r.roomForUnknown()
+}
+
+// roomForUnknown is that for a row whose cost only its reply will show. It is taken to cost as much as the
+// dearest so far. Until there is one, it takes all that is left, and so goes alone.
+func (r *run) roomForUnknown() int64 {
 	return cmp.Or(r.dearest, max(r.MaxSpend-r.summary.Spent, 1))
 }
 

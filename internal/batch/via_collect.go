@@ -104,7 +104,7 @@ func (v *via) collect(ctx context.Context, p *part) error {
 			err = h.takeMissing(position)
 		}
 	}
-	if err := errors.Join(err, h.close(), v.commit()); err != nil {
+	if err := errors.Join(err, h.replaced.Close(), v.commit()); err != nil {
 		return err
 	}
 	p.group.putBack(h.again)

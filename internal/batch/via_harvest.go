@@ -11,7 +11,6 @@ import (
 
 	"github.com/sluice/sluice/internal/answer"
 	"github.com/sluice/sluice/internal/batch/batchapi"
-	"github.com/sluice/sluice/internal/batch/pack"
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
@@ -41,12 +40,12 @@ type harvest struct {
 	allMiss bool
 	// stop is why the run cannot go on, if it cannot.
 	stop error
-	// replaced takes the answers of rows that have left the input. It is nil until there is one.
-	replaced *os.File
+	// replaced takes the answers of rows that have left the input.
+	replaced results.Replaced
 }
 
 func newHarvest(v *via, p *part) *harvest {
-	h, end := &harvest{via: v, part: p, unseen: p.status.Succeeded}, 0
+	h, end := &harvest{via: v, part: p, unseen: p.status.Succeeded, replaced: results.Replaced{Out: v.out.Path}}, 0
 	for i := range p.Shares {
 		p.Shares[i].Charge, p.Shares[i].Estimated = 0, false
 		end += p.Shares[i].Calls
@@ -84,22 +83,6 @@ func (h *harvest) read(given batchapi.Result) (httptask.Result, upstream.Reply) 
 		result = result.Explained(reply.Reason)
 	}
 	return result, reply
-}
-
-// outcomes returns that of each row of a call. isShown is false if only calls of their own can show what becomes of a pack's rows.
-func outcomes(sent *row, result httptask.Result, cost int64) (each []outcome, isShown bool) {
-	if sent.members == nil {
-		return []outcome{{row: &sent.Row, result: result, cost: cost}}, true
-	}
-	items := itemsOf(sent.members)
-	split := pack.Split(items, result, cost)
-	for i, share := range pack.Shares(cost, items) {
-		each = append(each, outcome{row: &sent.members[i].Row, cost: share})
-		if split != nil {
-			each[i].result = split[i]
-		}
-	}
-	return each, split != nil
 }
 
 // take deals with one call's result.
@@ -192,7 +175,7 @@ func (h *harvest) takeMissing(position int) error {
 	switch {
 	case h.part.status.WasCancelled:
 	case h.API.AtMostOnce:
-		return h.failCalls([]call{c}, httptask.Failed(remote.OutcomeUnknown, "the provider has given no result for it, and at_most_once is set"))
+		return h.failCall(c, httptask.Failed(remote.OutcomeUnknown, "the provider has given no result for it, and at_most_once is set"))
 	case c[0].misses+1 == mostMisses:
 		h.unfinished = fmt.Errorf("the provider has given no result for some rows %d times, last in the batch %s", mostMisses, h.part.ID)
 		return nil
@@ -204,34 +187,21 @@ func (h *harvest) takeMissing(position int) error {
 }
 
 // takeOrphan charges a call whose rows have left the input, and keeps its answer beside the output.
-func (h *harvest) takeOrphan(position int, result httptask.Result) (err error) {
+func (h *harvest) takeOrphan(position int, result httptask.Result) error {
 	charge, _ := h.chargeOf(limit.Request{Keys: map[string]string{"model": h.part.Target.Model}}, result)
 	h.addCharge(position, charge)
 	h.account(charge.Amount, 0)
 	if !result.OK() {
 		return nil
 	}
-	if h.replaced == nil {
-		h.replaced, err = os.OpenFile(h.out.Path+results.ReplacedEnding, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
-		if err != nil {
-			return err
-		}
-	}
 	line := results.Line{Result: h.withSpend(result, charge.Amount)}
 	line.SetLabel(results.Label{Sum: h.part.Tries[position][0].Sum})
 	text, err := httptask.Line(line)
 	if err == nil {
-		_, err = h.replaced.Write(text)
+		err = h.replaced.Append(text)
 	}
 	h.summary.Gone++
 	return err
-}
-
-func (h *harvest) close() error {
-	if h.replaced == nil {
-		return nil
-	}
-	return errors.Join(h.replaced.Sync(), h.replaced.Close())
 }
 
 // tryChecks looks through the results for an answer that passes its checks, until the run has had one.

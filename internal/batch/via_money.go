@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -10,6 +9,7 @@ import (
 	"github.com/sluice/sluice/internal/batch/batchapi"
 	"github.com/sluice/sluice/internal/batch/parts"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/price"
@@ -54,7 +54,7 @@ func (v *via) payerOf(asked limit.Request) *payer {
 	return v.payers[name]
 }
 
-// mostOf is what a row may cost. See roomFor for one whose reply alone will show that.
+// mostOf is what a row may cost.
 func (v *via) mostOf(s *slot) int64 {
 	switch {
 	case s.most != unknownCost:
@@ -62,7 +62,7 @@ func (v *via) mostOf(s *slot) int64 {
 	case v.MaxSpend == 0:
 		return v.dearest
 	}
-	return cmp.Or(v.dearest, max(v.MaxSpend-v.summary.Spent, 1))
+	return v.roomForUnknown()
 }
 
 // booking is the calls of a part, with their money.
@@ -154,7 +154,7 @@ func (v *via) reserveShare(ctx context.Context, by *payer, calls []call, b *book
 		case isBudget && len(calls[0]) > 1:
 			return append(halves(calls[0]), calls[1:]...), nil
 		case probe.Verdict.Final():
-			return calls[1:], v.failCalls(calls[:1], httptask.Failed(httptask.TaskFailed, v.refusalOf(request, probe).Error()))
+			return calls[1:], v.failCall(calls[0], httptask.Failed(httptask.TaskFailed, denial.Of(v.policy.Spec(), request, probe).Error()))
 		default:
 			by.heldBy = status.Cause(probe.Limit)
 			if isBudget {
@@ -176,13 +176,6 @@ func roomIn(p script.Probe, asked int64) int64 {
 		return asked / 2
 	}
 	return room
-}
-
-func (v *via) refusalOf(r limit.Request, p script.Probe) error {
-	if p.Verdict == script.Spent {
-		return new(throttle.SpentError(v.policy.Spec().Shortfall(r, p)))
-	}
-	return new(throttle.CostError(v.policy.Spec().Excess(r.Cost, p)))
 }
 
 // holdMoney has Redis keep a part's reservations for as long as the provider keeps its results.

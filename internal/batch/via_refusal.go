@@ -65,7 +65,7 @@ func (v *via) answerRefusal(ctx context.Context, p *part, r batchapi.Refusal, ca
 	isLone := len(calls) == 1 && len(calls[0]) == 1
 	fail := func(position int, result httptask.Result) {
 		if c := calls[position]; err == nil && c != nil {
-			calls[position], err = nil, v.failCalls([]call{c}, result)
+			calls[position], err = nil, v.failCall(c, result)
 		}
 	}
 	switch r.Cause {

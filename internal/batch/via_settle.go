@@ -40,9 +40,9 @@ func (v *via) withSpend(result httptask.Result, cost int64) httptask.Result {
 	return result
 }
 
-// failCalls ends the rows of some calls that have cost nothing.
-func (v *via) failCalls(calls []call, result httptask.Result) error {
-	for _, s := range slices.Concat(calls...) {
+// failCall ends the rows of a call that has cost nothing.
+func (v *via) failCall(c call, result httptask.Result) error {
+	for _, s := range c {
 		r, err := v.spool.Row(s.place)
 		if err == nil {
 			err = v.settle(v.judge(outcome{row: r, result: v.withSpend(result, 0)}))
