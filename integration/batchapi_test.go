@@ -148,6 +148,16 @@ func TestAPartsFaultsAreRetriedAndItsSecretsStruckOut(t *testing.T) {
 	})
 }
 
+func TestAPartsLinesAndNoticesAreThoseThatTheDocsName(t *testing.T) {
+	o := newOffice(t, "openai", mockapi.BatchTerms{}, "")
+	o.write("sluice.yaml", strings.Replace(o.read("sluice.yaml"), ", tiers: {batch: 0.5}}}", "}}", 1))
+	o.write("in.csv", "text,model,file\nblank,m,a.txt\nhello,n,a.txt\n")
+	o.write("a.txt", "abc")
+	o.request[3] = `{"model": "{{model}}", "messages": [{"content": "{{text}} {{base64 file}}"}]}`
+	o.ends(o.start("--max-retry", "0"), 1, "1 of 2 rows succeeded", "The price of n has no tier batch")
+	contains(t, o.read("out.jsonl"), `"code":"error_in_reply"`, `"content":"hello YWJj"`)
+}
+
 func TestPartsAreOfOneModelAndWithinTheProvidersBounds(t *testing.T) {
 	atEachProvider(t, mockapi.BatchTerms{MostRequests: 7}, func(o *office) {
 		sheet := "custom_id,text,model\n"

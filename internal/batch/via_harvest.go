@@ -78,7 +78,7 @@ func (h *harvest) read(given batchapi.Result) (httptask.Result, upstream.Reply) 
 	case reply.Class == upstream.Accepted:
 		given.Response.Accepted = !isGood
 	case isGood:
-		result.Error = &httptask.Failure{Code: "http_error", Message: reply.Reason}
+		result.Error = &httptask.Failure{Code: httptask.ErrorInReply, Message: reply.Reason}
 	default:
 		result = result.Explained(reply.Reason)
 	}

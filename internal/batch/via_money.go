@@ -47,9 +47,9 @@ func (v *via) payerOf(asked limit.Request) *payer {
 	}
 	if v.payers[name] == nil {
 		v.payers[name] = &payer{request: request}
-		if rates, known := spec.PriceOf(asked); known && rates.LacksTier(batchapi.Tier) && v.policy.FirstTime("batch "+asked.Model()) {
-			v.notice("The price of %s has no tier batch, so its rows are charged in full. Add tiers: {batch: 0.5} to it.", status.Printable(asked.Model()))
-		}
+	}
+	if rates, known := spec.PriceOf(asked); known && rates.LacksTier(batchapi.Tier) && v.policy.FirstTime("batch "+asked.Model()) {
+		v.notice("The price of %s has no tier batch, so its rows are charged in full. Add tiers: {batch: 0.5} to it.", status.Printable(asked.Model()))
 	}
 	return v.payers[name]
 }

@@ -150,7 +150,7 @@ func (a *attempt) result(fault error) (result Result) {
 	case result.OK() && isEventStream(a.last.Header.Get("Content-Type")):
 		result.Error = &Failure{Code: "stream_error", Message: fault.Error()}
 	case result.OK():
-		result.Error = &Failure{Code: "error_in_reply", Message: fault.Error()}
+		result.Error = &Failure{Code: ErrorInReply, Message: fault.Error()}
 	}
 	return result
 }

@@ -124,8 +124,9 @@ func Capture(ctx context.Context, r *Result) context.Context {
 	return context.WithValue(ctx, captureKey{}, r)
 }
 
-// The error codes of a call that got no reply, and of a task that ended with no call to show for it.
+// The error codes of a good status with a bad body, of a call that got no reply, and of a task that ended with no call to show for it.
 const (
+	ErrorInReply  = "error_in_reply"
 	RequestFailed = "request_failed"
 	TaskFailed    = "task_failed"
 )
