@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/bigjson"
+	"github.com/sluice/sluice/internal/errorcode"
 	"github.com/sluice/sluice/internal/filestore"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/secret"
@@ -75,8 +76,13 @@ func (a *API) faultOf(r *reply) error {
 		return failure{r.outcome.Reason + ": the redirect" + redirectHost(r) + " leaves base_url, or is one too many, and was not followed", true}
 	}
 	// A stream's error is at its end.
-	text := excerpt(a.secretsOf(r.Response).Redact(r.body.Short), r.StatusCode/100 == 2)
-	return failure{strings.TrimSuffix(r.outcome.Reason+": "+text, ": "), r.outcome.Final}
+	body := a.secretsOf(r.Response).Redact(r.body.Short)
+	reason, text := r.outcome.Reason, excerpt(body, r.StatusCode/100 == 2)
+	// A long message may leave the provider's code out of the excerpt.
+	if code := errorcode.Of(r.StatusCode, body); code != errorcode.Of(r.StatusCode, []byte(text)) && !strings.Contains(reason, code) {
+		reason += " (" + code + ")"
+	}
+	return failure{strings.TrimSuffix(reason+": "+text, ": "), r.outcome.Final}
 }
 
 // redirectHost leaves out the rest of the address, which may be signed.

@@ -5,12 +5,10 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
-	"slices"
-	"strconv"
 	"strings"
 	"time"
 
-	"github.com/tidwall/gjson"
+	"github.com/sluice/sluice/internal/errorcode"
 )
 
 // Reply is what a [Dialect] reads from a response.
@@ -116,26 +114,7 @@ func (d Dialect) usualRule(h heard, now time.Time) (Rule, heard) {
 	return rule, h
 }
 
-var (
-	// codeFields is where providers put the code of an error, the most telling first.
-	codeFields = []string{
-		"error.details.error_code", "error.code", "error.type", "error.status", "detail.status", "detail.code",
-		"0.errorCode", "errorCode", "error_code", "code", "error", "category",
-	}
-	// errorCode matches a word or a number, and so neither a sentence nor a key.
-	errorCode = regexp.MustCompile(`^(?:[A-Za-z][A-Za-z_.-]{1,47}\d{0,7}|\d{1,9})$`)
-	ofMoney   = regexp.MustCompile(`(?i)quota|credit|balance|billing|payment`)
-)
-
-// codeOf returns the provider's own code for an error, or "".
-func codeOf(rule Rule, h heard) string {
-	for _, field := range slices.Concat(codeFields, []string{rule.Field}) {
-		if code := gjson.GetBytes(h.body, field).String(); errorCode.MatchString(code) && code != strconv.Itoa(h.status) {
-			return code
-		}
-	}
-	return ""
-}
+var ofMoney = regexp.MustCompile(`(?i)quota|credit|balance|billing|payment`)
 
 // reasonOf words a bad reply. One that stops calls for long has the provider's own code.
 func reasonOf(rule Rule, h heard) string {
@@ -146,7 +125,7 @@ func reasonOf(rule Rule, h heard) string {
 	if rule.Class != Blocked && rule.Class != QuotaSpent {
 		return reason
 	}
-	code := codeOf(rule, h)
+	code := errorcode.Of(h.status, h.body, rule.Field)
 	if reason == keyRefused && ofMoney.MatchString(code) {
 		reason = noCredit
 	}
