@@ -24,6 +24,7 @@ import (
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/taskid"
 	"github.com/sluice/sluice/throttle"
 )
 
@@ -165,7 +166,7 @@ func Send(ctx context.Context, j Job, retention time.Duration) (string, Summary,
 		fault := r.Fault
 		if fault == nil {
 			r.asked = j.request(&r.Row)
-			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(TaskPrefix(id)+r.Sum.String()), asynq.Retention(retention), asynq.MaxRetry(j.MaxRetry))
+			fault = j.enqueue(ctx, producer, r, nil, asynq.Queue(j.API.Queue), asynq.TaskID(taskid.Prefix(id)+taskid.RowName(r.Payload.CustomID)), asynq.Retention(retention), asynq.MaxRetry(j.MaxRetry))
 		}
 		switch {
 		case fault == nil:

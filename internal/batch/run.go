@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/taskid"
 )
 
 // route is how a batch's rows get their answers.
@@ -147,7 +148,7 @@ func (r *run) leaveOldShape(ctx context.Context) error {
 		return input.Errorf("the template or --url has changed, and the fleet may still have rows of the last run; " +
 			"put it back to collect them, or add --redo-changed to cancel them")
 	}
-	tasks, err := broker.Unended(ctx, r.Redis, r.API.Queue, TaskPrefix(r.state.Batch))
+	tasks, err := broker.Unended(ctx, r.Redis, r.API.Queue, taskid.Prefix(r.state.Batch))
 	for i := 0; i < len(tasks) && err == nil; i++ {
 		_, err = broker.Cancel(ctx, r.Redis, tasks[i])
 	}
@@ -156,7 +157,7 @@ func (r *run) leaveOldShape(ctx context.Context) error {
 
 // taskID names a row's present task.
 func (r *run) taskID(sum input.Digest) string {
-	return TaskPrefix(r.state.Batch) + r.notes.tryName(sum)
+	return taskid.Prefix(r.state.Batch) + r.notes.tryName(sum)
 }
 
 // account counts what a try at a row has used.

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/batch/results"
 	"github.com/sluice/sluice/internal/embedded"
 	"github.com/sluice/sluice/internal/limit"
+	"github.com/sluice/sluice/internal/taskid"
 	"github.com/sluice/sluice/throttle/upstream"
 )
 
@@ -52,7 +53,7 @@ func loadState(out string) (*state, error) {
 	} else if err != nil {
 		return nil, input.Errorf("%w", err)
 	}
-	if json.Unmarshal(data, s) != nil || s.Version != stateVersion || !ValidID(s.Batch) {
+	if json.Unmarshal(data, s) != nil || s.Version != stateVersion || !taskid.IsBatch(s.Batch) {
 		return nil, input.Errorf("%s is damaged, or from a later release; remove it to go on without the saved limits", s.path)
 	}
 	s.saved = data
@@ -97,11 +98,6 @@ func (s *state) save() error {
 	})
 }
 
-// ValidID reports whether text could be a batch's ID.
-func ValidID(text string) bool {
-	return text != "" && strings.Trim(text, "abcdefghijklmnopqrstuvwxyz0123456789") == ""
-}
-
 // IDOf returns the ID of the batch that writes an output.
 func IDOf(out string) (string, error) {
 	s, err := loadState(out)
@@ -112,6 +108,3 @@ func IDOf(out string) (string, error) {
 	}
 	return s.Batch, nil
 }
-
-// TaskPrefix opens the IDs of a batch's tasks.
-func TaskPrefix(batch string) string { return "batch-" + batch + "-" }
