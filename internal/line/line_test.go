@@ -254,7 +254,7 @@ func TestSurveyAndLocate(t *testing.T) {
 		f.pulls()
 		survey, err := f.Survey(f.Context())
 		f.ok(err)
-		if got, want := fmt.Sprint(survey), "{7 500ms 6.5s requests [{<a & b> 5} {c 2}] false false 2 0s [{requests   7 1 500ms 6.5s}] [{default 7}]}"; got != want {
+		if got, want := fmt.Sprint(survey), "{7 500ms 6.5s requests [{<a & b> 5} {c 2}] false false 2 0s [{requests   7 1 500ms 6.5s false 0}] [{default 7}] [] false}"; got != want {
 			f.Errorf("got %s, want %s", got, want)
 		}
 		place, err := f.Locate(f.Context(), f.tasks["c2"].Ref)

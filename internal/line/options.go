@@ -31,6 +31,8 @@ type Outcome struct {
 	// Accepted is set for a success, and Final for a failure that no retry will mend. Reason words any failure.
 	Accepted, Final bool
 	Reason          string
+	// Refused is set if the API has turned the call away for its rate, its quota or its key.
+	Refused bool
 	// Spend is what the call is charged, in billionths.
 	Spend int64
 }

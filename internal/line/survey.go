@@ -17,7 +17,7 @@ func (l *Line) Survey(ctx context.Context) (script.SurveyReply, error) {
 		s.Busiest[i].Tenant = limit.Unescape(s.Busiest[i].Tenant)
 	}
 	for i := range s.Binds {
-		s.Binds[i].Value = limit.DecodeValue(s.Binds[i].Per, s.Binds[i].Value)
+		s.Binds[i].Value = decodeValue(s.Binds[i].Per, s.Binds[i].Value)
 	}
 	for i := range s.Classes {
 		queue, _, _ := strings.Cut(s.Classes[i].Name, "/")
@@ -26,11 +26,22 @@ func (l *Line) Survey(ctx context.Context) (script.SurveyReply, error) {
 	return s, err
 }
 
-// Locate returns a task's place, or nil if it has none.
+// countingRuns bounds the runs of the script that one look-up spends on building the line's sums.
+const countingRuns = 200
+
+// Locate returns a task's place, or nil if it has none. In a line of very many lanes, the place may still be Counting.
 func (l *Line) Locate(ctx context.Context, task TaskRef) (*script.Place, error) {
-	place, err := script.Locate.Run(ctx, l.Runner(), script.Waiter{Name: task.encode()})
-	if err != nil || place.Verdict == 0 {
-		return nil, err
+	place := script.Place{Counting: true}
+	for run := 0; run < countingRuns && place.Counting; run++ {
+		var err error
+		place, err = script.Locate.Run(ctx, l.Runner(), script.Waiter{Name: task.encode()})
+		if err != nil || place.Verdict == 0 {
+			return nil, err
+		}
+	}
+	place.Value = decodeValue(place.Per, place.Value)
+	for i, cause := range place.HeldUpBy {
+		place.HeldUpBy[i] = decodeCause(cause)
 	}
 	return &place, nil
 }

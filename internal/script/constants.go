@@ -81,6 +81,7 @@ var luaConstants = map[string]string{
 	"BLAME_EVERY": luaTime(timers.BlameEvery), "DEADLINE_LEAD": luaTime(timers.DeadlineLead),
 	"JOURNAL_FROM": luaTime(timers.JournalFrom), "SHORT_SLOT_LEASE": luaTime(timers.ShortSlotLease),
 	"SLOT_LEASE": luaTime(timers.SlotLease), "LATE_ENDING": luaTime(timers.LateEnding),
+	"HELD_UP_PAST": luaTime(timers.HeldUpPast),
 	"RUN_KNOWN_MS": strconv.Quote(strconv.FormatInt(timers.RunKnown.Milliseconds(), 10)),
 }
 

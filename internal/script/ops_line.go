@@ -133,49 +133,6 @@ type LeaveQueueReply struct {
 	Cursor string
 }
 
-// Place is where a waiter stands. Its verdict is 0 if it has no place.
-type Place struct {
-	Probe
-	Waited           time.Duration
-	Deferrals, Ahead int64
-}
-
-// TenantCount is how many of a tenant's tasks wait.
-type TenantCount struct {
-	Tenant  string `json:"tenant"`
-	Waiting int64  `json:"waiting"`
-}
-
-// SurveyReply is the state of the line.
-type SurveyReply struct {
-	Waiting       int64
-	Oldest, Drain time.Duration
-	Binding       string
-	Busiest       []TenantCount
-	// Unserved is set if no puller has lately asked for any of the waiters, and Crowded if no puller has room for a waiter.
-	Unserved, Crowded bool
-	// Tenants is how many tenants have waiters. Gap is the time from one waiter to the next lately, or 0.
-	Tenants int64
-	Gap     time.Duration
-	Binds   []Bind
-	Classes []ClassCount
-}
-
-// Bind is a bucket that waiters wait for. Per and Value are empty for a shared one.
-type Bind struct {
-	Limit, Per, Value string
-	// Cost is the estimate for one of the waiters.
-	Waiting, Cost int64
-	// Next and Drain are when the first and the last waiter can go, by this bucket alone.
-	Next, Drain time.Duration
-}
-
-// ClassCount is how many waiters a class has.
-type ClassCount struct {
-	Name    string
-	Waiting int64
-}
-
 // The operations on the line.
 var (
 	Ask        = define[AskRequest, Turn]("ask", yields)
@@ -186,6 +143,4 @@ var (
 	Retire     = define[None, RetireReply]("retire", 0)
 	Leave      = define[LeaveRequest, None]("leave", 0)
 	LeaveQueue = define[LeaveQueueRequest, LeaveQueueReply]("leave_queue", 0)
-	Locate     = define[Waiter, Place]("locate", 0)
-	Survey     = define[None, SurveyReply]("survey", 0)
 )

@@ -30,6 +30,8 @@ const (
 	PullerGone = 3 * FullPullEvery
 	// Unserved is the silence of all pullers after which the status says that no worker serves a line.
 	Unserved = 5 * FullPullEvery
+	// HeldUpPast is the wait at a budget or at a tenant's own limit past which the status calls a waiter held up.
+	HeldUpPast = time.Minute
 	// BlameEvery is how often the line looks at a task whose blame is pending.
 	BlameEvery = PullEvery
 	// DeadlineLead is how long before its deadline a waiting task is handed to a worker, to be failed there.

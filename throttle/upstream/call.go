@@ -161,6 +161,7 @@ func (c *call) end(cut error) error {
 	if c.observe != nil {
 		c.observe(line.Outcome{
 			Sent: c.sent, Accepted: c.reply.Class == Accepted, Final: c.reply.Class == Failed, Reason: c.reply.Reason, Spend: charge.Amount,
+			Refused: !c.reply.Down && (c.reply.Class == SlowDown || c.reply.Class == QuotaSpent || c.reply.Class == Blocked),
 		})
 	}
 	return c.bodyErr

@@ -18,5 +18,5 @@ function key.line(name, part)
 end
 
 -- records names one of: calls, leases, means, charged:CALL, quote:CALL, ledger:MONTH, undone:PULLER, share:BUCKET, sums:BEGAN,
--- account:TENANT, holder:MARK, jobs, job-leases, job-tasks.
+-- account:TENANT, holder:MARK, jobs, job-leases, job-tasks, spent.
 function key.records(name) return 'sluice:v3' .. string.sub(prefix, 10) .. name end

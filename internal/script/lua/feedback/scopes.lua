@@ -10,7 +10,7 @@
 -- breakers  sorted set of the tripped breakers' values, scored by when each may be forgotten
 -- The state's "masks" is "until mask,mask,": the masks of the breakers that are stored.
 -- The state's "credentials" is "credentials=until " for each process that has lately pulled.
--- luacheck: read globals credential get_bucket implicit_limit key now pool put state ttl value_of worker
+-- luacheck: read globals credential forget get_bucket implicit_limit key now pool put state ttl value_of worker
 -- luacheck: globals keep_until
 
 local scopes = {}
@@ -119,8 +119,9 @@ function scopes.remember(breaker)
   breaker.dirty = true
 end
 
--- reset lets a scope's calls go again.
+-- reset lets a scope's calls go again. The line's pace has been that of the trials.
 function scopes.reset(breaker)
+  if breaker.tripped then forget('pace') end
   breaker.algorithm.reset(breaker)
   scopes.remember(breaker)
   use('permit').freed({breaker})

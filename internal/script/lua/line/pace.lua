@@ -1,21 +1,25 @@
 -- How fast the line really moves, whatever holds it back, and so how long a waiter waits.
 --
--- The state's field "pace" is "start served span before": when the present window
--- began, how many waiters it has served, and the length and the count of the window before it.
+-- The state's field "pace" is "start served span before last": when the present window began, how many waiters it has served,
+-- the length and the count of the window before it, and when the last waiter was served. Format version 2 leaves the last out.
 -- luacheck: read globals decide now paused put state
 
 local WINDOW, WINDOW_COUNT = 10 * SECOND, 16 -- a window closes once it has both
+local HALT_GAPS = 16                          -- a silence of so many usual gaps, and of over a window, is a halt
 local pace = {}
 
 local function read()
-  local start, served, span, before = match(state.pace or '', '(%d+) (%d+) (%d+) (%d+)')
-  if start then return start + 0, served + 0, span + 0, before + 0 end
+  local start, served, span, before, last = match(state.pace or '', '(%d+) (%d+) (%d+) (%d+) ?(%d*)')
+  if start then return start + 0, served + 0, span + 0, before + 0, tonumber(last) or now end
 end
 
 -- note counts waiters that were served. The first to be served only start the clock, since they may be a burst.
+-- So do the first after a halt, which says nothing of how the line moves now.
 function pace.note(n)
-  local start, served, span, before = read()
-  if not start then
+  local start, served, span, before, last = read()
+  local usual_gap = start and served + before > 0 and (last - start + span) / (served + before)
+  local was_halted = usual_gap and now - last > max(WINDOW, HALT_GAPS * usual_gap)
+  if not start or was_halted then
     start, served, span, before = now, 0, 0, 0
   elseif now - start >= WINDOW and served + n >= WINDOW_COUNT then
     span, before = now - start, served + n
@@ -23,7 +27,7 @@ function pace.note(n)
   else
     served = served + n
   end
-  put('pace', format('%d %d %d %d', start, served, span, before))
+  put('pace', format('%d %d %d %d %d', start, served, span, before, now))
 end
 
 -- gap is the time from one waiter to the next, or nil if too little is known.

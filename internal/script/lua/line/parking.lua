@@ -82,6 +82,21 @@ local function first_behind(bucket_id)
   return parse_parked(unpack(call('ZRANGE', key.line('held', bucket_id), 0, 0, 'WITHSCORES')))
 end
 
+function parking.first_lane_behind(bucket_id)
+  local first = first_behind(bucket_id)
+  return first and first.lane
+end
+
+-- count_behind counts the waiters in up to so many of the lanes behind a bucket, and one for each further lane.
+-- It also returns how many lanes it has counted, and whether there are more.
+function parking.count_behind(bucket_id, most)
+  local held = key.line('held', bucket_id)
+  local members, waiting = call('ZRANGE', held, 0, most - 1), 0
+  for _, member in ipairs(members) do waiting = waiting + use('lanes').length(parse_parked(member, 0).lane) end
+  local further = #members == most and call('ZCARD', held) - most or 0
+  return waiting + further, #members, further > 0
+end
+
 local function first_with_order(bucket_id, order)
   return parse_parked(call('ZRANGEBYSCORE', key.line('held', bucket_id), order, order, 'LIMIT', 0, 1)[1], order)
 end

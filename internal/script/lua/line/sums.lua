@@ -1,5 +1,5 @@
--- Running sums of who waits, from which forecast.lua works out a wait. They are kept only for a while after a forecast
--- has needed them, so a line with no gateway pays nothing. They never count more than waits, even while they are being built.
+-- Running sums of who waits, from which ahead.lua works out who goes first. They are kept only for a while after a forecast or a
+-- look-up has needed them, so other lines pay nothing. They never count more than waits, even while they are being built.
 --
 -- Each lane is counted under its holder: the bucket that it is parked behind, or READY. A tenant's lanes under
 -- one holder and at one priority are summed, and the tenants are summed in bins by their tickets; see turns.lua.
@@ -135,6 +135,8 @@ function sums.require()
   if not are_current() then began, known_size, cursor = format('%d', places.stamp()), places.size_at_start, '0' end
   sums.update()
 end
+
+function sums.are_whole() return cursor == '-' end
 
 -- bins lists the tallies of a holder's bins, each with its priority.
 function sums.bins(holder)

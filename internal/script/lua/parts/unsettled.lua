@@ -5,9 +5,13 @@
 -- unsettled:BUCKET  sorted set of calls, by when they are taken to have cost their reservations. That time
 --                   comes only for a call with no record, which a worker of format version 2 has admitted
 -- reserved:BUCKET   hash of call -> its estimate, and of "-" -> their sum
+--
+-- In format version 3, for the status:
+-- spent             hash of "limit value" -> the amount of the last request that the bucket has failed
 -- luacheck: read globals bucket_of key limits now state ttl value_of
 
 local GIVEN_UP = 600 * SECOND
+local MAX_SPENT, SPENT_KEPT = 10000, 32 * 86400 * SECOND
 local PAGE = 100
 local unsettled, wrapped = {}, {}
 
@@ -97,13 +101,24 @@ function unsettled.around(plain)
   return algorithm
 end
 
+-- note_spent remembers a bucket that has no room for long, since the line keeps no trace of a request that has failed.
+local function note_spent(bucket, n, time)
+  local spent = key.records('spent')
+  if time - now <= HELD_UP_PAST or call('HLEN', spent) >= MAX_SPENT then return end
+  call('HSET', spent, bucket.limit.name .. ' ' .. bucket.value, format('%d', n))
+  call('PEXPIRE', spent, ttl(max(time, now + SPENT_KEPT)))
+end
+
 -- spent finds a limit that fails a request for which it has no room. It answers as final_verdict does.
 function unsettled.spent(list, cost)
   for i = 1, list.own do
     local bucket = list[i]
     local n = cost[bucket.limit.unit] or 0
     local time = bucket.limit.strict and n > 0 and bucket.algorithm.earliest(bucket, n, 0) or now
-    if time > now and not expects_refunds(bucket, n) then return SPENT, min(time, now + NEVER), bucket end
+    if time > now and not expects_refunds(bucket, n) then
+      note_spent(bucket, n, time)
+      return SPENT, min(time, now + NEVER), bucket
+    end
   end
 end
 

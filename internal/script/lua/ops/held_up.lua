@@ -1,0 +1,23 @@
+-- Lists the waiters that are held up, behind a page of the buckets that have parked lanes.
+-- The buckets that are due last come first, since those are the ones that have no room for long.
+-- luacheck: read globals buckets_for key parse_cost
+
+local lanes, parking, causes = use('lanes'), use('parking'), use('causes')
+local PAGE, LANES = 50, 1000 -- how many buckets one run looks at, and how many lanes it counts
+
+return function(request)
+  local ids = call('ZREVRANGE', key.line('parked'), request.from, request.from + PAGE - 1)
+  local found, lanes_left = {}, LANES
+  for _, id in ipairs(ids) do
+    local lane = parking.first_lane_behind(id)
+    local first = lane and lanes.at(lane, 0)
+    local cost = lane and parse_cost(first and first.cost or '-')
+    local cause = lane and causes.of(buckets_for(lane.keys, cost, true), cost)
+    if cause then
+      local waiting, counted, is_partial = parking.count_behind(id, max(lanes_left, 1))
+      cause.waiting, cause.partial = waiting, is_partial
+      found[#found + 1], lanes_left = cause, lanes_left - counted
+    end
+  end
+  return {causes = found, next = #ids == PAGE and request.from + PAGE or 0}
+end
