@@ -42,10 +42,10 @@ func ofPolicies(pullers []*puller) []*puller {
 	return slices.DeleteFunc(slices.Clone(pullers), func(p *puller) bool { return p.line.Spec().IsPolls() })
 }
 
-// pulse tells the status what this worker's calls use, and of any new task type. While idle, it sends nothing.
+// pulse tells the status what this worker's calls use, and of any new task type. With no use to tell of, it sends nothing.
 func (u upkeep) pulse(ctx context.Context, pullers []*puller) {
 	for _, p := range ofPolicies(pullers) {
-		if pulse := p.line.Pulse(); pulse.Calls > 0 {
+		if pulse := p.line.Pulse(); len(pulse.Use) > 0 {
 			_ = registry.SendPulse(ctx, u.rdb, p.line.Spec().Name, u.name, pulse) // the next one follows soon
 		}
 	}

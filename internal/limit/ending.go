@@ -123,7 +123,7 @@ func (p *Permit) takeEnding(how script.Ending) (ending script.EndRequest, first 
 		bill := p.bill()
 		ending.Bills, used = []script.Bill{bill}, merged(used, Cost{UnitSpend: bill.Amount})
 	}
-	p.limiter.meter.add(spec.Limits, p.grant.Member, r, used, max(time.Since(p.due), 0))
+	p.limiter.meter.add(spec, p.grant.Member, r, used, max(time.Since(p.due), 0))
 	ending.Cost = EncodeCost(spec.corrections(r.Cost, used))
 	return ending, true
 }

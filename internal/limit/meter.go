@@ -16,6 +16,14 @@ const (
 	pulseValues   = 10
 )
 
+// A pulse's Use may be of more than one value of a limit.
+const (
+	// OfAllValues ends the name of a limit that has a key, for the use of all its values together.
+	OfAllValues = "*"
+	// OfScopes stands for a limit whose values are those that have cooldowns of their own, such as models.
+	OfScopes = "@scope"
+)
+
 // Pulse is what one process's calls under a policy have lately used.
 type Pulse struct {
 	// Calls is how many end a second, and Busy how many handlers they keep busy.
@@ -30,6 +38,8 @@ type Use struct {
 	Value string  `json:"value,omitempty"`
 	Calls float64 `json:"calls"`
 	Units float64 `json:"units"`
+	// InPeriod is the units in the last whole period, for a limit that has a long one.
+	InPeriod float64 `json:"in_period,omitempty"`
 }
 
 type usedOf struct{ limit, value string }
@@ -45,25 +55,23 @@ type meter struct {
 	on             atomic.Bool
 	mu             sync.Mutex
 	before, recent window
+	periods        map[usedOf]*periodUse
 }
 
-func (m *meter) add(limits []Limit, member string, r Request, used Cost, took time.Duration) {
+func (m *meter) add(spec *Spec, member string, r Request, used Cost, took time.Duration) {
 	if !m.on.Load() {
 		return
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	w := &m.recent
-	if w.use == nil {
-		w.use = map[usedOf]Use{}
-	}
-	// The first call only starts the clock.
+	now, w := time.Now(), &m.recent
 	if w.start.IsZero() {
-		w.start = time.Now()
-		return
+		w.start, w = now, &window{} // the first call only starts the clock
 	}
 	w.calls, w.busy = w.calls+1, w.busy+took.Seconds()
-	for _, l := range limits {
+	w.count(usedOf{OfScopes, spec.scopeOf(r)}, 1)
+	for i := range spec.Limits {
+		l := &spec.Limits[i]
 		if l.Member != "" && l.Member != member || !l.Applies(r) {
 			continue
 		}
@@ -71,42 +79,90 @@ func (m *meter) add(limits []Limit, member string, r Request, used Cost, took ti
 		if !settled {
 			n = CostOf(r.Cost, l.Unit)
 		}
-		key, units := usedOf{l.Name, DecodeValue(l.Per, encodeValue(l.Per, r.Value(l.Per)))}, float64(n)
+		units := float64(n)
 		if l.Kind == KindSlots {
 			units *= took.Seconds()
 		}
-		if u, known := w.use[key]; known || key.value == "" || len(w.use) < meteredValues {
-			w.use[key] = Use{key.limit, key.value, u.Calls + 1, u.Units + units}
+		keys := []usedOf{{l.Name, DecodeValue(l.Per, encodeValue(l.Per, r.Value(l.Per)))}}
+		if l.Per != "" {
+			keys = append(keys, usedOf{l.Name + OfAllValues, ""})
+		}
+		for _, key := range keys {
+			w.count(key, units)
+			if l.HasLongPeriod() {
+				m.countInPeriod(key, l.Period, now, units)
+			}
 		}
 	}
 }
 
-// Pulse reads the meter, which it should do every few seconds. It has no calls while this process is idle.
+// scopeOf returns the value for which a request would be put in cooldown, if the request alone shows that.
+func (s *Spec) scopeOf(r Request) string { return r.Value(cmp.Or(s.Scope, KeyQuota)) }
+
+func (w *window) count(key usedOf, units float64) {
+	if w.use == nil {
+		w.use = map[usedOf]Use{}
+	}
+	if u, known := w.use[key]; known || key.value == "" || len(w.use) < meteredValues {
+		w.use[key] = Use{Limit: key.limit, Value: key.value, Calls: u.Calls + 1, Units: u.Units + units}
+	}
+}
+
+func (m *meter) countInPeriod(key usedOf, period time.Duration, now time.Time, units float64) {
+	if m.periods == nil {
+		m.periods = map[usedOf]*periodUse{}
+	}
+	if m.periods[key] == nil && (key.value == "" || len(m.periods) < meteredValues) {
+		m.periods[key] = &periodUse{slice: period / periodSlices}
+	}
+	if use := m.periods[key]; use != nil {
+		use.add(now, units)
+	}
+}
+
+// Pulse reads the meter, which it should do every few seconds. It has no calls while
+// this process is idle, and no use once its last call has left every limit's period.
 func (l *Limiter) Pulse() Pulse {
 	m := &l.meter
 	m.on.Store(true)
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	return SumPulses(append(m.rates(), m.inPeriods()))
+}
+
+func (m *meter) inPeriods() (p Pulse) {
+	now := time.Now()
+	for key, use := range m.periods {
+		if units := use.sum(now); units > 0 {
+			p.Use = append(p.Use, Use{Limit: key.limit, Value: key.value, InPeriod: units})
+		} else {
+			delete(m.periods, key)
+		}
+	}
+	return p
+}
+
+// rates returns a pulse for each of the meter's windows.
+func (m *meter) rates() (parts []Pulse) {
 	if m.recent.start.IsZero() {
-		return Pulse{}
+		return nil
 	}
 	if time.Since(m.recent.start) > meterWindow {
 		m.before, m.recent = m.recent, (window{start: time.Now()})
 		if m.before.calls == 0 {
 			m.before, m.recent = window{}, window{}
-			return Pulse{}
+			return nil
 		}
 	}
 	span := max(time.Since(cmp.Or(m.before.start, m.recent.start)).Seconds(), 1)
-	var parts []Pulse
 	for _, w := range []window{m.before, m.recent} {
 		part := Pulse{Calls: w.calls / span, Busy: w.busy / span}
 		for _, u := range w.use {
-			part.Use = append(part.Use, Use{u.Limit, u.Value, u.Calls / span, u.Units / span})
+			part.Use = append(part.Use, Use{Limit: u.Limit, Value: u.Value, Calls: u.Calls / span, Units: u.Units / span})
 		}
 		parts = append(parts, part)
 	}
-	return SumPulses(parts)
+	return parts
 }
 
 // SumPulses adds pulses up, and keeps each limit's busiest values.
@@ -116,13 +172,15 @@ func SumPulses(pulses []Pulse) (sum Pulse) {
 		sum.Calls, sum.Busy = sum.Calls+p.Calls, sum.Busy+p.Busy
 		for _, u := range p.Use {
 			key := usedOf{u.Limit, u.Value}
-			use[key] = Use{u.Limit, u.Value, use[key].Calls + u.Calls, use[key].Units + u.Units}
+			use[key] = Use{u.Limit, u.Value, use[key].Calls + u.Calls, use[key].Units + u.Units, use[key].InPeriod + u.InPeriod}
 		}
 	}
 	for _, u := range use {
 		sum.Use = append(sum.Use, u)
 	}
-	slices.SortFunc(sum.Use, func(a, b Use) int { return cmp.Or(cmp.Compare(b.Units, a.Units), cmp.Compare(a.Value, b.Value)) })
+	slices.SortFunc(sum.Use, func(a, b Use) int {
+		return cmp.Or(cmp.Compare(b.InPeriod, a.InPeriod), cmp.Compare(b.Units, a.Units), cmp.Compare(a.Value, b.Value))
+	})
 	named := map[string]int{}
 	sum.Use = slices.DeleteFunc(sum.Use, func(u Use) bool {
 		named[u.Limit]++

@@ -68,20 +68,24 @@ func (l *Limiter) Status(ctx context.Context, r Request) (Status, error) {
 	}
 	for _, b := range reply.Breakers {
 		b.Reason = UnescapeReason(b.Reason)
-		stop := Stop{Breaker: b, Shared: map[string]string{}}
-		parts := strings.Split(b.Scope, "&")
-		for i, kind := range parts[0] {
-			if name := scopeKinds[kind]; name != "" && parts[i+1] != "" {
-				stop.Shared[name] = Unescape(parts[i+1])
-			}
-		}
-		stop.Whole = strings.Trim(parts[0], "pc") == ""
-		s.Stops = append(s.Stops, stop)
+		mask, _, _ := strings.Cut(b.Scope, "&")
+		s.Stops = append(s.Stops, Stop{Breaker: b, Shared: SharedBy(b.Scope), Whole: strings.Trim(mask, "pc") == ""})
 	}
 	return s, err
 }
 
 var scopeKinds = map[rune]string{'p': "member", 'm': "model", 'r': "route", 't': "tenant", 'w': "worker"}
+
+// SharedBy reads a breaker's scope: what its calls have in common, of member, model, route and tenant.
+func SharedBy(scope string) map[string]string {
+	shared, parts := map[string]string{}, strings.Split(scope, "&")
+	for i, kind := range parts[0] {
+		if name := scopeKinds[kind]; name != "" && parts[i+1] != "" {
+			shared[name] = Unescape(parts[i+1])
+		}
+	}
+	return shared
+}
 
 // The kinds of stop.
 const (
