@@ -66,7 +66,7 @@ func (c *Client) Enqueue(ctx context.Context, t Task, opts ...asynq.Option) (*as
 	headers := map[string]string{}
 	maps.Copy(headers, t.Headers)
 	if string(stored) != "{}" {
-		headers[requestHeader] = string(stored)
+		headers[broker.RequestHeader] = string(stored)
 	}
 	opts = append([]asynq.Option{asynq.Retention(c.retention)}, opts...)
 	return c.producer.Enqueue(ctx, asynq.NewTaskWithHeaders(t.Type, t.Payload, headers), t.Policy, limit.Request(t.Request), opts)

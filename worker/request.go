@@ -6,11 +6,9 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/throttle"
 )
-
-// requestHeader is the task header in which [Client] sends a task's request.
-const requestHeader = "sluice-v1-request"
 
 type storedRequest struct {
 	Tenant   string            `json:"tenant,omitempty"`
@@ -25,9 +23,9 @@ type storedRequest struct {
 // zero one if it has none.
 func RequestOf(task *asynq.Task) (throttle.Request, error) {
 	var stored storedRequest
-	if text, ok := task.Headers()[requestHeader]; ok {
+	if text, ok := task.Headers()[broker.RequestHeader]; ok {
 		if err := json.Unmarshal([]byte(text), &stored); err != nil {
-			return throttle.Request{}, fmt.Errorf("the header %s: %w", requestHeader, err)
+			return throttle.Request{}, fmt.Errorf("the header %s: %w", broker.RequestHeader, err)
 		}
 	}
 	return throttle.Request(stored), nil

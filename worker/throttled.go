@@ -90,6 +90,10 @@ func (t *throttled) policyAndTenant(job *dispatch.Job) string {
 
 func (t *throttled) process(ctx context.Context, job *dispatch.Job, task *asynq.Task) error {
 	isOut := broker.IsOut(job.Note)
+	if job.Cancelled && !isOut {
+		t.noteFailure(ctx, t.limiter.Leave(context.WithoutCancel(ctx), job.Ref))
+		return asynq.RevokeTask
+	}
 	if t.polls != nil {
 		ctx = t.withJob(ctx, job)
 	} else if isOut {

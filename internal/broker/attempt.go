@@ -34,8 +34,9 @@ type Attempt struct {
 	leased   time.Time // when asynq last knew its lease to be good
 	returnAt time.Time // when the task should return, if it is deferred
 	lost     bool      // another server has taken the task over
-	// noteOnFailure is what ReplaceNoteOnFailure was given.
+	// noteOnFailure and tenant are what ReplaceNoteOnFailure and NoteTenant were given.
 	noteOnFailure []byte
+	tenant        string
 }
 
 // attemptValues is how many values lua/lease.lua gives for an attempt.

@@ -19,6 +19,8 @@ const (
 	// Asked is for a task whose job is at the provider. A worker will cancel the job, and then delete the task.
 	Asked       Cancellation = "asked"
 	AskedBefore Cancellation = "asked before"
+	// Finishing is for a task whose call is in flight, and that will make no other.
+	Finishing Cancellation = "finishing"
 	// TooLate is for a task whose call is in flight, or that has ended.
 	TooLate Cancellation = "late"
 	NoTask  Cancellation = "missing"
@@ -26,8 +28,17 @@ const (
 
 // Cancel deletes a task that waits, or asks for its job to be cancelled.
 func Cancel(ctx context.Context, rdb redis.UniversalClient, t Ref) (Cancellation, error) {
+	return cancel(ctx, rdb, t, false)
+}
+
+// CancelEvenRunning is Cancel that also sees that a running task is not tried again.
+func CancelEvenRunning(ctx context.Context, rdb redis.UniversalClient, t Ref) (Cancellation, error) {
+	return cancel(ctx, rdb, t, true)
+}
+
+func cancel(ctx context.Context, rdb redis.UniversalClient, t Ref, evenRunning bool) (Cancellation, error) {
 	keys := append([]string{taskKey(t)}, queueKeys(t.Queue, "retry", "pending")...)
-	answer, err := cancelScript.Run(ctx, rdb, keys, t.ID, outPrefix, time.Now().UnixNano()).Text()
+	answer, err := cancelScript.Run(ctx, rdb, keys, t.ID, outPrefix, time.Now().UnixNano(), evenRunning).Text()
 	if err != nil || Cancellation(answer) != Deleted {
 		return Cancellation(answer), err
 	}

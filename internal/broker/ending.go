@@ -17,7 +17,7 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	a, back := c.finish(task)
 	if a == nil {
 		// asynq's recoverer ends a task that a server without Sluice had dropped, unless it has moved on.
-		return c.write(ctx, &Attempt{Ref: task}, script, keys, args, alongside{clearsOwner: true})
+		return c.write(ctx, &Attempt{Ref: task}, script, keys, args, alongside{end: endPutBack})
 	}
 	defer c.release(a)
 	ctx = context.WithoutCancel(ctx)
@@ -27,19 +27,35 @@ func (c *Conn) end(ctx context.Context, kind scriptKind, queue string, script *r
 	if kind == finish && a.dropsPayload {
 		args = withoutPayload(args)
 	}
-	also := alongside{clearsOwner: kind == fail}
-	if slices.Contains(keys, queueKey(queue, "archived")) {
-		c.mu.Lock()
-		also.note = a.noteOnFailure
-		c.mu.Unlock()
+	var also alongside
+	if kind == fail {
+		also = c.ofFailure(a, slices.Contains(keys, queueKey(queue, "archived")))
 	}
 	return c.untilAnswered(func() *redis.Cmd { return c.write(ctx, a, script, keys, args, also) })
 }
 
+// How an attempt ends whose task may run again, as lua/fence.lua names that.
+const (
+	endPutBack  = "put back"
+	endRetried  = "retried"
+	endArchived = "archived"
+)
+
 // alongside is what the fence changes of a task, in the same step as the script behind it.
 type alongside struct {
-	clearsOwner bool
-	note        []byte
+	// end is empty unless the script ends an attempt whose task may run again.
+	end    string
+	note   []byte
+	tenant string
+}
+
+func (c *Conn) ofFailure(a *Attempt, isArchived bool) alongside {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if isArchived {
+		return alongside{endArchived, a.noteOnFailure, a.tenant}
+	}
+	return alongside{end: endRetried, tenant: a.tenant}
 }
 
 // withoutPayload takes the payload out of the message among a script's arguments. Only the script that keeps a completed task has one.
@@ -56,14 +72,14 @@ func withoutPayload(args []any) []any {
 func (c *Conn) writeDeferral(ctx context.Context, a *Attempt, message []byte, back time.Time) *redis.Cmd {
 	keys := append([]string{taskKey(a.Ref)}, queueKeys(a.Ref.Queue, "active", "lease", "retry")...)
 	return c.untilAnswered(func() *redis.Cmd {
-		return c.write(ctx, a, deferScript, keys, []any{a.Ref.ID, message, back.Unix()}, alongside{clearsOwner: true})
+		return c.write(ctx, a, deferScript, keys, []any{a.Ref.ID, message, back.Unix()}, alongside{end: endPutBack})
 	})
 }
 
 // write runs a fenced script. If the attempt is no longer this server's, the script does nothing, which is no error.
 func (c *Conn) write(ctx context.Context, a *Attempt, script *redis.Script, keys []string, args []any, also alongside) *redis.Cmd {
 	keys = append(slices.Clip(keys), taskKey(a.Ref), queueKey(a.Ref.Queue, "lease"))
-	args = append(slices.Clip(args), a.Ref.ID, a.owner, also.clearsOwner, string(also.note))
+	args = append(slices.Clip(args), a.Ref.ID, a.owner, also.end, string(also.note), also.tenant)
 	cmd := c.endings.send(ctx, func(ctx context.Context, via redis.Scripter) *redis.Cmd {
 		return script.EvalSha(ctx, via, keys, args...)
 	})

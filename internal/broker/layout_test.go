@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -136,10 +135,12 @@ func TestFailCountListAndDrop(t *testing.T) {
 	if info := q.reaches("doomed", asynq.TaskStateArchived); info.LastErr != "the reason" {
 		t.Errorf("the error is %q", info.LastErr)
 	}
-	failed, err := Failed(t.Context(), q.rdb, "default")
+	failed, err := Front(t.Context(), q.rdb, "default", StateArchived, 10)
 	q.ok(err)
-	if !maps.Equal(failed, map[string]int64{"kind": 1}) {
-		t.Errorf("the counts are %v", failed)
+	stored, err := ReadStored(t.Context(), q.rdb, failed)
+	q.ok(err)
+	if len(stored) != 1 || stored[0].Task.Type() != "kind" || stored[0].LastError != "the reason" {
+		t.Errorf("the archive has %+v", stored)
 	}
 	want := []Ref{q.add("b-1", later), q.add("b-2")}
 	q.add("c-1")

@@ -90,10 +90,17 @@ func (a *Attempt) readMessage() {
 
 // Task returns the task as its handler will get it, but for its ResultWriter.
 func (a *Attempt) Task() *asynq.Task {
+	task, _ := decode(a.message)
+	return task
+}
+
+func decode(message []byte) (task *asynq.Task, lastError string) {
 	var payload []byte
 	headers := map[string]string{}
-	for number, f := range fields(a.message) {
+	for number, f := range fields(message) {
 		switch number {
+		case fieldError:
+			lastError = string(f.bytes)
 		case fieldPayload:
 			payload = f.bytes
 		case fieldHeader:
@@ -104,7 +111,7 @@ func (a *Attempt) Task() *asynq.Task {
 			headers[pair[1]] = pair[2]
 		}
 	}
-	return asynq.NewTaskWithHeaders(a.Type, payload, headers)
+	return asynq.NewTaskWithHeaders(readType(message), payload, headers), lastError
 }
 
 // without returns a message that lacks a field.

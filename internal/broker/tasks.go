@@ -3,7 +3,6 @@ package broker
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -12,6 +11,9 @@ import (
 
 // LineHeader marks a task that is scheduled only in order to wait in line.
 const LineHeader = "sluice-v1-line"
+
+// RequestHeader has what a task asks of the limiter, as JSON.
+const RequestHeader = "sluice-v1-request"
 
 // DropPayloadHeader marks a task whose payload nothing needs once the task has succeeded.
 const DropPayloadHeader = "sluice-v3-drop-payload"
@@ -71,22 +73,6 @@ func Pending(ctx context.Context, rdb redis.UniversalClient, queue string) (int6
 	return rdb.LLen(ctx, PendingKey(queue)).Result()
 }
 
-// Failed counts a queue's archived tasks by type. asynq keeps at most 10,000.
-func Failed(ctx context.Context, rdb redis.UniversalClient, queue string) (map[string]int64, error) {
-	const page = 200
-	counts := map[string]int64{}
-	for first := 0; ; {
-		starts, err := typesScript.Run(ctx, rdb, []string{queueKey(queue, "archived")}, queueKey(queue, "t:"), first, first+page-1).StringSlice()
-		for _, start := range starts {
-			counts[readType([]byte(start))]++
-		}
-		first += len(starts)
-		if err != nil || len(starts) == 0 {
-			return counts, err
-		}
-	}
-}
-
 // Phase is how far a task has come.
 type Phase int
 
@@ -111,39 +97,6 @@ func Phases(ctx context.Context, rdb redis.UniversalClient, tasks []Ref) ([]Phas
 		}
 	}
 	return phases, err
-}
-
-// Unended lists the tasks of a queue that have yet to end, and whose IDs begin
-// with a prefix that has no glob characters.
-func Unended(ctx context.Context, rdb redis.UniversalClient, queue, prefix string) ([]Ref, error) {
-	var tasks []Ref
-	for _, set := range []string{"scheduled", "retry"} {
-		for cursor, first := uint64(0), true; first || cursor != 0; first = false {
-			pairs, next, err := rdb.ZScan(ctx, queueKey(queue, set), cursor, prefix+"*", 1000).Result()
-			cursor = next
-			if err != nil {
-				return nil, err
-			}
-			for i := 0; i < len(pairs); i += 2 {
-				tasks = append(tasks, Ref{Queue: queue, ID: pairs[i]})
-			}
-		}
-	}
-	for _, list := range []string{"pending", "active"} {
-		for start, more := int64(0), true; more; start += 1000 {
-			ids, err := rdb.LRange(ctx, queueKey(queue, list), start, start+999).Result()
-			if err != nil {
-				return nil, err
-			}
-			more = len(ids) > 0
-			for _, id := range ids {
-				if strings.HasPrefix(id, prefix) {
-					tasks = append(tasks, Ref{Queue: queue, ID: id})
-				}
-			}
-		}
-	}
-	return tasks, nil
 }
 
 // DropQueue deletes a queue that no worker serves, with the tasks that a dead worker left running.

@@ -130,9 +130,11 @@ func (j *Job) Describe(r *Route, task *asynq.Task) (err error) {
 		j.Waiter = waiterOf(j.Attempt)
 		j.Waiter.Request, err = r.request(task, j.Note)
 	}
+	tenant := j.Waiter.Request.Value(limit.PerTenant)
+	j.NoteTenant(tenant)
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.tenant = j.Waiter.Request.Value(limit.PerTenant)
+	j.tenant = tenant
 	return err
 }
 

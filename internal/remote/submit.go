@@ -20,11 +20,6 @@ var errNotYet = errors.New("sluice: the submit must wait for Redis or for a slot
 
 // submit makes the call that the task was admitted for.
 func (t *Task) submit(ctx context.Context) error {
-	if t.attempt.Cancelled {
-		t.call.Conclude()
-		_ = t.call.Refund(ctx) // the limiter keeps an ending that it cannot deliver
-		return asynq.RevokeTask
-	}
 	guarded := t.settings.IsJob || t.settings.Once && !t.settings.Idempotent
 	if guarded && !t.noteIntent(ctx) {
 		t.call.DeferAs(t.call.Request())

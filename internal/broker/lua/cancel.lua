@@ -1,6 +1,6 @@
 -- Asks for a task to be cancelled. A task whose call is out is made pending, so that a worker soon tells the provider.
 -- KEYS    the task, and its queue's retry set and pending list
--- ARGV    the task's ID, the start of a note whose call is out, and the time in nanoseconds
+-- ARGV    the task's ID, the start of a note whose call is out, the time in nanoseconds, and 1 to mark even a running task
 -- Result  a Cancellation; see cancel.go
 -- luacheck: read globals CANCEL NOTE
 
@@ -8,10 +8,10 @@ local state, note, asked_before = unpack(call('HMGET', KEYS[1], 'state', NOTE, C
 if not state then return 'missing' end
 if state == 'completed' or state == 'archived' then return 'late' end
 if string.sub(note or '', 1, #ARGV[2]) ~= ARGV[2] then
-  if state == 'active' then return 'late' end
-  -- The mark stops a submit that begins before the task is deleted. A Redis that is out of memory must still let it be deleted.
+  if state == 'active' and (ARGV[4] ~= '1' or asked_before) then return 'late' end
+  -- The mark stops any attempt that begins from now on. A Redis that is out of memory must still let the task be deleted.
   redis.pcall('HSET', KEYS[1], CANCEL, '1')
-  return 'deleted'
+  return state == 'active' and 'finishing' or 'deleted'
 end
 if asked_before then return 'asked before' end
 call('HSET', KEYS[1], CANCEL, '1')

@@ -8,7 +8,7 @@
 
 local call = redis.call
 local OWNER, CRASHES = 'sluice-owner', 'sluice-crashes'
-local NOTE, CANCEL = 'sluice-v3-job', 'sluice-v3-cancel'
+local NOTE, CANCEL, TENANT = 'sluice-v3-job', 'sluice-v3-cancel', 'sluice-v3-tenant'
 local LEASE = TASK_LEASE_SECONDS -- Go writes the value in
 
 local function lease_from(seconds)
