@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/redisurl"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/throttle"
 )
@@ -160,6 +161,16 @@ func (f *fleet) limiter(name string) (*throttle.Limiter, error) {
 		return nil, usagef("no API is called %q: no worker has run on this Redis, and no --config is given", name)
 	}
 	return nil, usagef("no API is called %q; there are: %s", name, strings.Join(names, ", "))
+}
+
+// everKnown names the fleet's policies in order, with those that no worker has served for long.
+func (f *fleet) everKnown(ctx context.Context) ([]string, error) {
+	names, err := registry.Names(ctx, f.rdb)
+	for _, limiter := range f.limiters {
+		names = append(names, limiter.Spec().Name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // manage runs a command against a fleet.

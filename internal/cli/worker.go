@@ -25,7 +25,7 @@ Exit status: 0 for success, 1 if any work failed, 2 for a wrong call or config.`
 	}
 	s.bind(root)
 	w.bind(root)
-	root.AddCommand(batchCommand(s), checkCommand(s), statusCommand(s), limitCommand(s),
+	root.AddCommand(batchCommand(s), checkCommand(s), statusCommand(s), spendCommand(s), limitCommand(s),
 		pauseCommand(s), resumeCommand(s), failedCommand(s), cancelCommand(s), resultCommand(s))
 	return execute(root)
 }

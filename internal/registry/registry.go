@@ -89,6 +89,11 @@ func Published(ctx context.Context, rdb redis.UniversalClient) ([]limit.Spec, er
 	return specs, nil
 }
 
+// Names lists the policies that have been published, however long ago, while any worker has kept publishing.
+func Names(ctx context.Context, rdb redis.UniversalClient) ([]string, error) {
+	return rdb.HKeys(ctx, policiesKey).Result()
+}
+
 // AnnouncedFor is how long an announcement can be heard.
 const AnnouncedFor = 5 * time.Second
 

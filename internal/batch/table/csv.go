@@ -39,7 +39,7 @@ func (w *csvWriter) write(cells []*input.Cell, _ bool) error {
 	texts := make([]string, len(cells))
 	for i, cell := range cells {
 		if cell != nil {
-			texts[i] = asText(cell.Text)
+			texts[i] = AsText(cell.Text)
 		}
 	}
 	w.record.Reset()
@@ -55,8 +55,8 @@ var (
 	number  = regexp.MustCompile(`^\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?%?$`)
 )
 
-// asText keeps a spreadsheet from running a cell of CSV as a formula.
-func asText(cell string) string {
+// AsText keeps a spreadsheet from running a cell of CSV as a formula.
+func AsText(cell string) string {
 	if formula.MatchString(cell) && !number.MatchString(cell) {
 		cell = "'" + cell
 	}

@@ -13,11 +13,11 @@ func TestCellsStayText(t *testing.T) {
 		"=1+1": "'=1+1", " @SUM(A1)": "' @SUM(A1)", "- a point": "'- a point", "+1 555 0100": "'+1 555 0100", "-1+1": "'-1+1", "\tx": "'\tx",
 		"-5": "-5", "-1.234,5": "-1.234,5", "+3e-2": "+3e-2", "a=b": "a=b", "": "",
 	} {
-		if got := asText(cell); got != want {
+		if got := AsText(cell); got != want {
 			t.Errorf("%q became %q, want %q", cell, got, want)
 		}
 	}
-	if got := asText(strings.Repeat("😀", 20_000)); len(utf16.Encode([]rune(got))) > maxCell || !strings.HasSuffix(got, "😀"+cutNote) {
+	if got := AsText(strings.Repeat("😀", 20_000)); len(utf16.Encode([]rune(got))) > maxCell || !strings.HasSuffix(got, "😀"+cutNote) {
 		t.Errorf("a long cell ends in %q", got[len(got)-60:])
 	}
 }
