@@ -9,8 +9,10 @@ import (
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/status"
+	"github.com/sluice/sluice/internal/taskid"
 )
 
 func cancelCommand(s *settings) *cobra.Command {
@@ -22,7 +24,7 @@ func cancelCommand(s *settings) *cobra.Command {
 		PreRunE: func(_ *cobra.Command, ids []string) error {
 			if (tenant != "" || batchID != "") == (len(ids) > 0) {
 				return usagef("give task IDs, or --tenant, or --batch")
-			} else if batchID != "" && !batch.ValidID(batchID) {
+			} else if batchID != "" && !taskid.IsBatch(batchID) {
 				return usagef("%q is not a batch's ID, as enqueue prints it", batchID)
 			}
 			return nil
@@ -38,8 +40,8 @@ func cancelCommand(s *settings) *cobra.Command {
 			return c.report(c.ids(ctx, ids))
 		}),
 	}
-	cmd.Flags().StringVar(&tenant, "tenant", "", "the tasks in line and the jobs of the tenant `NAME`")
-	cmd.Flags().StringVar(&api, "api", "", "with --tenant, only in the line of the API `NAME`")
+	cmd.Flags().StringVar(&tenant, "tenant", "", "every unfinished task and job of the tenant `NAME`")
+	cmd.Flags().StringVar(&api, "api", "", "with --tenant, only those of the API `NAME`")
 	cmd.Flags().StringVar(&batchID, "batch", "", "the waiting tasks and the jobs of the batch `ID`")
 	cmd.MarkFlagsMutuallyExclusive("tenant", "batch")
 	return cmd
@@ -49,6 +51,9 @@ type canceller struct {
 	*fleet
 	// count has all the tasks that are cancelled, and jobs those of them that a worker has yet to stop.
 	count, jobs int
+	// evenRunning is set if a running task is not to be tried again, and finishing counts those.
+	evenRunning bool
+	finishing   int
 }
 
 func (c *canceller) report(err error) error {
@@ -58,14 +63,21 @@ func (c *canceller) report(err error) error {
 	if c.jobs > 0 {
 		notef("%d of them have jobs at the provider. A worker cancels those if the config says how, and keeps any that have finished.", c.jobs)
 	}
+	if c.finishing > 0 {
+		notef("%s in flight, and will finish with no further try.", counted(c.finishing, "call", "is", "are"))
+	}
 	return errors.Join(err, printf("%d tasks cancelled\n", c.count))
 }
 
 // cancel deletes those of the tasks that have yet to run, and frees their places. It asks for the jobs of others to be cancelled.
 func (c *canceller) cancel(ctx context.Context, tasks []broker.Ref) error {
 	var deleted []broker.Ref
+	cancel := broker.Cancel
+	if c.evenRunning {
+		cancel = broker.CancelEvenRunning
+	}
 	for _, task := range tasks {
-		outcome, err := broker.Cancel(ctx, c.rdb, task)
+		outcome, err := cancel(ctx, c.rdb, task)
 		switch {
 		case err != nil:
 			return err
@@ -73,6 +85,8 @@ func (c *canceller) cancel(ctx context.Context, tasks []broker.Ref) error {
 			c.count, deleted = c.count+1, append(deleted, task)
 		case outcome == broker.Asked:
 			c.count, c.jobs = c.count+1, c.jobs+1
+		case outcome == broker.Finishing:
+			c.finishing++
 		}
 	}
 	for _, limiter := range c.limiters {
@@ -106,6 +120,7 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 		}
 		c.limiters = []*line.Line{line.Of(limiter)}
 	}
+	c.evenRunning = true
 	cancel := func(tasks []broker.Ref) error { return c.cancel(ctx, tasks) }
 	for _, limiter := range c.limiters {
 		// The line goes first, or its tasks would take the slots of the cancelled jobs.
@@ -113,7 +128,30 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 			return err
 		}
 	}
-	return nil
+	return c.untilNoMore(func() error {
+		var tasks []broker.Ref
+		err := inventory.Filter{Policy: api, Tenant: tenant}.Each(ctx, c.rdb, broker.UnendedStates, func(items []inventory.Item) error {
+			for _, item := range items {
+				tasks = append(tasks, item.Ref)
+			}
+			return nil
+		})
+		return errors.Join(err, cancel(tasks))
+	})
+}
+
+// maxRounds ends a search for tasks that a producer keeps adding.
+const maxRounds = 10
+
+// untilNoMore repeats a round of cancelling until one finds nothing, since tasks move between asynq's lists meanwhile.
+func (c *canceller) untilNoMore(round func() error) error {
+	for range maxRounds {
+		before := c.count + c.finishing
+		if err := round(); err != nil || c.count+c.finishing == before {
+			return err
+		}
+	}
+	return errors.New("more of these tasks keep coming; stop what sends them, and run this again")
 }
 
 func (c *canceller) batch(ctx context.Context, id string) error {
@@ -121,11 +159,12 @@ func (c *canceller) batch(ctx context.Context, id string) error {
 		return err
 	}
 	queues, err := broker.Queues(ctx, c.rdb)
-	// Tasks move between asynq's lists meanwhile, so it looks until it finds none.
-	for before := -1; err == nil && c.count > before; {
-		before = c.count
+	if err != nil {
+		return err
+	}
+	return c.untilNoMore(func() error {
 		for _, queue := range queues {
-			tasks, err := broker.Unended(ctx, c.rdb, queue, batch.TaskPrefix(id))
+			tasks, err := broker.Unended(ctx, c.rdb, queue, taskid.Prefix(id))
 			if err == nil {
 				err = c.cancel(ctx, tasks)
 			}
@@ -133,6 +172,6 @@ func (c *canceller) batch(ctx context.Context, id string) error {
 				return err
 			}
 		}
-	}
-	return err
+		return nil
+	})
 }

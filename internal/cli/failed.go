@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -12,86 +14,93 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/status"
 )
 
 func failedCommand(s *settings) *cobra.Command {
-	var api string
-	var all bool
+	var filter inventory.Filter
+	var all, asJSON bool
 	retry := &cobra.Command{
 		Use:     "retry {TASK-ID... | --all}",
 		Short:   "Run failed tasks again, for one more attempt",
-		Example: "  worker failed retry --all --api openai",
-		PreRunE: func(_ *cobra.Command, ids []string) error {
+		Example: "  worker failed retry --all --api openai --tenant acme",
+		PreRunE: func(cmd *cobra.Command, ids []string) error {
 			if all == (len(ids) > 0) {
 				return usagef("give task IDs, or --all")
 			}
-			return nil
+			return checkTenant(cmd, "every tenant")
 		},
-		RunE: s.manage(func(_ context.Context, f *fleet, ids []string) error { return retryFailed(f, api, ids) }),
+		RunE: s.manage(func(ctx context.Context, f *fleet, ids []string) error { return retryFailed(ctx, f, filter, ids) }),
 	}
 	retry.Flags().BoolVar(&all, "all", false, "every failed task")
-	cmd := group("failed", "List failed tasks, or run them again", retry, &cobra.Command{
+	list := &cobra.Command{
 		Use:     "list",
-		Short:   "List failed tasks with their last errors",
-		Example: "  worker failed list --api openai",
+		Short:   "List failed tasks with their tenants and last errors",
+		Example: "  worker failed list --api openai\n  worker failed list --tenant acme --json",
 		Args:    cobra.NoArgs,
-		RunE:    s.manage(func(_ context.Context, f *fleet, _ []string) error { return listFailed(f, api) }),
-	})
-	cmd.PersistentFlags().StringVar(&api, "api", "", "only the tasks of the API `NAME`")
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return checkTenant(cmd, "every tenant") },
+		RunE:    s.manage(func(ctx context.Context, f *fleet, _ []string) error { return listFailed(ctx, f, filter, asJSON) }),
+	}
+	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	cmd := group("failed", "List failed tasks, or run them again", retry, list)
+	cmd.PersistentFlags().StringVar(&filter.Policy, "api", "", "only the tasks of the API `NAME`")
+	cmd.PersistentFlags().StringVar(&filter.Tenant, "tenant", "", "only the tasks of the tenant `NAME`")
 	return cmd
 }
 
-// failedTasks lists the archive, without the payloads.
-func failedTasks(f *fleet, api string) (tasks []*asynq.TaskInfo, err error) {
-	if api != "" {
-		if _, err := f.limiter(api); err != nil {
+// failedTask is an element of worker failed list --json.
+type failedTask struct {
+	ID       string    `json:"id"`
+	Type     string    `json:"type"`
+	Queue    string    `json:"queue"`
+	Tenant   string    `json:"tenant"`
+	CustomID string    `json:"custom_id"`
+	FailedAt time.Time `json:"failed_at"`
+	Error    string    `json:"error"`
+}
+
+// failedTasks lists the archive, the oldest first.
+func failedTasks(ctx context.Context, f *fleet, filter inventory.Filter) ([]failedTask, error) {
+	if filter.Policy != "" {
+		if _, err := f.limiter(filter.Policy); err != nil {
 			return nil, err
 		}
 	}
-	inspector := asynq.NewInspectorFromRedisClient(f.rdb)
-	queues, err := broker.Queues(context.Background(), f.rdb)
-	for _, queue := range queues {
-		for page := 1; ; page++ {
-			found, err := inspector.ListArchivedTasks(queue, asynq.PageSize(100), asynq.Page(page))
-			if err != nil {
-				return nil, err
-			} else if len(found) == 0 {
-				break
-			}
-			for _, task := range found {
-				task.Payload, task.Result = nil, nil
-				if api == "" || task.Type == httptask.TypePrefix+api || task.Type == api {
-					tasks = append(tasks, task)
-				}
-			}
+	tasks := []failedTask{}
+	err := filter.Each(ctx, f.rdb, []broker.State{broker.StateArchived}, func(items []inventory.Item) error {
+		for _, t := range items {
+			tasks = append(tasks, failedTask{t.ID, t.Type, t.Queue, t.Tenant, t.CustomID, time.Unix(t.At, 0), t.LastError})
 		}
-	}
-	return tasks, err
+		return nil
+	})
+	slices.SortFunc(tasks, func(a, b failedTask) int {
+		return cmp.Or(a.FailedAt.Compare(b.FailedAt), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Queue, b.Queue))
+	})
+	return slices.Compact(tasks), err
 }
 
-func listFailed(f *fleet, api string) error {
-	tasks, err := failedTasks(f, api)
+func listFailed(ctx context.Context, f *fleet, filter inventory.Filter, asJSON bool) error {
+	tasks, err := failedTasks(ctx, f, filter)
 	if err != nil {
 		return err
 	}
+	if asJSON {
+		return printJSON(tasks)
+	}
+	cell := func(text string) string { return cmp.Or(status.Printable(text), "-") }
 	var text strings.Builder
-	text.WriteString("ID\tTYPE\tFAILED AT\tERROR\n")
+	text.WriteString("ID\tTYPE\tFAILED AT\tTENANT\tCUSTOM ID\tERROR\n")
 	for _, t := range tasks {
-		at := "-"
-		if !t.LastFailedAt.IsZero() {
-			at = t.LastFailedAt.Format(time.RFC3339)
-		}
-		fmt.Fprintf(&text, "%s\t%s\t%s\t%s\n", status.Printable(t.ID), status.Printable(t.Type), at, status.Printable(t.LastErr))
+		fmt.Fprintf(&text, "%s\t%s\t%s\t%s\t%s\t%s\n", cell(t.ID), cell(t.Type), t.FailedAt.Format(time.RFC3339), cell(t.Tenant), cell(t.CustomID), cell(t.Error))
 	}
 	return status.Align(os.Stdout, text.String())
 }
 
-func retryFailed(f *fleet, api string, ids []string) (err error) {
-	var tasks []*asynq.TaskInfo
+func retryFailed(ctx context.Context, f *fleet, filter inventory.Filter, ids []string) (err error) {
+	var tasks []failedTask
 	if len(ids) == 0 {
-		tasks, err = failedTasks(f, api)
+		tasks, err = failedTasks(ctx, f, filter)
 		if err != nil {
 			return err
 		}
@@ -103,7 +112,7 @@ func retryFailed(f *fleet, api string, ids []string) (err error) {
 		} else if task.State != asynq.TaskStateArchived {
 			return fmt.Errorf("the task %q has not failed: it is %s", id, task.State)
 		}
-		tasks = append(tasks, task)
+		tasks = append(tasks, failedTask{ID: task.ID, Queue: task.Queue})
 	}
 	n := 0
 	for _, task := range tasks {

@@ -50,11 +50,14 @@ func switchCommand(s *settings, done string, apply func(ctx context.Context, l *
 		return printf("%s: %s\n", args[0], done)
 	})}
 	cmd.Flags().StringVar(&tenant, "tenant", "", "only the calls of the tenant `NAME`")
-	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
-		if tenant == "" && cmd.Flags().Changed("tenant") {
-			return usagef("--tenant is empty; leave it out for the whole API")
-		}
-		return nil
-	}
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error { return checkTenant(cmd, "the whole API") }
 	return cmd
+}
+
+// checkTenant refuses an empty --tenant, as from a variable that is not set, since the command would then reach further.
+func checkTenant(cmd *cobra.Command, without string) error {
+	if flag := cmd.Flag("tenant"); flag.Changed && flag.Value.String() == "" {
+		return usagef("--tenant is empty; leave it out for %s", without)
+	}
+	return nil
 }
