@@ -54,7 +54,10 @@ type Status struct {
 	// Each unfinished task is in one of these: in line, not yet taken from
 	// asynq, in a handler, or waiting for a retry or its scheduled time.
 	Waiting, Pending, Running, Retrying int64
-	// Oldest is the longest wait in line so far, and Drain about how long the line will take.
+	// HeldUp is the part of Waiting that cannot go for long, as under a tenant's spent budget.
+	HeldUp int64
+	// Oldest is the longest wait in line so far. Drain is about how long
+	// the waiters that are not held up will take, or 0 if that is not known.
 	Oldest, Drain time.Duration
 	// HandlersNeeded is about how many would do in the state needs_workers, or 0 if that is not known.
 	HandlersNeeded int64
@@ -66,12 +69,12 @@ func Read(ctx context.Context, rdb redis.UniversalClient) ([]Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	report, err := status.Read(ctx, rdb, limiters, nil)
+	report, err := status.NewReader(rdb, status.Glance).Read(ctx, limiters)
 	var all []Status
 	for _, p := range report.Policies {
 		all = append(all, Status{
 			Policy: p.Name, State: p.State, WaitingOn: p.WaitingOn, Limit: p.Binding, Value: p.BindingValue,
-			Waiting: p.Waiting, Pending: p.Pending, Running: p.Running, Retrying: p.Retrying, HandlersNeeded: p.HandlersNeeded,
+			Waiting: p.Waiting, HeldUp: p.HeldUpWaiting, Pending: p.Pending, Running: p.Running, Retrying: p.Retrying, HandlersNeeded: p.HandlersNeeded,
 			Oldest: time.Duration(p.Oldest * float64(time.Second)), Drain: time.Duration(p.Drain * float64(time.Second)),
 		})
 	}

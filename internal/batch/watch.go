@@ -91,7 +91,7 @@ func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {
 	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
 		return "a worker for the queue " + status.Printable(r.queue)
 	}
-	report, err := status.Read(ctx, r.Redis, []*line.Line{line.Of(r.Limiter)}, nil)
+	report, err := status.NewReader(r.Redis, status.Glance).Read(ctx, []*line.Line{line.Of(r.Limiter)})
 	if err != nil {
 		return "replies"
 	}

@@ -150,7 +150,7 @@ func explainWait(ctx context.Context, f *fleet, sent *asynq.TaskInfo) {
 		if status.Unserved(f.rdb, sent.Queue) {
 			notef("Waiting on a worker for the queue %s.", status.Printable(sent.Queue))
 		} else if info, err := status.Find(f.rdb, sent.ID); err == nil {
-			if task, err := status.ReadTask(ctx, f.limiters, info); err == nil && task.WaitingOn != "" {
+			if task, err := f.desk().ReadTask(ctx, info); err == nil && task.WaitingOn != "" {
 				notef("Waiting on %s. %s", task.WaitingOn, status.Printable(task.LastError))
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -31,6 +32,7 @@ type Limit struct {
 	Remaining *int64 `json:"remaining"`
 	// Used is the units a second that workers' calls have lately used, or the slots in flight.
 	Used float64 `json:"used"`
+	PeriodUse
 	// Values has, for a limit with a key, those that bind and then the busiest.
 	Values []Value `json:"values"`
 	// Overrides has the values whose numbers an operator has set.
@@ -46,7 +48,44 @@ type Value struct {
 	Capacity  int64   `json:"capacity"`
 	Remaining int64   `json:"remaining"`
 	Used      float64 `json:"used"`
+	PeriodUse
 	Use
+}
+
+// PeriodUse is a limit's use in its own period. Both are left out where the use a second says as much.
+type PeriodUse struct {
+	Period   float64  `json:"period_seconds,omitempty"`
+	InPeriod *float64 `json:"used_in_period,omitempty"`
+}
+
+// slowRate is the calls a second under which too few end in some seconds to show a rate.
+const slowRate = 0.5
+
+func isWindow(rule limit.Limit) bool {
+	return rule.Kind == limit.KindSliding || rule.Kind == limit.KindFixed
+}
+
+// useAt returns a limit's use a second and in its period, by what workers have metered. With isOwn, the level is that of the
+// same calls, and has those of other processes too. It is exact for a window, and else leaves out what has been refilled.
+func useAt(rule limit.Limit, level script.Level, metered limit.Use, isOwn bool) (float64, PeriodUse) {
+	isLong := rule.HasLongPeriod() && level.Period == rule.Period
+	isCounted := isOwn && isWindow(rule) && level.Period > time.Second && rule.Unit != limit.UnitSpend
+	var units float64
+	switch {
+	case isCounted:
+		units = float64(level.Used)
+	case isLong && isOwn:
+		units = max(metered.InPeriod, float64(level.Used))
+	case isLong:
+		units = metered.InPeriod
+	default:
+		return metered.Units, PeriodUse{}
+	}
+	period := level.Period.Seconds()
+	if level.Period <= time.Hour && (metered.Calls < slowRate || isWindow(rule)) {
+		metered.Units = units / period
+	}
+	return metered.Units, PeriodUse{period, &units}
 }
 
 // The most values and overrides that are listed for a limit.
@@ -99,38 +138,65 @@ func (f facts) limits(ctx context.Context, limiter *line.Line) ([]Limit, error) 
 				state, err = limiter.Status(ctx, limit.RequestFor(rule.Per, value))
 				if err == nil {
 					level := state.Levels[i]
-					list = append(list, Value{
-						value, Quota(rule, level.Quota), limit.PerSecond(level.Quota), level.Burst, level.Remaining, useOf(f.pulse, rule.Name, value).Units,
-						budgetUse(rule, level),
-					})
+					v := Value{
+						Value: value, InForce: Quota(rule, level.Quota), PerSecond: limit.PerSecond(level.Quota),
+						Capacity: level.Burst, Remaining: level.Remaining, Use: budgetUse(rule, level),
+					}
+					v.Used, v.PeriodUse = useAt(rule, level, useOf(f.pulse, rule.Name, value), true)
+					list = append(list, v)
 				}
 			}
 			return list
 		}
-		l, busy := limitOf(rule, f.state.Levels[i]), []string(nil)
-		for _, bind := range f.line.Binds {
-			if bind.Limit == rule.Name && bind.Per != "" {
-				busy = append(busy, bind.Value)
-			}
-		}
-		if rule.Unit == limit.UnitSpend && rule.Per == limit.PerTenant {
-			for _, spender := range f.spend.Tenants {
-				busy = append(busy, spender.Tenant)
-			}
-		}
-		for _, use := range f.pulse.Use {
-			if use.Limit != rule.Name {
-				continue
-			}
-			l.Used += use.Units
-			if rule.Per != "" && rule.Per != limit.PerWorker {
-				busy = append(busy, use.Value)
-			}
-		}
-		l.Values, l.Overrides = read(busy, listedValues), read(f.overrides[rule.Name], listedOverrides)
+		l := limitOf(rule, f.state.Levels[i])
+		l.Used, l.PeriodUse = useAt(rule, f.state.Levels[i], f.wholeUse(rule), rule.Per == "")
+		l.Values, l.Overrides = read(f.busyValues(rule), listedValues), read(f.overrides[rule.Name], listedOverrides)
 		all = append(all, l)
 	}
 	return all, err
+}
+
+// wholeUse is that of all a limit's values. An older worker tells only of its busiest values.
+func (f facts) wholeUse(rule limit.Limit) limit.Use {
+	all, units := useOf(f.pulse, rule.Name+limit.OfAllValues, ""), 0.0
+	if rule.Per == "" {
+		return useOf(f.pulse, rule.Name, "")
+	}
+	for _, use := range f.pulse.Use {
+		if use.Limit == rule.Name {
+			units += use.Units
+		}
+	}
+	all.Units = max(all.Units, units)
+	return all
+}
+
+// busyValues lists the values of a limit's key that bind, then those that it holds up, and then the busiest.
+func (f facts) busyValues(rule limit.Limit) (values []string) {
+	if rule.Per == "" || rule.Per == limit.PerWorker {
+		return nil
+	}
+	for _, bind := range f.line.Binds {
+		if bind.Limit == rule.Name {
+			values = append(values, bind.Value)
+		}
+	}
+	for _, cause := range slices.Concat(f.heldUp, f.spent) {
+		if cause.Limit == rule.Name {
+			values = append(values, cause.Value)
+		}
+	}
+	if rule.Unit == limit.UnitSpend && rule.Per == limit.PerTenant {
+		for _, spender := range f.spend.Tenants {
+			values = append(values, spender.Tenant)
+		}
+	}
+	for _, use := range f.pulse.Use {
+		if use.Limit == rule.Name {
+			values = append(values, use.Value)
+		}
+	}
+	return values
 }
 
 func limitOf(rule limit.Limit, level script.Level) Limit {

@@ -24,7 +24,7 @@ func (f facts) members() []Member {
 	needed := !slices.ContainsFunc(f.spec.Pool, func(m limit.Member) bool { return !m.Standby && f.state.StopOf(m.Name) == nil })
 	for _, m := range f.spec.Pool {
 		member := Member{Name: m.Name, State: Open}
-		cooling := slices.IndexFunc(f.state.Gates, func(g limit.Gate) bool { return g.Member == m.Name && g.Cooldown > 0 })
+		cooling := slices.IndexFunc(f.state.Gates, func(g limit.Gate) bool { return g.Member == m.Name && f.coolsAll(g) })
 		switch stop := f.state.StopOf(m.Name); {
 		case stop != nil:
 			member.State, member.Reason = map[string]string{limit.StopDown: Down, limit.StopHold: Held, limit.StopNoCredential: Held}[stop.Kind], stop.Reason
@@ -36,10 +36,4 @@ func (f facts) members() []Member {
 		members = append(members, member)
 	}
 	return members
-}
-
-// cooling reports whether a cooldown holds the line up: in a pool, only if no member is open.
-func (f facts) cooling(p *Policy) bool {
-	open := slices.ContainsFunc(p.Members, func(m Member) bool { return m.State == Open })
-	return slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return g.Cooldown > 0 && g.Tenant == "" && (g.Member == "" || !open) })
 }

@@ -3,15 +3,12 @@ package status
 import (
 	"cmp"
 	"context"
-	"math"
-	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
-	"github.com/sluice/sluice/internal/httptask"
+	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/registry"
 )
 
@@ -31,114 +28,151 @@ type Queue struct {
 	// Unserved has the types among its oldest pending tasks that no Sluice worker serves.
 	Unserved []string `json:"unserved"`
 
-	census broker.Census
+	archived int64
+	// These are samples of the tasks in each count. The failed ones have the latest first.
+	pending, running, retrying, failed []sampled
 }
 
-// Archives has each queue's failed tasks by type.
-type Archives map[string]map[string]int64
+// sampled is a task whose last error has been replaced by its Reason.
+type sampled = inventory.Item
 
-// ReadArchives reads the type of every failed task, which costs more than all the rest.
-func ReadArchives(ctx context.Context, rdb redis.UniversalClient) (Archives, error) {
-	names, err := broker.Queues(ctx, rdb)
-	all := Archives{}
-	for i := 0; i < len(names) && err == nil; i++ {
-		all[names[i]], err = broker.Failed(ctx, rdb, names[i])
-	}
-	return all, err
+// queueReader reads one queue.
+type queueReader struct {
+	rdb    redis.UniversalClient
+	effort Effort
+	name   string
+	// known has the tasks of the last reading, and seen those of this one so far.
+	known, seen map[broker.Entry]sampled
+	// archive is the failed tasks of the last reading.
+	archive []sampled
 }
 
-func readQueues(ctx context.Context, rdb redis.UniversalClient, archives Archives) ([]Queue, error) {
-	names, err := broker.Queues(ctx, rdb)
-	queues := make([]Queue, len(names))
+func (r *Reader) readQueues(ctx context.Context, inLine, betweenPolls map[string]int64) ([]Queue, error) {
+	names, err := broker.Queues(ctx, r.rdb)
+	queues, readers := make([]Queue, len(names)), map[string]*queueReader{}
 	for i := 0; i < len(names) && err == nil; i++ {
-		queues[i], err = readQueue(ctx, rdb, names[i])
-		if archives[names[i]] != nil {
-			queues[i].Failed = archives[names[i]]
-		}
+		name := names[i]
+		readers[name] = cmp.Or(r.queues[name], &queueReader{rdb: r.rdb, effort: r.effort, name: name})
+		queues[i], err = readers[name].read(ctx, inLine[name], betweenPolls[name])
 	}
+	r.queues = readers
 	return queues, err
 }
 
-func readQueue(ctx context.Context, rdb redis.UniversalClient, name string) (Queue, error) {
-	c, err := broker.TakeCensus(ctx, rdb, name)
-	q := Queue{Name: name, Pending: c.Pending.Count, Running: c.Active.Count, Failed: map[string]int64{}, Unserved: []string{}, census: c}
-	if err != nil || q.Pending == 0 {
-		return q, err
+func (r *queueReader) read(ctx context.Context, inLine, betweenPolls int64) (Queue, error) {
+	counts, err := broker.Census(ctx, r.rdb, r.name)
+	if err != nil {
+		return Queue{}, err
 	}
-	served, err := registry.ServedIn(ctx, rdb, name)
-	for _, task := range c.Pending.Sample {
-		if !served.Has(task.Type) && !slices.Contains(q.Unserved, task.Type) {
-			q.Unserved = append(q.Unserved, task.Type)
-		}
+	later, placed := counts[broker.StateScheduled]+counts[broker.StateRetry], inLine+betweenPolls
+	q := Queue{
+		Name: r.name, Waiting: inLine, AtProvider: betweenPolls, Running: counts[broker.StateActive], Retrying: max(later-placed, 0),
+		// A task in line may be pending too, if its delay has ended before its turn.
+		Pending: max(counts[broker.StatePending]-max(placed-later, 0), 0),
 	}
-	return q, err
+	if r.effort.readsArchive {
+		q.archived = counts[broker.StateArchived]
+	}
+	r.known, r.seen = r.seen, map[broker.Entry]sampled{}
+	var errs [5]error
+	q.pending, errs[0] = r.front(ctx, broker.StatePending, min(counts[broker.StatePending], r.effort.sample))
+	q.running, errs[1] = r.front(ctx, broker.StateActive, min(q.Running, r.effort.sample))
+	q.retrying, errs[2] = r.retrying(ctx, q.Retrying)
+	q.failed, errs[3] = r.failed(ctx, q.archived)
+	q.Failed = shares(q.archived, q.failed, func(task sampled) string { return task.Type })
+	q.Unserved, errs[4] = r.unserved(ctx, q.pending)
+	return q, cmp.Or(errs[:]...)
 }
 
-// routes has the policy of each task type that workers have named.
-type routes map[string]string
-
-func (r routes) policyOf(taskType string) string {
-	return cmp.Or(r[taskType], strings.TrimPrefix(taskType, httptask.TypePrefix))
-}
-
-// share is a policy's part of n tasks, by a sample of them.
-func (r routes) share(policy string, n int64, sample []broker.TaskSummary) int64 {
-	var own float64
-	for _, task := range sample {
-		if r.policyOf(task.Type) == policy {
-			own++
-		}
-	}
-	return int64(math.Round(float64(n) * own / float64(max(len(sample), 1))))
-}
-
-// count adds to a policy its tasks in a queue.
-func (r routes) count(p *Policy, q Queue) {
-	p.Pending += r.share(p.Name, q.Pending, q.census.Pending.Sample)
-	p.Running += r.share(p.Name, q.Running, q.census.Active.Sample)
-	p.Retrying += r.share(p.Name, q.Retrying, q.census.Later.Sample)
-	p.unserved = p.unserved || slices.ContainsFunc(q.Unserved, func(taskType string) bool { return r.policyOf(taskType) == p.Name })
-	for taskType, n := range q.Failed {
-		if r.policyOf(taskType) == p.Name {
-			p.Failed += n
-		}
-	}
-	for _, task := range q.census.Failed.Sample {
-		if r.policyOf(task.Type) != p.Name {
-			continue
-		}
-		reason := Reason(task.Error)
-		if i := slices.IndexFunc(p.Failures, func(f Failure) bool { return f.Reason == reason }); i >= 0 {
-			p.Failures[i].Count++
+// describe returns those of some tasks that it knows already or can read now, in order.
+func (r *queueReader) describe(ctx context.Context, entries []broker.Entry) (tasks []sampled, err error) {
+	var unknown []broker.Entry
+	for _, entry := range entries {
+		if task, isKnown := r.known[entry]; isKnown {
+			r.seen[entry] = task
 		} else {
-			p.Failures = append(p.Failures, Failure{reason, 1})
+			unknown = append(unknown, entry)
 		}
 	}
-	slices.SortStableFunc(p.Failures, func(a, b Failure) int { return b.Count - a.Count })
-}
-
-// Failure is how many of the latest failed tasks had one reason.
-type Failure struct {
-	Reason string `json:"reason"`
-	Count  int    `json:"count"`
-}
-
-var (
-	httpStatus = regexp.MustCompile(`HTTP \d{3}`)
-	// particular matches what differs from task to task: quoted text, JSON, IDs and long numbers.
-	particular = regexp.MustCompile(`(?s)"[^"]*"?|[{<].*|\b[0-9a-f-]*\d{4}[0-9a-f-]*| \(policy .*|; it has room again.*`)
-)
-
-// Reason is an error without what it quotes of a payload or a reply, so that it can be shown and grouped.
-func Reason(text string) string {
-	if at := httpStatus.FindStringIndex(text); at != nil {
-		text = text[:at[1]]
-	}
-	text = particular.ReplaceAllStringFunc(text, func(found string) string {
-		if found[0] == ' ' || found[0] == ';' {
-			return ""
+	allowance := r.effort.bytes
+	items, err := allowance.Read(ctx, r.rdb, unknown)
+	for _, item := range items {
+		if item.LastError != "" || item.State == broker.StateArchived {
+			item.LastError = Reason(item.LastError)
 		}
-		return "…"
-	})
-	return cmp.Or(strings.ToValidUTF8(text[:min(len(text), 160)], ""), "no reason was recorded")
+		r.seen[item.Entry] = item
+	}
+	for _, entry := range entries {
+		if task, isSeen := r.seen[entry]; isSeen {
+			tasks = append(tasks, task)
+		}
+	}
+	return tasks, err
+}
+
+func (r *queueReader) front(ctx context.Context, state broker.State, n int64) ([]sampled, error) {
+	if n == 0 {
+		return nil, nil
+	}
+	entries, err := broker.Front(ctx, r.rdb, r.name, state, n)
+	if err != nil {
+		return nil, err
+	}
+	return r.describe(ctx, entries)
+}
+
+// retrying samples so many tasks that wait for a retry or for their time, and stand in no line.
+func (r *queueReader) retrying(ctx context.Context, count int64) ([]sampled, error) {
+	if count == 0 {
+		return nil, nil
+	}
+	entries, err := broker.LatestRetries(ctx, r.rdb, r.name)
+	if err != nil {
+		return nil, err
+	}
+	tasks, err := r.describe(ctx, entries)
+	isInLine := func(task sampled) bool { return task.InLine }
+	tasks = slices.DeleteFunc(tasks, isInLine)
+	// The others are scheduled, or are those of a server that is older or has no Sluice.
+	for _, state := range []broker.State{broker.StateScheduled, broker.StateRetry} {
+		if err != nil || int64(len(tasks)) >= min(count, r.effort.sample) {
+			break
+		}
+		var more []sampled
+		more, err = r.front(ctx, state, r.effort.sample)
+		tasks = append(tasks, slices.DeleteFunc(more, func(task sampled) bool { return isInLine(task) || slices.Contains(entries, task.Entry) })...)
+	}
+	return tasks, err
+}
+
+// failed returns the archive's tasks. It lists them again only if their number or the latest of them has changed.
+func (r *queueReader) failed(ctx context.Context, count int64) (_ []sampled, err error) {
+	if count > 0 && count == int64(len(r.archive)) {
+		latest, err := broker.Front(ctx, r.rdb, r.name, broker.StateArchived, 1)
+		if err != nil || slices.Equal(latest, []broker.Entry{r.archive[0].Entry}) {
+			return r.archive, err
+		}
+	}
+	if r.known == nil {
+		r.known = map[broker.Entry]sampled{}
+	}
+	for _, task := range r.archive {
+		r.known[task.Entry] = task
+	}
+	r.archive, err = r.front(ctx, broker.StateArchived, count)
+	return r.archive, err
+}
+
+func (r *queueReader) unserved(ctx context.Context, pending []sampled) ([]string, error) {
+	types := []string{}
+	if len(pending) == 0 {
+		return types, nil
+	}
+	served, err := registry.ServedIn(ctx, r.rdb, r.name)
+	for _, task := range pending {
+		if !served.Has(task.Type) && !slices.Contains(types, task.Type) {
+			types = append(types, task.Type)
+		}
+	}
+	return types, err
 }

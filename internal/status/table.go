@@ -7,29 +7,38 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
+	"time"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/throttle"
 )
 
+// listedHeldUp is how much of what is held up a table shows, unless it is asked for all.
+const listedHeldUp = 10
+
 // WriteTable writes the report for a person.
-func (r Report) WriteTable(w io.Writer) error {
-	var text, notes strings.Builder
+func (r Report) WriteTable(w io.Writer, all bool) error {
+	var text strings.Builder
 	for _, p := range r.Policies {
-		p.write(&text)
+		p.write(&text, all)
 	}
 	if len(r.Policies) == 0 {
 		text.WriteString("No worker has published a policy in this Redis.\n\n")
 	}
-	if len(r.Queues) > 0 {
+	writeQueues(&text, r.Queues)
+	return Align(w, text.String())
+}
+
+func (q Queue) isNearlyFull() bool { return q.archived >= broker.ArchiveNearlyFull }
+
+func writeQueues(text *strings.Builder, queues []Queue) {
+	var notes strings.Builder
+	if len(queues) > 0 {
 		text.WriteString("QUEUE\tIN LINE\tPENDING\tRUNNING\tTO RETRY\tFAILED\n")
 	}
-	for _, q := range r.Queues {
-		var failed int64
-		for _, n := range q.Failed {
-			failed += n
-		}
-		fmt.Fprintf(&text, "%s\t%d\t%d\t%d\t%d\t%d\n", Printable(q.Name), q.Waiting, q.Pending, q.Running, q.Retrying, failed)
-		if failed >= broker.ArchiveNearlyFull {
+	for _, q := range queues {
+		fmt.Fprintf(text, "%s\t%d\t%d\t%d\t%d\t%d\n", Printable(q.Name), q.Waiting, q.Pending, q.Running, q.Retrying, q.archived)
+		if q.isNearlyFull() {
 			fmt.Fprintf(&notes, "%s: asynq keeps %d failed tasks a queue, and deletes the oldest of any more\n", Printable(q.Name), broker.ArchiveSize)
 		}
 		if q.AtProvider > 0 {
@@ -39,7 +48,7 @@ func (r Report) WriteTable(w io.Writer) error {
 			fmt.Fprintf(&notes, "%s: no worker serves %s\n", Printable(q.Name), Printable(strings.Join(q.Unserved, ", ")))
 		}
 	}
-	return Align(w, text.String()+notes.String())
+	text.WriteString(notes.String())
 }
 
 // Align writes text whose columns are separated by tabs.
@@ -51,8 +60,9 @@ func Align(w io.Writer, text string) error {
 	return table.Flush()
 }
 
-func (p Policy) write(text *strings.Builder) {
-	fmt.Fprintf(text, "%s: %s", p.Name, strings.ReplaceAll(p.State, "_", " "))
+// writeHeading writes the policy's state, its line and its troubles.
+func (p Policy) writeHeading(text *strings.Builder) {
+	fmt.Fprintf(text, "%s: %s", p.Name, stateWords(p.State))
 	if p.WaitingOn != "" {
 		text.WriteString(", waiting on " + p.WaitingOn)
 	}
@@ -60,10 +70,29 @@ func (p Policy) write(text *strings.Builder) {
 	if p.Waiting > 0 {
 		fmt.Fprintf(text, ", the oldest for %s", Duration(p.Oldest))
 	}
-	if p.Waiting > 0 && p.Moving() {
+	switch {
+	case p.DrainUnknown != "":
+		text.WriteString("; no time can be given, since " + p.DrainUnknown)
+	case p.Drain > 0 && p.HeldUpWaiting > 0:
+		fmt.Fprintf(text, "; the %d that are not held up take about %s", p.Waiting-p.HeldUpWaiting, Duration(p.Drain))
+	case p.Drain > 0:
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
-	fmt.Fprintf(text, "\n  %d pending, %d running, %d waiting to retry", p.Pending, p.Running, p.Retrying)
+	text.WriteString("\n")
+	for _, trouble := range p.Troubles {
+		text.WriteString("  ! " + trouble + "\n")
+	}
+}
+
+func (p Policy) write(text *strings.Builder, all bool) {
+	p.writeHeading(text)
+	fmt.Fprintf(text, "  %d pending, %d running, %d waiting to retry", p.Pending, p.Running, p.Retrying)
+	if p.Estimated {
+		text.WriteString(" (by a sample of a shared queue)")
+	}
+	for _, f := range p.Retries[:min(len(p.Retries), 5)] {
+		fmt.Fprintf(text, "\n    %d to be tried again: %s", f.Count, Printable(f.Reason))
+	}
 	if p.Jobs > 0 {
 		text.WriteString("\n  " + p.JobWords())
 	}
@@ -75,7 +104,7 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, "  learned rate: %.3g calls a second\n", p.Learned)
 	}
 	for _, c := range p.Cooldowns {
-		if whose := strings.TrimSpace(c.Member + Printable(c.Tenant) + " " + Printable(c.Value)); whose != "" {
+		if whose := c.whose(); whose != "" {
 			learned := strings.TrimPrefix(fmt.Sprintf(", learned rate %.3g/s", c.Learned), ", learned rate 0/s")
 			fmt.Fprintf(text, "  %s: cooldown %s%s %s\n", whose, Duration(c.Left), learned, Printable(c.Reason))
 		}
@@ -90,8 +119,26 @@ func (p Policy) write(text *strings.Builder) {
 		fmt.Fprintf(text, "  tenant %s: %s\n", Printable(t.Tenant), strings.TrimSuffix("paused: "+Printable(t.Reason), ": "))
 	}
 	p.writeLimits(text)
+	p.writeHeldUp(text, all)
 	p.writeTenants(text)
 	text.WriteString("\n")
+}
+
+func (p Policy) writeHeldUp(text *strings.Builder, all bool) {
+	if len(p.HeldUp) > 0 {
+		text.WriteString("\n  HELD UP\tTASKS\tBY\n")
+	}
+	for i, h := range p.HeldUp {
+		if i == listedHeldUp && !all {
+			fmt.Fprintf(text, "  and %s%d more, which --all lists\n", atLeast(!p.HeldUpPartial), len(p.HeldUp)-i)
+			break
+		}
+		tasks := fmt.Sprint(h.Waiting, " waiting")
+		if h.Fails {
+			tasks = "fail"
+		}
+		fmt.Fprintf(text, "  %s\t%s\t%s\n", h.Who, tasks, h.Why)
+	}
 }
 
 // JobWords says how the policy's jobs stand.
@@ -112,7 +159,7 @@ func (p Policy) writeLimits(text *strings.Builder) {
 		if l.Remaining != nil {
 			left = l.left(*l.Remaining, l.Capacity)
 		}
-		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\t%s\n", l.Name, left, l.use(l.Used, l.Use), l.InForce, l.Configured)
+		fmt.Fprintf(text, "  %s\t%s\t%s\t%s\t%s\n", l.Name, left, l.use(l.Used, l.PeriodUse, l.Use), l.InForce, l.Configured)
 		for i, v := range slices.Concat(l.Overrides, l.Values) {
 			note := "(overridden)"
 			if i >= len(l.Overrides) {
@@ -121,7 +168,7 @@ func (p Policy) writeLimits(text *strings.Builder) {
 					continue
 				}
 			}
-			fmt.Fprintf(text, "    %s\t%s\t%s\t%s\t%s\n", cmp.Or(Printable(v.Value), "(none)"), l.left(v.Remaining, v.Capacity), l.use(v.Used, v.Use), v.InForce, note)
+			fmt.Fprintf(text, "    %s\t%s\t%s\t%s\t%s\n", cmp.Or(Printable(v.Value), "(none)"), l.left(v.Remaining, v.Capacity), l.use(v.Used, v.PeriodUse, v.Use), v.InForce, note)
 		}
 	}
 }
@@ -148,11 +195,6 @@ func (p Policy) writeTenants(text *strings.Builder) {
 	}
 }
 
-// Moving reports whether the line moves, so that its time to drain means something.
-func (p Policy) Moving() bool {
-	return p.Drain > 0 && (p.State == AtQuota || p.State == Cooling || p.State == NeedsWorkers && p.Running > 0)
-}
-
 func (l Limit) left(remaining, capacity int64) string {
 	if l.Unit == "spend" {
 		return fmt.Sprintf("%s of %s", Money(remaining), Money(capacity))
@@ -160,8 +202,8 @@ func (l Limit) left(remaining, capacity int64) string {
 	return fmt.Sprintf("%d of %d", remaining, capacity)
 }
 
-// use words units a second, or what is spent of a budget.
-func (l Limit) use(units float64, budget Use) string {
+// use words the units in a limit's period or in a second, or what is spent of a budget.
+func (l Limit) use(units float64, own PeriodUse, budget Use) string {
 	switch {
 	case budget.Spent != nil && *budget.Reserved > 0:
 		return fmt.Sprintf("%s spent, %s reserved", budget.Spent, budget.Reserved)
@@ -171,6 +213,9 @@ func (l Limit) use(units float64, budget Use) string {
 		return "-"
 	case l.Unit == "slots":
 		return fmt.Sprintf("%.1f", units)
+	case own.InPeriod != nil:
+		_, period, _ := strings.Cut(throttle.Rate{N: 1, Period: time.Duration(own.Period * float64(time.Second))}.String(), "/")
+		return fmt.Sprintf("%.0f/%s", *own.InPeriod, period)
 	case l.PerSecond < 1:
 		return fmt.Sprintf("%.1f/min", units*60)
 	}

@@ -1,6 +1,7 @@
 package status
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,28 +12,41 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/line"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/remote"
+	"github.com/sluice/sluice/internal/script"
+	"github.com/sluice/sluice/internal/taskid"
 )
 
 // Task is the output of worker status ID --json.
 type Task struct {
-	ID    string `json:"id"`
-	Type  string `json:"type"`
-	Queue string `json:"queue"`
+	ID       string `json:"id"`
+	Type     string `json:"type"`
+	Queue    string `json:"queue"`
+	Tenant   string `json:"tenant,omitempty"`
+	CustomID string `json:"custom_id,omitempty"`
+	Batch    string `json:"batch,omitempty"`
 	// State is waiting for a task in line, at_provider for one between its job's polls, failed for one that is archived, and else asynq's.
 	State     string `json:"state"`
 	WaitingOn string `json:"waiting_on,omitempty"`
 	Policy    string `json:"policy,omitempty"`
-	Ahead     int64  `json:"ahead"`
+	// Ahead is 0 for a task that is held up, since no others are in its way.
+	Ahead int64 `json:"ahead"`
 	// RunsIn is an estimate, and null where there can be none.
 	RunsIn    *float64 `json:"runs_in_seconds"`
 	Waited    float64  `json:"waited_seconds"`
 	Deferrals int64    `json:"deferrals"`
 	Retried   int      `json:"retried"`
 	LastError string   `json:"last_error,omitempty"`
+	// Others counts the further tasks that have the custom_id by which this one was found.
+	Others int `json:"others,omitempty"`
 }
+
+// ErrNotFound matches the error for a task that Redis does not have.
+var ErrNotFound = errors.New("it has finished and was not kept, or never existed")
 
 // Find looks for a task in every queue.
 func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
@@ -46,7 +60,7 @@ func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
 			return info, err
 		}
 	}
-	return nil, fmt.Errorf("there is no task %q: it has finished and was not kept, or never existed", id)
+	return nil, fmt.Errorf("there is no task %q: %w", id, ErrNotFound)
 }
 
 // Unserved reports whether no running worker serves a queue.
@@ -55,50 +69,123 @@ func Unserved(rdb redis.UniversalClient, queue string) bool {
 	return err == nil && !slices.ContainsFunc(servers, func(s *asynq.ServerInfo) bool { return s.Queues[queue] > 0 })
 }
 
+// Desk answers questions about tasks. Limiters has the fleet's policies.
+type Desk struct {
+	Redis    redis.UniversalClient
+	Limiters []*line.Line
+}
+
 // ReadTask says why a task waits, and about when it will run.
-func ReadTask(ctx context.Context, limiters []*line.Line, info *asynq.TaskInfo) (Task, error) {
-	t := Task{ID: info.ID, Type: info.Type, Queue: info.Queue, State: info.State.String(), Retried: info.Retried}
-	if len(limiters) > 0 && (info.State == asynq.TaskStateRetry || info.State == asynq.TaskStatePending) {
-		data, err := broker.ReadNote(ctx, limiters[0].Runner().Redis(), broker.Ref{Queue: info.Queue, ID: info.ID})
-		if note, _ := remote.ParseNote(data); err != nil || note.Stage == remote.Running {
-			t.State, t.Waited, t.WaitingOn = "at_provider", time.Since(note.Submitted).Seconds(), jobWords(note)
-			return t, err
-		}
+func (d Desk) ReadTask(ctx context.Context, info *asynq.TaskInfo) (Task, error) {
+	ref, allowance := broker.Ref{Queue: info.Queue, ID: info.ID}, inventory.Unbounded
+	t := Task{ID: info.ID, Type: info.Type, Queue: info.Queue, Batch: taskid.BatchOf(info.ID), State: info.State.String(), Retried: info.Retried}
+	items, err := allowance.Read(ctx, d.Redis, []broker.Entry{{Ref: ref}})
+	for _, item := range items {
+		t.Tenant, t.CustomID, t.LastError = item.Tenant, item.CustomID, item.LastError
 	}
 	switch info.State {
 	case asynq.TaskStateArchived:
 		t.State, t.LastError = "failed", info.LastErr
-		return t, nil
-	case asynq.TaskStatePending:
-		t.WaitingOn = "a free worker"
-		return t, nil
-	case asynq.TaskStateRetry, asynq.TaskStateScheduled:
+	case asynq.TaskStatePending, asynq.TaskStateRetry, asynq.TaskStateScheduled:
+		err = cmp.Or(err, d.explainWait(ctx, &t, info), d.explainLackOfWorkers(ctx, &t))
 	default:
-		return t, nil
+		t.LastError = ""
 	}
-	for _, limiter := range limiters {
-		place, err := limiter.Locate(ctx, line.TaskRef{Queue: info.Queue, ID: info.ID})
+	return t, err
+}
+
+func (d Desk) explainWait(ctx context.Context, t *Task, info *asynq.TaskInfo) error {
+	ref := broker.Ref{Queue: t.Queue, ID: t.ID}
+	data, err := broker.ReadNote(ctx, d.Redis, ref)
+	if err != nil {
+		return err
+	}
+	if note, _ := remote.ParseNote(data); note.Stage == remote.Running {
+		t.State, t.Waited, t.WaitingOn = atProvider, time.Since(note.Submitted).Seconds(), jobWords(note)
+		return nil
+	}
+	for _, limiter := range d.Limiters {
+		place, err := limiter.Locate(ctx, ref)
 		if err != nil {
-			return t, err
-		} else if place == nil {
-			continue
+			return err
 		}
-		t.State, t.Policy, t.WaitingOn = "waiting", limiter.Spec().Name, Cause(place.Limit)
-		t.Ahead, t.Waited, t.Deferrals = place.Ahead, place.Waited.Seconds(), place.Deferrals
-		state, err := limiter.Status(ctx, limit.Request{})
-		if err != nil {
-			return t, err
+		if place != nil {
+			t.standAt(limiter.Spec(), place)
+			return t.explainStoppage(ctx, limiter)
 		}
-		if state.Paused || state.Stopped() != nil || place.Limit == limit.Cooldown && Stoppage(state) != "" {
-			t.WaitingOn = Stoppage(state)
+	}
+	t.WaitingOn = "a free worker"
+	if info.State != asynq.TaskStatePending {
+		t.WaitingOn, t.RunsIn = "its scheduled time", new(max(time.Until(info.NextProcessAt), 0).Seconds())
+	}
+	routes, err := inventory.ReadRoutes(ctx, d.Redis)
+	if i := slices.IndexFunc(d.Limiters, func(l *line.Line) bool { return l.Spec().Name == routes.PolicyOf(t.Type) }); i >= 0 {
+		return t.explainStoppage(ctx, d.Limiters[i])
+	}
+	return err
+}
+
+const atProvider = "at_provider"
+
+// standAt describes a task by its place in line.
+func (t *Task) standAt(spec *limit.Spec, place *script.Place) {
+	t.State, t.Policy, t.Waited, t.Deferrals = "waiting", spec.Name, place.Waited.Seconds(), place.Deferrals
+	switch {
+	case len(place.HeldUpBy) > 0:
+		cause := place.HeldUpBy[0]
+		t.WaitingOn = heldUpOf(spec, cause, time.Now()).words()
+		if cause.Wait > 0 {
+			t.RunsIn = new(max(cause.Wait, place.Wait).Seconds())
 		}
-		if !state.Paused && state.Stopped() == nil && place.Limit != limit.TenantPaused {
+	case place.Aside && place.History != "-":
+		t.WaitingOn = furtherTries + Printable(reasonOfHistory(place.History))
+	default:
+		t.WaitingOn, t.Ahead = bindWords(place.Limit, place.Per, place.Value), place.Ahead
+		if !place.Guess && !place.Counting {
 			t.RunsIn = new(place.Wait.Seconds())
 		}
-		return t, nil
 	}
-	t.WaitingOn, t.RunsIn, t.LastError = "its scheduled time", new(max(time.Until(info.NextProcessAt), 0).Seconds()), info.LastErr
-	return t, nil
+	if place.Unserved {
+		t.WaitingOn, t.RunsIn = noWorker, nil
+	}
+}
+
+// explainStoppage says so if all of a policy's calls wait, whose end nobody knows.
+func (t *Task) explainStoppage(ctx context.Context, limiter *line.Line) error {
+	state, err := limiter.Status(ctx, limit.Request{})
+	switch {
+	case err != nil:
+	case state.Paused || state.Stopped() != nil:
+		t.WaitingOn, t.RunsIn = Stoppage(state), nil
+	case t.WaitingOn == Cause(limit.Cooldown):
+		t.WaitingOn = cmp.Or(Stoppage(state), t.WaitingOn)
+	}
+	return err
+}
+
+// explainLackOfWorkers says so if no worker would take a task.
+func (d Desk) explainLackOfWorkers(ctx context.Context, t *Task) error {
+	paused, err := broker.IsPaused(ctx, d.Redis, t.Queue)
+	if err != nil {
+		return err
+	}
+	served, err := registry.ServedIn(ctx, d.Redis, t.Queue)
+	var lack string
+	switch {
+	case paused:
+		lack = "its queue, which is paused"
+	case Unserved(d.Redis, t.Queue):
+		lack = "a worker: none serves the queue " + Printable(t.Queue)
+	case len(served) > 0 && !served.Has(t.Type):
+		lack = "a worker: none serves the type " + Printable(t.Type)
+	default:
+		return err
+	}
+	if t.State == atProvider {
+		lack = t.WaitingOn + "; its polls wait on " + lack
+	}
+	t.WaitingOn, t.RunsIn = lack, nil
+	return err
 }
 
 func jobWords(note remote.Note) string {
@@ -112,19 +199,24 @@ func jobWords(note remote.Note) string {
 	return text
 }
 
-func (t Task) String() string {
-	text := fmt.Sprintf("%s (%s, queue %s): %s\n", Printable(t.ID), Printable(t.Type), Printable(t.Queue), t.State)
-	if t.WaitingOn != "" {
-		text += "  waiting on " + t.WaitingOn + "\n"
+// Lines describes the task to a person. All but the first line are indented.
+func (t Task) Lines() []string {
+	lines := []string{fmt.Sprintf("%s (%s, queue %s): %s", Printable(t.ID), Printable(t.Type), Printable(t.Queue), t.State)}
+	add := func(isKnown bool, format string, args ...any) {
+		if isKnown {
+			lines = append(lines, "  "+fmt.Sprintf(format, args...))
+		}
 	}
-	if t.Policy != "" {
-		text += fmt.Sprintf("  in the line of %s for %s, behind about %d\n", t.Policy, Duration(t.Waited), t.Ahead)
-	}
+	add(t.CustomID != "", "custom_id %s", Printable(t.CustomID))
+	add(t.Tenant != "", "of the tenant %s", Printable(t.Tenant))
+	add(t.Batch != "", "in the batch %s", t.Batch)
+	add(t.WaitingOn != "", "waiting on %s", t.WaitingOn)
+	add(t.Policy != "" && t.Ahead == 0, "in the line of %s for %s", t.Policy, Duration(t.Waited))
+	add(t.Ahead > 0, "in the line of %s for %s, behind about %d", t.Policy, Duration(t.Waited), t.Ahead)
 	if t.RunsIn != nil {
-		text += "  runs in about " + Duration(*t.RunsIn) + "\n"
+		add(true, "runs in about %s", Duration(*t.RunsIn))
 	}
-	if t.LastError != "" {
-		text += fmt.Sprintf("  last error, after %d retries: %s\n", t.Retried, Printable(t.LastError))
-	}
-	return text
+	add(t.LastError != "", "last error, after %d retries: %s", t.Retried, Printable(t.LastError))
+	add(t.Others > 0, "%s with this custom_id as well; give a task's ID to see another", Count(t.Others, "other task"))
+	return lines
 }

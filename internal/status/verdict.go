@@ -2,17 +2,12 @@ package status
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/sluice/sluice/internal/limit"
-	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/registry"
-	"github.com/sluice/sluice/internal/remote"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -32,187 +27,176 @@ const (
 var States = []string{Open, AtQuota, Cooling, Held, Down, NeedsWorkers, Paused}
 
 const (
-	// A tenant whose next task is over cappedPast away, or that the API has stopped, is capped: it says nothing of how the line moves.
-	cappedPast = time.Minute
 	// overhead is how long a task holds its handler beyond its call, in seconds.
 	overhead = 0.15
+	// standsStillPast is the wait for the next call past which the line's speed says nothing.
+	standsStillPast = 10 * time.Second
 )
 
-// facts is what Redis says of a policy.
-type facts struct {
-	spec  *limit.Spec
-	state limit.Status
-	line  script.SurveyReply
-	pulse limit.Pulse
-	spend *Spend
-	// overrides has, by limit, the values that have one.
-	overrides map[string][]string
-	paused    []PausedTenant
-	// polls is the line of its jobs' polls, and pollsWaitOn what stops those. They are read only while it has jobs.
-	polls       script.SurveyReply
-	pollsWaitOn string
+// outlook is how the waiters that are not held up will fare.
+type outlook struct {
+	moving int64
+	// slowest is the slowest of the limits that bind now, which may not be the one that will in the end.
+	slowest script.Bind
+	// drain is how many seconds they take by the limits alone. unknown says why that cannot be told, if it cannot.
+	drain   float64
+	unknown string
 }
 
-func gather(ctx context.Context, limiter *line.Line) (f facts, err error) {
-	f.spec = limiter.Spec()
-	f.state, err = limiter.Status(ctx, limit.Request{})
-	if err != nil {
-		return f, err
-	}
-	var errs [7]error
-	rdb := limiter.Runner().Redis()
-	f.line, errs[0] = limiter.Survey(ctx)
-	f.pulse, errs[1] = registry.FleetPulse(ctx, rdb, f.spec.Name)
-	f.spend, errs[2] = readSpend(ctx, rdb, f.spec)
-	f.overrides, f.paused, errs[3] = readRules(ctx, rdb, f.spec)
-	if f.state.Jobs > 0 {
-		polls := limiter.PollsAsSeen()
-		var state limit.Status
-		f.polls, errs[4] = polls.Survey(ctx)
-		state, errs[5] = polls.Status(ctx, limit.Request{})
-		var failure string
-		failure, errs[6] = remote.FailingPoll(ctx, limiter)
-		f.pollsWaitOn = pollsWords(f.polls, state)
-		if f.pollsWaitOn == "" && failure != "" {
-			f.pollsWaitOn = "further tries, after " + Printable(Reason(failure))
+// meanCost is what a call of a bind's has lately used, which may be less or more than its estimate.
+func (f facts) meanCost(b script.Bind) float64 {
+	for _, use := range []limit.Use{useOf(f.pulse, b.Limit, b.Value), useOf(f.pulse, b.Limit+limit.OfAllValues, "")} {
+		if use.Calls > 0 {
+			return use.Units / use.Calls
 		}
 	}
-	return f, cmp.Or(errs[:]...)
+	return float64(b.Cost)
 }
 
-func pollsWords(polls script.SurveyReply, state limit.Status) string {
-	switch {
-	case polls.Unserved && polls.Waiting > 0:
-		return "a worker"
-	case len(state.Gates) == 0:
-		return ""
-	case Stoppage(state) == "" && len(state.Stops) > 0:
-		return StopWords(state.Stops[0])
-	}
-	return Stoppage(state)
-}
-
-// isFull reports whether Redis refuses writes for lack of memory.
-func isFull(ctx context.Context, rdb redis.UniversalClient) bool {
-	// With XX, this writes nothing.
-	return redis.HasErrorPrefix(rdb.SetXX(ctx, script.KeyPrefix2+"absent", "", 0).Err(), "OOM")
-}
-
-// slowest returns how long the line takes by its limits alone, and the slowest of those that
-// bind now, which may not be the one that will in the end. It leaves out capped tenants,
-// and returns the first of them and how many of their tasks wait.
-func (f facts) slowest() (slowest script.Bind, drain float64, capped *script.Bind, aside int64) {
-	isCapped := func(b script.Bind) bool {
-		return b.Per == limit.PerTenant && (b.Next > cappedPast || b.Limit == limit.Cooldown || b.Limit == limit.Down)
-	}
-	tenants := map[string]bool{}
+func (f facts) outlook(moving int64) outlook {
+	o, rank := outlook{moving: moving}, -1.0
 	for _, b := range f.line.Binds {
-		if isCapped(b) && !tenants[b.Value] {
-			tenants[b.Value], capped, aside = true, cmp.Or(capped, &b), aside+b.Waiting
+		if moving == 0 {
+			break
 		}
-	}
-	rank := -1.0
-	for _, b := range f.line.Binds {
-		if b.Per == limit.PerTenant && tenants[b.Value] || b.Waiting <= aside && b.Per != limit.PerTenant {
-			continue
+		waiting := min(b.Waiting, moving)
+		seconds := b.Drain.Seconds() * float64(waiting) / float64(b.Waiting)
+		switch rule, _ := f.spec.Find(b.Limit); {
+		case b.Guess:
+			o.unknown = "no call has ended yet"
+		case rule == nil || rule.Kind == limit.KindSlots || rule.Unit == limit.UnitRequests:
+		case rule.Unit != limit.UnitSpend:
+			seconds *= f.meanCost(b) / float64(b.Cost)
+		case f.meanCost(b)*float64(waiting) > float64(b.Unspent):
+			o.unknown = "the budget " + b.Limit + " may run out first"
 		}
-		seconds := b.Drain.Seconds()
-		if b.Per == "" {
-			seconds *= float64(b.Waiting-aside) / float64(b.Waiting)
-		}
-		// Calls may be settled for less than their estimates, or for more.
-		if rule, _ := f.spec.Find(b.Limit); rule != nil && rule.Kind != limit.KindSlots && rule.Unit != limit.UnitRequests {
-			if use := useOf(f.pulse, b.Limit, b.Value); use.Calls > 0 {
-				seconds = max(seconds*use.Units/use.Calls/float64(b.Cost), b.Next.Seconds())
-			}
-		}
-		drain = max(drain, seconds)
+		seconds = max(seconds, b.Next.Seconds())
+		o.drain = min(max(o.drain, seconds), limit.Forever.Seconds())
 		if b.Next > 0 {
 			seconds += 2 * limit.Forever.Seconds()
 		} else if b.Limit == f.line.Binding {
 			seconds += limit.Forever.Seconds()
 		}
 		if seconds > rank {
-			slowest, rank = b, seconds
+			o.slowest, rank = b, seconds
 		}
 	}
-	return slowest, min(drain, limit.Forever.Seconds()), capped, aside
+	if !f.heldUpIsWhole {
+		o.unknown = "too many are held up to count"
+		if o.slowest.Next == 0 {
+			o.moving = 0 // no limit shows that any of them moves
+		}
+	}
+	return o
 }
 
 // handlers is about how many would keep up with the limits, or 0 if no call has ended lately.
-func (f facts) handlers(drain float64, p *Policy) int64 {
+func (f facts) handlers(o outlook, running int64) int64 {
 	if f.pulse.Calls == 0 {
 		return 0
 	}
 	took := f.pulse.Busy / f.pulse.Calls
-	needed := float64(p.Waiting) / max(drain, 1e-3) * (took + overhead)
+	needed := float64(o.moving) / max(o.drain, 1e-3) * (took + overhead)
 	for i, rule := range f.spec.Limits {
 		if rule.Kind == limit.KindSlots && rule.Per == "" {
 			needed = min(needed, float64(f.state.Levels[i].Burst))
 		}
 	}
-	return min(int64(math.Ceil(min(needed, 1e9))), p.Waiting+p.Running)
+	return min(int64(math.Ceil(min(needed, 1e9))), o.moving+running)
 }
 
-func bindWords(b script.Bind) string {
-	if b.Limit == limit.TenantPaused {
-		return "the pause of the tenant " + Printable(b.Value)
-	} else if b.Per == limit.Pool && b.Value != "*" {
-		return Cause(b.Limit) + ", for calls that need the member " + b.Value
-	} else if b.Per == "" || b.Per[0] == '@' {
-		return Cause(b.Limit)
+// bindWords names a limit, with the calls for which it binds.
+func bindWords(name, per, value string) string {
+	switch {
+	case per == limit.Pool && value != "*":
+		return Cause(name) + ", for " + whoseWords(per, value)
+	case per == "" || per == limit.Pool:
+		return Cause(name)
 	}
-	return fmt.Sprintf("%s for %s %s", Cause(b.Limit), b.Per, cmp.Or(Printable(b.Value), "(none)"))
+	return Cause(name) + " for " + whoseWords(per, value)
 }
 
-// cappedWords says what a capped tenant waits for.
-func (f facts) cappedWords(b script.Bind) string {
-	for _, stop := range f.state.Stops {
-		if stop.Shared["tenant"] == b.Value {
-			return fmt.Sprintf("%s, for tenant %s", StopWords(stop), Printable(b.Value))
-		}
+// cooling reports whether a cooldown holds up all calls: in a pool, only if no member is open.
+func (f facts) cooling(p *Policy) bool {
+	open := slices.ContainsFunc(p.Members, func(m Member) bool { return m.State == Open })
+	return slices.ContainsFunc(f.state.Gates, func(g limit.Gate) bool { return f.coolsAll(g) && (g.Member == "" || !open) })
+}
+
+// coolsAll reports whether a gate is in a cooldown that holds up all of its member's calls, or all of the policy's.
+func (f facts) coolsAll(g limit.Gate) bool {
+	return g.Cooldown > 0 && g.Tenant == "" && (g.Value == "" || f.isOnlyScope(g.Value))
+}
+
+// halt gives a policy a state in which its line does not move.
+func (p *Policy) halt(state, waitingOn, binding string) {
+	p.State, p.WaitingOn, p.Binding, p.Drain = state, waitingOn, binding, 0
+	if p.Waiting > 0 {
+		p.DrainUnknown = "the line stands still"
 	}
-	return bindWords(b)
 }
 
 // judge says what a policy's tasks wait for, and for how long.
 func (f facts) judge(p *Policy) {
-	slowest, drain, capped, aside := f.slowest()
-	moving := max(p.Waiting-aside, 0)
-	p.State, p.WaitingOn, p.Drain = Open, Stoppage(f.state), min(max(drain, float64(moving)*f.line.Gap.Seconds()), limit.Forever.Seconds())
-	if p.Waiting > 0 {
-		// Pending tasks will join the line.
-		p.Drain = min(p.Drain*float64(p.Waiting+p.Pending)/float64(p.Waiting), limit.Forever.Seconds())
-		p.Binding, p.BindingValue = cmp.Or(slowest.Limit, f.line.Binding), slowest.Value
-		if slowest.Per == limit.Pool && slowest.Value == "*" {
-			p.BindingValue = ""
-		}
+	o := f.outlook(max(p.Waiting-p.HeldUpWaiting-int64(len(f.line.Aside)), 0))
+	p.State = Open
+	if o.moving > 0 {
+		f.estimate(p, o)
 	}
-	if len(p.Members) > 0 && !f.state.Paused && f.state.Stopped() == nil && !f.cooling(p) {
-		p.WaitingOn = ""
-	}
-	needed := f.handlers(drain, p)
+	needed := f.handlers(o, p.Running)
 	switch stopped := f.state.Stopped(); {
 	case f.state.Paused:
-		p.State, p.Binding = Paused, f.line.Binding
+		p.halt(Paused, Stoppage(f.state), f.line.Binding)
 	case f.line.Unserved || p.unserved && p.Waiting == 0:
-		p.State, p.WaitingOn, p.Binding = NeedsWorkers, "a worker: no worker serves its tasks", ""
+		p.halt(NeedsWorkers, noWorker, "")
 	case stopped != nil && stopped.Kind == limit.StopDown:
-		p.State = Down
+		p.halt(Down, Stoppage(f.state), p.Binding)
 	case stopped != nil:
-		p.State = Held
+		p.halt(Held, Stoppage(f.state), p.Binding)
 	case f.cooling(p):
-		p.State = Cooling
-	case moving == 0 && capped != nil:
-		p.WaitingOn, p.Binding, p.BindingValue = f.cappedWords(*capped)+"; others may go", capped.Limit, capped.Value
-	case f.line.Crowded && p.Running > 0 && slowest.Next < time.Second && (needed == 0 || needed > p.Running):
+		p.State, p.WaitingOn = Cooling, Stoppage(f.state)
+	case o.moving == 0 && len(f.heldUp) > 0:
+		p.waitOnHeldUp(len(f.heldUp))
+	case o.moving == 0 && len(f.line.Aside) > 0:
+		p.WaitingOn = furtherTries + Printable(reasonOfHistory(f.line.Aside[0].History))
+	case f.line.Crowded && p.Running > 0 && o.slowest.Next < time.Second && (needed == 0 || needed > p.Running):
 		p.State, p.WaitingOn, p.Binding, p.BindingValue = NeedsWorkers, fmt.Sprintf("a free handler: all %d are busy", p.Running), "", ""
 		p.HandlersNeeded = needed
 		if needed > 0 {
 			p.WaitingOn += fmt.Sprintf(", and about %d would do", needed)
 		}
-	case moving > 0:
-		slowest.Limit = p.Binding
-		p.State, p.WaitingOn = AtQuota, bindWords(slowest)
+	case o.moving > 0:
+		p.State, p.WaitingOn = AtQuota, bindWords(p.Binding, o.slowest.Per, o.slowest.Value)
+	}
+}
+
+// estimate names the limit that binds, and says how long the waiters that are not held up will take.
+func (f facts) estimate(p *Policy, o outlook) {
+	p.Binding, p.BindingValue = o.slowest.Limit, o.slowest.Value
+	if len(f.heldUp) == 0 {
+		p.Binding = cmp.Or(p.Binding, f.line.Binding)
+	}
+	if o.slowest.Per == limit.Pool && o.slowest.Value == "*" {
+		p.BindingValue = ""
+	}
+	p.DrainUnknown = o.unknown
+	if o.unknown != "" {
+		return
+	}
+	p.Drain = o.drain
+	if o.slowest.Next < standsStillPast && o.slowest.Limit != limit.Cooldown {
+		p.Drain = max(p.Drain, float64(o.moving)*f.line.Gap.Seconds())
+	}
+	// Pending tasks will join the line.
+	p.Drain = min(p.Drain*float64(o.moving+p.Pending)/float64(o.moving), limit.Forever.Seconds())
+}
+
+// waitOnHeldUp is for a policy all of whose waiters are held up, by so many causes.
+func (p *Policy) waitOnHeldUp(causes int) {
+	first := p.HeldUp[0]
+	p.WaitingOn, p.Binding, p.BindingValue = first.words()+andMore(causes-1), first.Limit, first.Value
+	if first.Per == "" {
+		p.State = AtQuota
+	} else {
+		p.WaitingOn += "; others may go"
 	}
 }

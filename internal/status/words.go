@@ -15,6 +15,17 @@ import (
 	"github.com/sluice/sluice/throttle"
 )
 
+const (
+	allCalls     = "all calls"
+	noWorker     = "a worker: no worker serves its tasks"
+	furtherTries = "further tries, after "
+)
+
+// isOfAPI reports whether what binds is something that the API's replies have taught.
+func isOfAPI(binding string) bool {
+	return binding == limit.Cooldown || binding == script.BindsLearnedRate || strings.HasPrefix(binding, "@reported-")
+}
+
 // Cause words what binds: a limit's name, or one of the limiter's own causes.
 func Cause(binding string) string {
 	if unit, ok := strings.CutPrefix(binding, "@reported-"); ok {
@@ -56,7 +67,8 @@ func Stoppage(s limit.Status) string {
 	}
 	for _, gate := range s.Gates {
 		if gate.Cooldown > 0 && gate.Tenant == "" {
-			return fmt.Sprintf("a cooldown of %s: %s", Duration(gate.Cooldown.Seconds()), Printable(gate.Reason))
+			whose := strings.TrimSuffix(" for "+Printable(gate.Value), " for ")
+			return fmt.Sprintf("a cooldown of %s%s: %s", Duration(gate.Cooldown.Seconds()), whose, Printable(gate.Reason))
 		}
 	}
 	return ""
@@ -79,13 +91,15 @@ func StopWords(stop limit.Stop) string {
 }
 
 // scopeWords names the calls of a scope, such as "model m, route /v1/chat".
-func scopeWords(stop limit.Stop) string {
+func scopeWords(shared map[string]string) string {
 	var parts []string
-	for _, name := range slices.Sorted(maps.Keys(stop.Shared)) {
-		parts = append(parts, name+" "+Printable(stop.Shared[name]))
+	for _, name := range slices.Sorted(maps.Keys(shared)) {
+		parts = append(parts, name+" "+Printable(shared[name]))
 	}
-	return cmp.Or(strings.Join(parts, ", "), "all calls")
+	return cmp.Or(strings.Join(parts, ", "), allCalls)
 }
+
+func stateWords(state string) string { return strings.ReplaceAll(state, "_", " ") }
 
 // Duration writes seconds no more finely than a reader cares about.
 func Duration(seconds float64) string {
