@@ -2,6 +2,13 @@
 groups:
   - name: sluice
     rules:
+      # With several fleets in one Prometheus, give each a rule that selects its own workers.
+      - alert: SluiceNoWorker
+        expr: absent(sluice_redis_up)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "no worker is up, so no task runs and no other alert of Sluice's can fire"
       - alert: SluiceRedisUnreachable
         expr: sluice_redis_up == 0
         for: 2m
@@ -20,6 +27,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.policy }} is down, and its tasks wait: see worker status"
+      - alert: SluiceMemberOut
+        expr: max by (policy, member) (sluice_member_state{state=~"held|down"}) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "the member {{ $labels.member }} of {{ $labels.policy }} is out: see worker status {{ $labels.policy }}"
+      - alert: SluiceReloadFailed
+        expr: sluice_reload_ok == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not reload its config, and runs the old one: see its log"
       - alert: SluiceNeedsWorkers
         expr: max by (policy) (avg_over_time(sluice_state{state="needs_workers"}[5m])) > 0.5
         for: 10m

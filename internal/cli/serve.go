@@ -78,7 +78,7 @@ func (w *serving) run(cmd *cobra.Command) error {
 	}
 	level := zap.NewAtomicLevelAt(c.LogLevel)
 	log := newLogger(level, 100)
-	options, metrics := worker.Options{Logger: log}, monitor.New(rdb)
+	options, metrics := worker.Options{Logger: log}, monitor.NewCommand(monitor.New(rdb))
 	if forStatus != nil {
 		options.Observer, metrics.Embedded = metrics, isEmbedded
 	}
@@ -97,9 +97,12 @@ func (w *serving) run(cmd *cobra.Command) error {
 	var serving sync.WaitGroup
 	if forGateway != nil {
 		g := newGateway(rdb, server, log, forGateway)
+		if forStatus != nil {
+			g.Meter = metrics
+		}
 		serving.Go(func() { g.Serve(ctx, forGateway) })
 	}
-	go w.reloadOn(ctx, hangUps, server, log, level)
+	go w.reloadOn(ctx, hangUps, server, log, level, metrics)
 	log.Info("worker started", zap.Int("apis", len(c.APIs)), zap.Int("concurrency", c.Concurrency))
 	defer context.AfterFunc(cmd.Context(), func() { log.Info("stopping once the calls in flight have finished") })()
 	err = server.Run(ctx)
@@ -124,7 +127,7 @@ func newGateway(rdb redis.UniversalClient, server *service.Service, log *zap.Log
 }
 
 // reloadOn reads the config again at each signal. A wrong one is logged, and the old one stays.
-func (s *settings) reloadOn(ctx context.Context, signals <-chan os.Signal, running *service.Service, log *zap.Logger, level zap.AtomicLevel) {
+func (s *settings) reloadOn(ctx context.Context, signals <-chan os.Signal, running *service.Service, log *zap.Logger, level zap.AtomicLevel, metrics *monitor.Command) {
 	for {
 		select {
 		case <-signals:
@@ -135,6 +138,7 @@ func (s *settings) reloadOn(ctx context.Context, signals <-chan os.Signal, runni
 		if err == nil {
 			err = running.Reload(ctx, c)
 		}
+		metrics.CountReload(err)
 		if err != nil {
 			log.Error("the config was not reloaded, and the old one stays", zap.Error(err))
 			continue

@@ -132,8 +132,7 @@ func writeRefusal[Code string | int](w http.ResponseWriter, r *refusal, kind [3]
 }
 
 // writeError answers in the shape of the API's own errors. It tells a stranger nothing of the API.
-func (g *Gateway) writeError(w http.ResponseWriter, a *api, known bool, err error) {
-	r := g.refusalFor(a, err)
+func writeError(w http.ResponseWriter, a *api, known bool, r *refusal) {
 	kind := cmp.Or(kinds[r.status], kinds[r.status/100*100])
 	if r.status == http.StatusTooManyRequests || r.status == http.StatusServiceUnavailable {
 		w.Header().Set("Retry-After", strconv.FormatInt(int64(max((r.retryAfter+time.Second-1)/time.Second, 1)), 10))

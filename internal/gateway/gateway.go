@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"errors"
 	"maps"
 	"net"
 	"net/http"
@@ -38,6 +37,9 @@ const (
 
 // Gateway is an http.Handler for the APIs of a service.
 type Gateway struct {
+	// Meter may be replaced before the gateway serves.
+	Meter Meter
+
 	rdb     redis.UniversalClient
 	service *service.Service
 	log     *zap.Logger
@@ -75,7 +77,7 @@ type api struct {
 
 // New returns a gateway. If the config has no clients, it makes a token and returns that too.
 func New(rdb redis.UniversalClient, s *service.Service, log *zap.Logger) (g *Gateway, madeToken string) {
-	g = &Gateway{rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor}), store: broker.NewStore(rdb)}
+	g = &Gateway{Meter: noMeter{}, rdb: rdb, service: s, log: log, tasks: worker.NewClient(rdb, worker.ClientOptions{Retention: keptFor}), store: broker.NewStore(rdb)}
 	g.open, g.close = context.WithCancelCause(context.Background())
 	g.inMemory.least = usualBody
 	if len(*s.Current().Gateway.Clients()) == 0 {
@@ -133,6 +135,8 @@ type request struct {
 	// place is the request's among those that wait, and memory is what its body takes.
 	holder        holder
 	place, memory *hold
+	// outcome is that of the last call that the proxy has made for it, or nil.
+	outcome atomic.Pointer[string]
 }
 
 // ServeHTTP routes by itself, since a ServeMux would answer some paths before the token is checked.
@@ -140,17 +144,32 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	v := g.current()
 	route, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.EscapedPath(), "/"), "/")
 	name, rest, _ := strings.Cut(rest, "/")
-	places := usualPlaces
+	places, policy, clientName := usualPlaces, "", ""
 	if named := v.apis[name]; named != nil {
-		places = named.keyPlaces
+		places, policy = named.keyPlaces, name
 	}
 	client := v.tokens.identify(r, places)
+	if client != nil {
+		clientName = client.Name
+	}
+	if route != "proxy" && route != "tasks" {
+		route = ""
+	}
+	// The proxy panics to cut a reply short, and the request then keeps this outcome, unless its client has left.
+	outcome := failed
+	defer func() {
+		if outcome == failed && r.Context().Err() != nil {
+			outcome = abandoned
+		}
+		g.Meter.CountRequest(policy, clientName, route, outcome)
+	}()
 	var err error
+	known := &request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}
 	switch {
 	case client == nil:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		err = refuse(http.StatusUnauthorized, "send a gateway client's token where your SDK sends its API key")
-	case route != "proxy" && route != "tasks":
+	case route == "":
 		err = refuse(http.StatusNotFound, "the routes are /proxy/API/PATH and /tasks/API")
 	case client.APIs != nil && !slices.Contains(client.APIs, name):
 		err = refuse(http.StatusForbidden, "this client may use only these APIs: %s", strings.Join(client.APIs, ", "))
@@ -159,12 +178,16 @@ func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case !client.MayUse(v.apis[name].API):
 		err = refuse(http.StatusForbidden, "%s has an account for each tenant, so its clients need a fixed tenant, or trusted: true", name)
 	default:
-		known := &request{Request: r, w: w, client: client, api: v.apis[name], bounds: v.setup.Gateway, rest: rest}
 		known.holder = holderOf(client, len(v.tokens), known.tenant(""))
 		err = g.serve(known, route == "proxy")
 	}
-	if err != nil && (r.Context().Err() == nil || errors.As(err, new(*refusal))) {
-		g.writeError(w, v.apis[name], client != nil, err)
+	switch {
+	case err == nil:
+		outcome = *cmp.Or(known.outcome.Load(), new(succeeded))
+	case !hasLeft(r, err):
+		answer := g.refusalFor(known.api, err)
+		outcome = outcomeOfRefusal(answer, known.outcome.Load())
+		writeError(w, known.api, client != nil, answer)
 	}
 }
 

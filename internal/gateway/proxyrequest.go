@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/makers"
 	"github.com/sluice/sluice/internal/sentbody"
 	"github.com/sluice/sluice/throttle"
+	"github.com/sluice/sluice/worker"
 )
 
 const (
@@ -42,6 +43,8 @@ type proxyRequest struct {
 	inMemory *sentbody.Body
 	asked    limit.Request
 	until    time.Time
+	// admitted is when the request's last turn came.
+	admitted time.Time
 	// turn is the request's turn, from when it is given until it is used. since is when the request first came to the line.
 	turn    *feedback.Call
 	since   int64
@@ -120,6 +123,7 @@ func (p *proxyRequest) firstTurn() (err error) {
 }
 
 func (p *proxyRequest) wait() (*feedback.Call, error) {
+	start := time.Now()
 	turn, probe, err := line.Of(p.api.limiter).Wait(p.ctx, line.Caller{Request: p.asked, MaxWait: p.Patience(), Reports: true, Arrival: p.since, Gateway: p})
 	switch {
 	case err != nil:
@@ -129,7 +133,8 @@ func (p *proxyRequest) wait() (*feedback.Call, error) {
 	case p.ctx.Err() != nil:
 		return nil, errors.Join(p.ctx.Err(), turn.Refund(p.ctx))
 	}
-	p.since = turn.Arrival
+	p.since, p.admitted = turn.Arrival, time.Now()
+	p.tell(worker.Admitted, p.admitted.Sub(start))
 	return turn, nil
 }
 
@@ -145,8 +150,6 @@ func (p *proxyRequest) pass() error {
 	}
 	return p.failure
 }
-
-func (p *proxyRequest) observe(o line.Outcome) { p.unsent.Store(!o.Sent) }
 
 // Admit implements line.Remote.
 func (p *proxyRequest) Admit() (turn *feedback.Call, err error) {

@@ -15,7 +15,8 @@ var (
 	redisUp  = gauge("sluice_redis_up", "1 if this worker could read the fleet's state.")
 	waiting  = gauge("sluice_waiting", "Tasks in the policy's line, fleet-wide.", "policy")
 	oldest   = gauge("sluice_oldest_wait_seconds", "How long the oldest task in line has waited.", "policy")
-	drain    = gauge("sluice_drain_seconds", "The expected time to drain the line.", "policy")
+	drain    = gauge("sluice_drain_seconds", "The expected time for the waiters that are not held up. It is absent while that is not known.", "policy")
+	heldUp   = gauge("sluice_held_up", "The waiters that cannot go for long, as under a tenant's spent budget.", "policy")
 	failed   = gauge("sluice_failed_tasks", "The policy's tasks in asynq's archive.", "policy")
 	learned  = gauge("sluice_learned_rate", "The calls a second that refusals have taught, or 0.", "policy")
 	state    = gauge("sluice_state", "1 for the state that the policy is in, else 0.", "policy", "state")
@@ -35,7 +36,7 @@ var (
 type gauges struct{ sampler *sampler }
 
 func (gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, failed, learned, state, rate, quotaUse, tasks, needed, used, binding, members, spend, jobs, jobAge} {
+	for _, desc := range []*prometheus.Desc{redisUp, waiting, oldest, drain, heldUp, failed, learned, state, rate, quotaUse, tasks, needed, used, binding, members, spend, jobs, jobAge} {
 		out <- desc
 	}
 }
@@ -55,7 +56,10 @@ func (g gauges) Collect(out chan<- prometheus.Metric) {
 		emit(oldest, p.Oldest, p.Name)
 		emit(jobs, float64(p.Jobs), p.Name)
 		emit(jobAge, p.OldestJob, p.Name)
-		emit(drain, p.Drain, p.Name)
+		if p.DrainUnknown == "" {
+			emit(drain, p.Drain, p.Name)
+		}
+		emit(heldUp, float64(p.HeldUpWaiting), p.Name)
 		emit(failed, float64(p.Failed), p.Name)
 		emit(needed, float64(p.HandlersNeeded), p.Name)
 		for stage, n := range map[string]int64{"waiting": p.Waiting, "pending": p.Pending, "running": p.Running, "retrying": p.Retrying} {

@@ -26,12 +26,14 @@ type Monitor struct {
 	Embedded bool
 	sampler  *sampler
 	mux      *http.ServeMux
+	// searching is full while a task is being looked up.
+	searching chan struct{}
 }
 
 // New returns a monitor whose figures are stale until Run is called.
 func New(rdb redis.UniversalClient) *Monitor {
-	m := &Monitor{metrics: newMetrics(), mux: http.NewServeMux()}
-	m.sampler = &sampler{rdb: rdb, asks: make(chan chan struct{}), view: view{History: map[string][]point{}}}
+	m := &Monitor{metrics: newMetrics(), mux: http.NewServeMux(), searching: make(chan struct{}, 1)}
+	m.sampler = &sampler{rdb: rdb, reader: status.NewReader(rdb, status.Watching), asks: make(chan chan struct{}), view: view{History: map[string][]point{}}}
 	files, _ := fs.Sub(page, "page") // the name is valid
 	m.mux.Handle("GET /", http.FileServerFS(files))
 	m.mux.HandleFunc("GET /page.json", func(w http.ResponseWriter, _ *http.Request) {
@@ -46,29 +48,9 @@ func New(rdb redis.UniversalClient) *Monitor {
 // Run reads the fleet's state until ctx ends. own returns this process's limiters, which count before they are published.
 func (m *Monitor) Run(ctx context.Context, own func() []*throttle.Limiter) { m.sampler.run(ctx, own) }
 
-func writeJSON[T view | status.Task](w http.ResponseWriter, value T) {
+func writeJSON[T view | answer](w http.ResponseWriter, value T) {
 	w.Header().Set("Content-Type", "application/json")
 	_ = json.NewEncoder(w).Encode(value) // the reader has left
-}
-
-func (m *Monitor) lookUp(w http.ResponseWriter, r *http.Request) {
-	info, err := status.Find(m.sampler.rdb, strings.TrimSpace(r.FormValue("id")))
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusNotFound)
-		return
-	}
-	limiters, err := status.WithPublished(r.Context(), m.sampler.rdb, nil)
-	var task status.Task
-	if err == nil {
-		task, err = status.ReadTask(r.Context(), limiters, info)
-	}
-	if err != nil {
-		http.Error(w, "Redis does not answer", http.StatusServiceUnavailable)
-		return
-	} else if task.LastError != "" {
-		task.LastError = status.Reason(task.LastError)
-	}
-	writeJSON(w, task)
 }
 
 func (m *Monitor) ServeHTTP(w http.ResponseWriter, r *http.Request) {
