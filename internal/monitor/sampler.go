@@ -17,10 +17,9 @@ import (
 
 const (
 	// freshFor bounds what any number of readers can cost Redis.
-	freshFor      = 900 * time.Millisecond
-	archivesEvery = 30 * time.Second
-	pointsKept    = 300
-	answerWithin  = 2 * time.Second
+	freshFor     = 900 * time.Millisecond
+	pointsKept   = 300
+	answerWithin = 2 * time.Second
 )
 
 // view is what the page draws.
@@ -49,8 +48,7 @@ type sampler struct {
 	// asks takes a channel, which is closed once the view is fresh.
 	asks chan chan struct{}
 
-	archives     status.Archives
-	archivesRead time.Time
+	reader *status.Reader
 
 	mu   sync.Mutex
 	view view
@@ -82,15 +80,9 @@ func (s *sampler) sample(ctx context.Context, own []*throttle.Limiter) {
 		limiters = append(limiters, line.Of(limiter))
 	}
 	limiters, err := status.WithPublished(ctx, s.rdb, limiters)
-	if err == nil && time.Since(s.archivesRead) > archivesEvery {
-		s.archives, err = status.ReadArchives(ctx, s.rdb)
-		if err == nil {
-			s.archivesRead = time.Now()
-		}
-	}
 	var report status.Report
 	if err == nil {
-		report, err = status.Read(ctx, s.rdb, limiters, s.archives)
+		report, err = s.reader.Read(ctx, limiters)
 	}
 	next.Stale = err != nil
 	if !next.Stale {

@@ -23,12 +23,12 @@ func admitsWithoutRedis(l *throttle.Limiter) bool {
 
 // Serve serves the page, the metrics and health checks until stop is called. The end of the context makes the worker
 // not ready, and leaves the rest up while its calls finish. Without Redis, only a gateway that can still serve is ready.
-func (m *Monitor) Serve(ctx context.Context, listener net.Listener, own func() []*throttle.Limiter, isGateway bool) (stop func()) {
+func (m *Command) Serve(ctx context.Context, listener net.Listener, own func() []*throttle.Limiter, isGateway bool) (stop func()) {
 	for _, limiter := range own() {
 		m.start(limiter.Name())
 	}
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(m, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(m, m.requests, m.reloadFailures, m.reloadOK, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	mux := http.NewServeMux()
 	mux.Handle("GET /", m)

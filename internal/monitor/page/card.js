@@ -4,8 +4,12 @@ import { draw, duration, number } from './chart.js';
 // STATES has the troubled ones first.
 export const STATES = {
   down: 'Down', held: 'Held', needs_workers: 'Needs workers', paused: 'Paused', cooldown: 'Cooling down',
-  at_quota: 'At quota', open: 'Within quota',
+  troubled: 'Needs a look', at_quota: 'At quota', open: 'Within quota',
 };
+const LISTED = 10, LONG_WORD = /\S{11}/;
+
+// stateOf is the policy's state, unless that would hide a trouble in a part of the policy.
+export const stateOf = policy => policy.troubles.length > 0 && ['open', 'at_quota'].includes(policy.state) ? 'troubled' : policy.state;
 
 function bar(share) {
   const node = document.createElement('progress');
@@ -14,15 +18,22 @@ function bar(share) {
 
 function addRow(table, ...cells) {
   const row = table.tBodies[0].insertRow();
-  for (const cell of cells) row.insertCell().append(cell);
+  for (const content of cells) {
+    const cell = row.insertCell();
+    cell.append(content);
+    if (LONG_WORD.test(cell.textContent)) cell.className = 'long';
+  }
   return row;
 }
 
+const SPANS = [[1, 'a second'], [60, 'a minute'], [3600, 'an hour'], [86400, 'a day']];
+
 // spanOf is the shortest span in which a rate allows at least one.
 function spanOf(rate) {
-  const spans = [[1, 'a second'], [60, 'a minute'], [3600, 'an hour'], [86400, 'a day']];
-  return rate > 0 ? spans.find(([seconds]) => rate * seconds >= 0.999) ?? spans.at(-1) : spans[0];
+  return rate > 0 ? SPANS.find(([seconds]) => rate * seconds >= 0.999) ?? SPANS.at(-1) : SPANS[0];
 }
+
+const periodWords = period => SPANS.find(([seconds]) => seconds === period)?.[1] ?? `in ${duration(period)}`;
 
 // rates averages over a few samples, so that a slow limit draws no sawtooth.
 function rates(history, limit) {
@@ -53,6 +64,8 @@ const money = amount => amount.toLocaleString('en', { minimumFractionDigits: 2, 
 
 function use(limit, level) {
   if (level.spent !== undefined) return `${money(level.spent)} spent`;
+  if (limit.unit === 'spend') return '–';
+  if (level.period_seconds) return `${number(level.used_in_period)} ${periodWords(level.period_seconds)}`;
   const [seconds, span] = spanOf(level.per_second);
   return limit.unit === 'slots' ? number(level.used) : `${number(level.used * seconds)} ${span}`;
 }
@@ -73,41 +86,80 @@ function addLimit(table, policy, l) {
   }
 }
 
+function addHeldUp(table, policy) {
+  for (const h of policy.held_up.slice(0, LISTED)) addRow(table, h.who, h.fails ? 'fail' : number(h.waiting), h.why);
+  const more = policy.held_up.length - LISTED;
+  if (more > 0) addRow(table, `and ${policy.held_up_partial ? 'at least ' : ''}${number(more)} more`, '', `see worker status ${policy.name} --all`);
+}
+
+function addStops(table, policy) {
+  if (policy.polls_waiting_on) addRow(table, 'polls of jobs', policy.polls_waiting_on);
+  for (const s of policy.stopped) addRow(table, s.scope, `${s.reason}, for ${duration(s.seconds)}`);
+  for (const c of policy.cooldowns.filter(c => c.seconds_left > 0)) {
+    addRow(table, whose(c) || 'all calls', `${c.reason}; ${duration(c.seconds_left)} of cooldown left`);
+  }
+  for (const t of policy.paused_tenants) addRow(table, `tenant ${t.tenant}`, t.reason ? `paused: ${t.reason}` : 'paused');
+}
+
+const whose = cooldown => [cooldown.member, cooldown.tenant, cooldown.value].filter(Boolean).join(' ');
+
+function addLearned(table, policy) {
+  const rates = policy.cooldowns.filter(c => c.learned_rate > 0).map(c => [`learned for ${whose(c)}`, c.learned_rate]);
+  if (rates.length === 0 && policy.learned_rate) rates.push(['learned from the API', policy.learned_rate]);
+  for (const [name, rate] of rates.slice(0, LISTED)) {
+    const [seconds, span] = spanOf(rate);
+    addRow(table, name, `${number(rate * seconds)} ${span}`, '', '');
+  }
+}
+
+// drain returns the heading and the figure of the time that the line will take.
+function drain(policy) {
+  if (policy.drain_unknown) return [`Finishes: ${policy.drain_unknown}`, 'not known'];
+  if (!policy.drain_seconds) return ['Finishes in about', '–'];
+  return [policy.held_up_waiting ? 'The others finish in about' : 'Finishes in about', duration(policy.drain_seconds)];
+}
+
 export function card(policy, history) {
   const section = document.querySelector('template').content.firstElementChild.cloneNode(true);
   const part = selector => section.querySelector(selector);
   const limit = history.at(-1).limit;
   const calls = rates(history, limit);
   const [seconds, span] = spanOf(limit);
-  const moving = ['at_quota', 'cooldown'].includes(policy.state) || policy.state === 'needs_workers' && policy.running > 0;
+  const [finishes, drained] = drain(policy);
   section.id = `policy-${policy.name}`;
-  section.dataset.state = policy.state;
+  section.dataset.state = stateOf(policy);
   for (const [selector, text] of Object.entries({
     h2: policy.name,
-    '.state': STATES[policy.state],
-    '.why': policy.waiting_on ? `Waiting on ${policy.waiting_on}` : 'No task waits',
+    '.state': STATES[stateOf(policy)],
+    '.why': policy.waiting_on ? `Waiting on ${policy.waiting_on}` : 'No task is in line',
     dt: `Calls ${span}`,
     '.rate': (calls.length ? number(calls.at(-1)[1] * seconds) : '–') + (limit ? ` of ${number(limit * seconds)}` : ''),
     '.oldest': policy.waiting ? duration(policy.oldest_wait_seconds) : '–',
     '.oldest-job': duration(policy.oldest_job_seconds),
-    '.drain': moving && policy.drain_seconds ? duration(policy.drain_seconds) : '–',
+    '.finishes': finishes,
+    '.drain': drained,
     '.plotted': plot(part('.calls'), policy, history, calls),
   })) part(selector).textContent = text;
-  for (const name of ['waiting', 'pending', 'running', 'jobs', 'retrying', 'refused', 'failed']) part(`.${name}`).textContent = number(policy[name]);
+  for (const name of ['waiting', 'held_up_waiting', 'jobs', 'refused']) part(`.${name}`).textContent = number(policy[name]);
+  for (const name of ['pending', 'running', 'retrying', 'failed']) {
+    part(`.${name}`).textContent = (policy.counts_estimated && policy[name] ? 'about ' : '') + number(policy[name]);
+  }
   if (!policy.jobs) for (const figure of section.querySelectorAll('.of-jobs')) figure.remove();
-  if (policy.polls_waiting_on) addRow(part('.stops'), 'polls of jobs', policy.polls_waiting_on);
+  if (!policy.held_up_waiting) part('.of-held-up').remove();
+  for (const textContent of policy.troubles) part('.troubles').append(Object.assign(document.createElement('li'), { textContent }));
   draw(part('.backlog'), [['', history.map(p => [p.at, p.waiting])]]);
 
   for (const l of policy.limits) addLimit(part('.limits'), policy, l);
-  if (policy.learned_rate) addRow(part('.limits'), 'learned from the API', `${number(policy.learned_rate)}/s`, '', '');
+  addLearned(part('.limits'), policy);
+  addHeldUp(part('.held-up'), policy);
   for (const t of policy.busiest_tenants) {
     addRow(part('.tenants'), t.tenant || '(no tenant)', number(t.waiting), bar(t.waiting / policy.waiting));
   }
   const more = policy.waiting_tenants - policy.busiest_tenants.length;
   if (more > 0) addRow(part('.tenants'), `and ${number(more)} more`, '', '');
-  for (const f of policy.latest_failures.slice(0, 10)) addRow(part('.failures'), f.reason, number(f.count));
-  for (const s of policy.stopped) addRow(part('.stops'), s.scope, `${s.reason}, for ${duration(s.seconds)}`);
-  for (const t of policy.paused_tenants) addRow(part('.stops'), `tenant ${t.tenant}`, t.reason ? `paused: ${t.reason}` : 'paused');
+  for (const f of policy.latest_failures.slice(0, LISTED)) addRow(part('.failures'), f.reason, number(f.count));
+  for (const f of policy.retry_reasons.slice(0, LISTED)) addRow(part('.retries'), f.reason, number(f.count));
+  addStops(part('.stops'), policy);
   for (const m of policy.members) addRow(part('.members'), m.name, m.reason ? `${m.state}: ${m.reason}` : m.state);
   if (policy.spend) {
     const { amount, tenants } = policy.spend;

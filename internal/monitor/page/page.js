@@ -1,8 +1,9 @@
-import { card, STATES } from './card.js';
-import { duration, number } from './chart.js';
+import { card, stateOf, STATES } from './card.js';
+import { number } from './chart.js';
+import './lookup.js';
 
-const [note, trouble, found, main, nav] = ['#note', '#trouble', '#found', 'main', 'nav'].map(s => document.querySelector(s));
-const get = path => fetch(path, { signal: AbortSignal.timeout(5000) });
+const [note, trouble, main, nav] = ['#note', '#trouble', 'main', 'nav'].map(s => document.querySelector(s));
+const NAMED = 20;
 
 // patch makes a node like another and touches only what differs, so that the reader's selection and focus stay.
 function patch(node, like) {
@@ -22,27 +23,48 @@ function patchChildren(parent, children) {
   for (const extra of old.slice(children.length)) extra.remove();
 }
 
+// showCards leaves each card where it is, so that none moves from under its reader. New ones go last.
+function showCards(cards) {
+  const ids = new Set(cards.map(c => c.id));
+  for (const old of [...main.children]) if (!ids.has(old.id)) old.remove();
+  for (const fresh of cards) {
+    const old = document.getElementById(fresh.id);
+    if (old) patch(old, fresh); else main.append(fresh);
+  }
+}
+
+const linkTo = (policy, textContent) => Object.assign(document.createElement('a'), { href: `#policy-${policy.name}`, textContent });
+
+// summary counts the policies in each state, and names the troubled ones if there are several policies.
 function summary(policies) {
-  return Object.entries(STATES).flatMap(([state, words]) => {
-    const those = policies.filter(p => p.state === state);
+  const counts = Object.entries(STATES).flatMap(([state, words]) => {
+    const those = policies.filter(p => stateOf(p) === state);
     if (those.length === 0) return [];
-    const link = Object.assign(document.createElement('a'), { href: `#policy-${those[0].name}` });
+    const link = linkTo(those[0], '');
     link.dataset.state = state;
     link.append(Object.assign(document.createElement('span'), { className: 'state', textContent: `${words}: ${number(those.length)}` }));
     return [link];
   });
+  const troubled = policies.filter(p => policies.length > 1 && !['open', 'at_quota'].includes(stateOf(p)));
+  return [...counts, ...troubled.slice(0, NAMED).map(p => linkTo(p, p.name))];
 }
 
 let shown = 'never';
+// The browser cannot scroll to the address's card as it loads, since there are no cards yet.
+let awaitedCard = location.hash.slice(1);
 
 async function refresh() {
   let problem = '';
   try {
-    const view = await (await get('page.json')).json();
-    const rank = p => Object.keys(STATES).indexOf(p.state);
+    const view = await (await fetch('page.json', { signal: AbortSignal.timeout(5000) })).json();
+    const rank = p => Object.keys(STATES).indexOf(stateOf(p));
     const policies = (view.policies ?? []).toSorted((a, b) => rank(a) - rank(b));
-    patchChildren(main, policies.map(p => card(p, view.history[p.name])));
+    showCards(policies.map(p => card(p, view.history[p.name])));
     patchChildren(nav, summary(policies));
+    if (awaitedCard && policies.length > 0) {
+      document.getElementById(awaitedCard)?.scrollIntoView();
+      awaitedCard = '';
+    }
     if (view.stale) {
       problem = 'Redis does not answer.';
     } else {
@@ -57,25 +79,5 @@ async function refresh() {
   if (trouble.textContent !== text) trouble.textContent = text;
   setTimeout(refresh, 1000);
 }
-
-function words(task) {
-  return [
-    `${task.id} (${task.type}): ${task.state}`,
-    task.waiting_on && `waiting on ${task.waiting_on}`,
-    task.policy && `behind about ${number(task.ahead)} in the line of ${task.policy}`,
-    task.runs_in_seconds !== null && `runs in about ${duration(task.runs_in_seconds)}`,
-    task.last_error && `last error: ${task.last_error}`,
-  ].filter(Boolean).join('; ');
-}
-
-document.querySelector('form').addEventListener('submit', async event => {
-  event.preventDefault();
-  try {
-    const reply = await get(`task.json?id=${encodeURIComponent(event.target.elements.task.value)}`);
-    found.textContent = reply.ok ? words(await reply.json()) : await reply.text();
-  } catch {
-    found.textContent = 'The worker does not answer.';
-  }
-});
 
 refresh();
