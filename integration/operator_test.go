@@ -129,6 +129,14 @@ func TestAMemberThatIsOutIsShownAndSoAreTheTasksThatNeedIt(t *testing.T) {
 	s.serves("/metrics", `^sluice_member_state\{member="east",policy="api",state="held"\} 1$`)
 }
 
+func TestAModelThatTheKeyMayNotUseHoldsUpItsTasksAlone(t *testing.T) {
+	s := openShop(t, "api: {base_url: $URL, dialect: openai, headers: {Authorization: Bearer a-good-key}, limits: [{name: r, rate: 5/s}]}")
+	s.feed("api", 8, order{ID: "barred", Model: "large", Status: 401})
+	s.says("status", "^api: held")
+	s.feed("api", 600, order{ID: "fine"})
+	s.says("status", "^api: at quota", `model large.* \d waiting +a hold: HTTP 401`)
+}
+
 func TestOneModelsCooldownIsNotTheAPIs(t *testing.T) {
 	s := openShop(t, "api: {base_url: $URL, dialect: openai, limits: [{name: r, rate: 5/s}]}")
 	s.feed("api", 600, order{ID: "fine"})

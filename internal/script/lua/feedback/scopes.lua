@@ -32,6 +32,19 @@ local function credential_for(all, member)
   return first and match(all, '^[^/]*', first) or member .. ':-'
 end
 
+local present = credential -- the credentials whose breakers this run's calls are under
+
+-- see_as_pullers lets a process with no credential, as worker status is, see the breakers that stop the pullers' calls.
+-- Pullers with different credentials are left alone, since one of them may make a call that another cannot.
+function scopes.see_as_pullers()
+  local has_none = credential == '-' or pool and string.gsub(credential .. '/', '[^/]*:%-/', '') == ''
+  local live = {}
+  for all, until_time in string.gmatch(has_none and state.credentials or '', '(%S+)=(%d+)') do
+    if until_time + 0 > now then live[#live + 1] = all end
+  end
+  if #live == 1 then present = live[1] end
+end
+
 local function is_tenants(used) return used == OWN_CREDENTIAL or used == OWN_HOST_CREDENTIAL end
 
 -- is_in_use reports whether this process may still call with a credential.
@@ -49,7 +62,7 @@ function scopes.traits(keys, used)
   if use('feedback').account_of(keys) then
     traits.c, traits.own_account, traits.own_host = OWN_CREDENTIAL, true, used == OWN_HOST_CREDENTIAL
   elseif not used or is_tenants(used) then
-    traits.c = credential_for(credential, member)
+    traits.c = credential_for(present, member)
   end
   return traits
 end

@@ -31,7 +31,9 @@ local function stopped_member(list)
   end
   local option = list.options[1]
   for _, bucket in ipairs(use('members').own(option)) do
-    if is_stopped(bucket) then return {limit = label(bucket), per = '@pool', value = option.name, reason = bucket.reason} end
+    if is_stopped(bucket) then
+      return {limit = label(bucket), per = '@pool', value = option.name, wait = 0, reason = bucket.reason}
+    end
   end
 end
 

@@ -1,11 +1,12 @@
 -- Lists the waiters that are held up, behind a page of the buckets that have parked lanes.
 -- The buckets that are due last come first, since those are the ones that have no room for long.
--- luacheck: read globals buckets_for key parse_cost
+-- luacheck: read globals buckets_for key parse_cost state
 
 local lanes, parking, causes = use('lanes'), use('parking'), use('causes')
 local PAGE, LANES = 50, 1000 -- how many buckets one run looks at, and how many lanes it counts
 
 return function(request)
+  if state.masks then use('scopes').see_as_pullers() end
   local ids = call('ZREVRANGE', key.line('parked'), request.from, request.from + PAGE - 1)
   local found, lanes_left = {}, LANES
   for _, id in ipairs(ids) do

@@ -19,6 +19,7 @@ end
 return function(request)
   local place = places.read(request.name)
   if not place then return {} end
+  if state.masks then use('scopes').see_as_pullers() end
   local cost = parse_cost(place.cost)
   local list = buckets_for(place.lane.keys, cost, true)
   local ahead = use('ahead')(place, list, cost, place.aside and 0 or use('lanes').rank(place))

@@ -103,6 +103,7 @@ end
 return function()
   local legacy = call('HLEN', key.limits('places'))
   if places.size == 0 then return {waiting = legacy} end
+  if state.masks then use('scopes').see_as_pullers() end
   local oldest = call('ZRANGE', key.line('oldest'), 0, 0, 'WITHSCORES')
   local busiest, tenants = call('ZREVRANGE', key.line('tenants'), 0, 9, 'WITHSCORES'), {}
   for i = 1, #busiest, 2 do tenants[#tenants + 1] = {tenant = busiest[i], waiting = tonumber(busiest[i + 1])} end
