@@ -51,7 +51,11 @@ const shopPrices = "dialect: openai, prices: {m: {input: 10, output: 10}, large:
 // openShop takes the config's apis, in which $URL stands for the API's address. One of them is called api.
 func openShop(t *testing.T, apis string, args ...string) *shop {
 	t.Parallel()
-	s := &shop{Fleet: rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, ""), t: t, calls: map[string]int{}}
+	return shopOn(t, testredis.AnyURL(t), apis, args...)
+}
+
+func shopOn(t *testing.T, redisURL, apis string, args ...string) *shop {
+	s := &shop{Fleet: rig.NewFleet(t, redisURL, mockapi.Quota{}, ""), t: t, calls: map[string]int{}}
 	api := httptest.NewServer(s)
 	t.Cleanup(api.Close)
 	s.Config = rig.WriteFile(t, "shop.yaml", "apis:\n  "+strings.ReplaceAll(apis, "$URL", api.URL)+"\n")

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
@@ -23,10 +25,7 @@ func TestFormatVersion1StillDrains(t *testing.T) { storedDrains(t, "testdata/v1.
 
 func TestFormatVersion2StillDrains(t *testing.T) { storedDrains(t, "testdata/v2.json") }
 
-func storedDrains(t *testing.T, path string) {
-	t.Parallel()
-	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
-      {name: per-user, rate: 100/s, per: tenant}, {name: ever, rate: 1/366day, burst: 1000000}]`)
+func restore(t *testing.T, rdb redis.UniversalClient, path string) {
 	data, err := os.ReadFile(path)
 	rig.Must(t, err)
 	var commands [][]string
@@ -39,9 +38,15 @@ func storedDrains(t *testing.T, path string) {
 			}
 			command[i] = string(raw)
 		}
-		testredis.Do(t, f.Redis, command...)
+		testredis.Do(t, rdb, command...)
 	}
+}
 
+func storedDrains(t *testing.T, path string) {
+	t.Parallel()
+	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
+      {name: per-user, rate: 100/s, per: tenant}, {name: ever, rate: 1/366day, burst: 1000000}]`)
+	restore(t, f.Redis, path)
 	f.AddWorkers(1)
 	status := f.Run("worker", "status")
 	contains(t, status, "a pause: upgrading", "7 waiting", "3 admitted", "a & b")
