@@ -4,7 +4,6 @@ package integration
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"os"
 	"syscall"
@@ -18,8 +17,6 @@ import (
 	"github.com/sluice/sluice/internal/rig"
 	"github.com/sluice/sluice/internal/testredis"
 )
-
-var screenshot = flag.String("screenshot", "", "write a picture of the status page to this `file`")
 
 const markup = `<img src=x onerror="document.title='ran'">`
 
@@ -60,13 +57,6 @@ func TestStatusPageInABrowser(t *testing.T) {
 	} {
 		holds(condition)
 	}
-	if *screenshot != "" {
-		f.Run("worker", "cancel", "--tenant", markup)
-		time.Sleep(time.Minute)
-		picture, err := chromedp.Run(tab, chromedp.FullScreenshot(100))
-		rig.Must(t, err)
-		rig.Must(t, os.WriteFile(*screenshot, picture, 0o644))
-	}
 	f.Run("worker", "pause", "api", "--reason", "<b>why</b>")
 	holds(shows("a pause: <b>why</b>"))
 	f.Workers[0].Stop()
@@ -97,14 +87,15 @@ func TestStatusPageNamesWhatBinds(t *testing.T) {
 	}
 
 	rig.Must(t, chromedp.Do(tab, chromedp.EmulateViewport(390, 800), chromedp.Navigate("http://127.0.0.1:"+port)))
+	const slowsName = `document.querySelector('#policy-slow h2')`
 	for _, condition := range []string{
-		`document.querySelector('h2')?.textContent === 'slow'`, shows("Needs workers: 1"), shows("would do"),
+		shows("Needs workers: 1"), shows("would do"),
 		shows("the limit tokens for model large"), shows("tokens a second, for large"), shows("12,000 tokens/min"),
 		shows("and 30 more"), shows("HTTP 400"), shows("0 of 2"), `document.documentElement.scrollWidth <= 390`,
-		`(getSelection().selectAllChildren(document.querySelector('h2')), window.before = document.querySelector('#policy-slow .waiting').textContent, true)`,
+		`(getSelection().selectAllChildren(` + slowsName + `), window.before = document.querySelector('#policy-slow .waiting').textContent, true)`,
 		`document.querySelector('#policy-slow .waiting').textContent !== before && String(getSelection()) === 'slow'`,
 		`(document.querySelector('input').value = 'bad', document.querySelector('button').click(), true)`,
-		shows("bad (http:api): failed") + " && !" + shows("a-reply-body"),
+		shows("bad (http:api, queue default): failed") + " && !" + shows("a-reply-body"),
 	} {
 		pageHolds(t, tab, condition)
 	}
