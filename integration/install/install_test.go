@@ -69,9 +69,9 @@ func fromGit(_ *testing.T, repo, proxies string) []string {
 
 func TestInstallAndUse(t *testing.T) {
 	repo := release(t)
-	readme, err := os.ReadFile(filepath.Join(root, "README.md"))
+	page, err := os.ReadFile(filepath.Join(root, "docs", "library.md"))
 	rig.Must(t, err)
-	example := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindSubmatch(readme)[1]
+	example := regexp.MustCompile("(?s)```go\n(package main.*?)```").FindSubmatch(page)[1]
 	// The dependencies come from the module cache that this test was built from, if they are there.
 	known := strings.Fields(rig.Go(t, root, nil, "env", "GOMODCACHE", "GOPROXY"))
 	dependencies := "file://" + filepath.Join(known[0], "cache", "download") + "," + known[1]
@@ -108,7 +108,7 @@ func TestInstallAndUse(t *testing.T) {
 				rig.Go(t, app, env, strings.Fields(args)...)
 			}
 			if p := rig.Start(t, exec.Command(filepath.Join(app, "app"))); p.Wait() != 0 || !strings.Contains(p.Output(), "hello, acme") {
-				t.Errorf("the README's example printed:\n%s", p.Output())
+				t.Errorf("the manual's example printed:\n%s", p.Output())
 			}
 		})
 	}
