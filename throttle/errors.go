@@ -12,21 +12,36 @@ import (
 var (
 	// ErrUnavailable wraps a failure to reach Redis, or Redis's own error. One that
 	// will not pass, such as a wrong password, is returned at once, whatever the policy's Outage.
-	ErrUnavailable = script.ErrUnavailable
+	ErrUnavailable error
 	// ErrQueueFull means that a leaky bucket's queue has no room.
-	ErrQueueFull = limit.ErrQueueFull
+	ErrQueueFull error
 	// ErrLapsed means that a reservation is void: its holder woke over 50 ms
 	// late, or the policy was paused, changed or put in cooldown. Ask again.
-	ErrLapsed = limit.ErrLapsed
+	ErrLapsed error
 	// ErrLeaseLost is the cause of a [Permit.Context] whose slot has expired.
-	ErrLeaseLost = limit.ErrLeaseLost
+	ErrLeaseLost error
 	// ErrNeedsPermit is Allow's answer for a policy with a concurrency limit,
 	// whose slot could never be freed, or with a pool, whose member only a permit
 	// names. Reserve with no wait does the same job.
 	ErrNeedsPermit = errors.New("sluice: a policy with a concurrency limit or a pool needs Reserve or Wait")
 	// ErrNoPrice means that a policy has a budget, and no price for the request's model.
-	ErrNoPrice = limit.ErrNoPrice
+	ErrNoPrice error
+	// ErrNoMember means that a request is pinned to a member which the pool does not have.
+	ErrNoMember error
+	// ErrInvalidRequest means that a request's cost or priority is out of bounds.
+	ErrInvalidRequest error
 )
+
+// These errors arise in internal packages, whose names are kept out of the documentation.
+func init() {
+	ErrUnavailable = script.ErrUnavailable
+	ErrQueueFull = limit.ErrQueueFull
+	ErrLapsed = limit.ErrLapsed
+	ErrLeaseLost = limit.ErrLeaseLost
+	ErrNoPrice = limit.ErrNoPrice
+	ErrNoMember = limit.ErrNoMember
+	ErrInvalidRequest = limit.ErrInvalid
+}
 
 // PolicyError says what is wrong with a policy, or with a change to one.
 type PolicyError struct {

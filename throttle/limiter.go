@@ -31,7 +31,7 @@ type Request struct {
 	// that is in service, as prompt caching needs. Any string will do.
 	Affinity string
 	// Member pins the request to one member, as for a follow-up that names stored state.
-	// A name that the pool does not have is an error.
+	// A name that the pool does not have gives [ErrNoMember].
 	Member string
 }
 

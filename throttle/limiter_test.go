@@ -280,3 +280,22 @@ func TestMergedCallersGetExactlyTheBurst(t *testing.T) {
 		}
 	})
 }
+
+func TestARequestsOwnFaultsHaveErrorsToMatch(t *testing.T) {
+	limiter, err := throttle.NewLocal(throttle.Policy{Name: "api", Pool: []throttle.Member{{Name: "east"}}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, c := range []struct {
+		request throttle.Request
+		want    error
+	}{
+		{throttle.Request{Member: "west"}, throttle.ErrNoMember},
+		{throttle.Request{Cost: throttle.Cost{"tokens": -1}}, throttle.ErrInvalidRequest},
+		{throttle.Request{Priority: 1_000_001}, throttle.ErrInvalidRequest},
+	} {
+		if _, err := limiter.Wait(t.Context(), c.request); err == nil || !errors.Is(err, c.want) {
+			t.Errorf("%+v gave %v, want %v", c.request, err, c.want)
+		}
+	}
+}

@@ -15,10 +15,16 @@ var (
 	// wait. Only middleware outside [Pacer.Wrap] sees it, and must pass it on.
 	ErrDeferred = errors.New("sluice: deferred")
 	// ErrDeadline ends a task that was still in line at its deadline.
-	ErrDeadline = dispatch.ErrDeadline
+	ErrDeadline error
 	// ErrRefused ends a task that the API keeps refusing while it accepts others.
-	ErrRefused = feedback.ErrRefusedForGood
+	ErrRefused error
 )
+
+// These errors arise in internal packages, whose names are kept out of the documentation.
+func init() {
+	ErrDeadline = dispatch.ErrDeadline
+	ErrRefused = feedback.ErrRefusedForGood
+}
 
 type deferral struct {
 	limit string

@@ -22,6 +22,8 @@ var (
 	ErrNotSubmitted = errors.New("sluice: the job was not submitted")
 	// ErrOutcomeUnknown ends a task whose submit may have been carried out. Running the task again submits again.
 	ErrOutcomeUnknown = errors.New("sluice: the job may have been submitted")
+	// ErrJobTimeout ends a task whose job has not ended within its Timeout.
+	ErrJobTimeout = errors.New("sluice: the job has timed out")
 )
 
 // Job is work that runs at the provider after its submit, such as making a video. T is what finds the job
@@ -48,7 +50,7 @@ type Job[T any] struct {
 	Every time.Duration
 	// Rate bounds the polls of all the policy's jobs. The default is no bound.
 	Rate throttle.Rate
-	// Timeout fails a job that has not ended by then. The default is an hour.
+	// Timeout fails a job that has not ended by then, with [ErrJobTimeout]. The default is an hour.
 	Timeout time.Duration
 	// Idempotent is set if Submit may run twice for one task, as where it sends the task's ID as an idempotency key.
 	Idempotent bool
@@ -88,6 +90,8 @@ func (h jobHandler[T]) ProcessTask(ctx context.Context, task *asynq.Task) error 
 		return err
 	case failure.Code == remote.OutcomeUnknown:
 		return jobError{err, ErrOutcomeUnknown}
+	case failure.Code == remote.JobTimeout:
+		return jobError{err, ErrJobTimeout}
 	case calls.ending != nil:
 		return jobError{err, calls.ending}
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -298,6 +299,20 @@ func TestCancelKeepsAJobThatHasFinished(t *testing.T) {
 		}
 		if err := s.client.Cancel(s.Context(), "", "t"); !errors.Is(err, worker.ErrTooLate) {
 			s.Fatalf("cancelling a task that is done gave %v", err)
+		}
+	})
+}
+
+func TestATimeoutCanBeToldFromOtherFailures(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		job := newFarm(0).job()
+		job.Timeout, job.Cancel = time.Minute, nil
+		limiter, _ := throttle.NewLocal(throttle.Policy{Name: "video", Limits: []throttle.Limit{twoJobs}})
+		ctx := workertest.WithSteps(t.Context())
+		workertest.Run(ctx, limiter, job.Handler(), worker.Task{Type: "call"})
+		time.Sleep(time.Minute + time.Second)
+		if outcome := workertest.Run(ctx, limiter, job.Handler(), worker.Task{Type: "call"}); !errors.Is(outcome.Err, worker.ErrJobTimeout) {
+			t.Errorf("got %+v", outcome)
 		}
 	})
 }

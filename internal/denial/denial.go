@@ -28,5 +28,5 @@ func Of(spec *limit.Spec, r limit.Request, p script.Probe) error {
 // IsFinal reports whether an error is a refusal that no retry of its task would mend.
 func IsFinal(err error) bool {
 	return errors.As(err, new(*throttle.CostError)) || errors.As(err, new(*throttle.SpentError)) ||
-		errors.Is(err, throttle.ErrNoPrice) || errors.Is(err, limit.ErrNoMember) || errors.Is(err, limit.ErrInvalid) || errors.Is(err, limit.ErrUnknownTenant)
+		errors.Is(err, throttle.ErrNoPrice) || errors.Is(err, throttle.ErrNoMember) || errors.Is(err, throttle.ErrInvalidRequest) || errors.Is(err, limit.ErrUnknownTenant)
 }
