@@ -35,6 +35,7 @@ func TestThePageShowsJobsAndABudget(t *testing.T) {
 	v.reads(".jobs", "^8$")
 	v.reads(".held-up", `tenant trial\s+7\s+the budget monthly, `+nextMonth())
 	v.reads(".spend", `trial\s+2.00`)
+	v.reads(".limits", `8 in flight\s+([0-7](\.\d+)?|8)\s`)
 	if *screenshot != "" {
 		time.Sleep(time.Minute) // the charts fill
 		picture, err := chromedp.Run(v.tab, chromedp.FullScreenshot(100))

@@ -72,6 +72,9 @@ func useAt(rule limit.Limit, level script.Level, metered limit.Use, isOwn bool) 
 	isCounted := isOwn && isWindow(rule) && level.Period > time.Second && rule.Unit != limit.UnitSpend
 	var units float64
 	switch {
+	case rule.Kind == limit.KindSlots && isOwn:
+		// A call's whole time is metered when it ends, so a few that end together would show more slots than there are.
+		return min(metered.Units, float64(max(level.Burst, level.Used))), PeriodUse{}
 	case isCounted:
 		units = float64(level.Used)
 	case isLong && isOwn:
