@@ -100,7 +100,7 @@ func TestBudgetsFailTasksAndShowInTheStatus(t *testing.T) {
 	// Each call costs 0.10 and reserves 0.13, so four fit.
 	batch.Await("7 failed")
 	awaitStatus(t, f, "0.40 spent")
-	contains(t, f.Run("worker", "status"), "tenant b: paused: unpaid", "the pause of the tenant b", "0.10 of 0.50")
+	contains(t, f.Run("worker", "status"), "tenant b: paused: unpaid", "a pause: unpaid, for tenant b", "0.10 of 0.50")
 	f.Run("worker", "resume", "api", "--tenant", "b")
 	batch.Wait()
 	results, err := os.ReadFile(out)

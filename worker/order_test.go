@@ -13,6 +13,8 @@ import (
 	"github.com/hibiken/asynq"
 	"go.uber.org/zap"
 
+	"github.com/sluice/sluice/internal/broker"
+	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/mockapi"
 	"github.com/sluice/sluice/internal/testredis"
@@ -215,6 +217,29 @@ func TestLaterCallThatCannotStartInTimeDefersItsTask(t *testing.T) {
 		s.succeeds("t", 2)
 		if tenant.Load() != "acme" {
 			s.Errorf("the call waited as %v", tenant.Load())
+		}
+	})
+}
+
+func TestAFailedTaskKeepsTheTenantThatItsHandlerWorkedOut(t *testing.T) {
+	onBoth(t, twoJobs, func(s *shop) {
+		fail := asynq.HandlerFunc(func(context.Context, *asynq.Task) error { return asynq.SkipRetry })
+		server := s.server()
+		server.Handle("call", s.limiter, worker.Described(fail, func(task *asynq.Task) (throttle.Request, error) {
+			return throttle.Request{Tenant: string(task.Payload())}, nil
+		}))
+		s.run(server)
+		for _, tenant := range []string{"ann", "bob"} {
+			s.enqueue("of-"+tenant, worker.Task{Type: "call", Payload: []byte(tenant)})
+			s.failsWith("of-"+tenant, "skip retry")
+		}
+		var found []inventory.Item
+		s.ok(inventory.Filter{Tenant: "ann"}.Each(s.Context(), s.rdb, broker.AllStates, func(items []inventory.Item) error {
+			found = append(found, items...)
+			return nil
+		}))
+		if len(found) != 1 || found[0].ID != "of-ann" {
+			s.Errorf("ann's tasks are %+v", found)
 		}
 	})
 }
