@@ -11,6 +11,7 @@
 
 local NOT_TRIPPED = 'open' -- as every release stores it
 local FIRST_GAP, LAST_GAP = SECOND, 10 * SECOND
+local VOID_GAP = SECOND / 20 -- the gap after a trial that has shown nothing
 local REMEMBERED = 900 * SECOND -- a call that hangs can fail this long after the breaker was reset
 
 -- gap is the time from one trial to the next, which doubles.
@@ -62,6 +63,10 @@ return {
   trip = function(breaker, kind, reason)
     set_kind(breaker, kind)
     breaker.tripped_at, breaker.next_trial, breaker.trials, breaker.reason = now, now, 0, reason
+  end,
+
+  void_trial = function(breaker)
+    breaker.next_trial, breaker.trials = min(breaker.next_trial, now + VOID_GAP), max(breaker.trials - 1, 0)
   end,
 
   -- confirm records that the fault is the scope's, and no task's.

@@ -91,6 +91,27 @@ local function note_failed_trial(breaker, kind, request)
   scopes.remember(breaker)
 end
 
+-- concerned lists the breakers over a call that its bad reply says something of. It says nothing of other tenants' calls if it
+-- is one tenant's matter, nor of one kind of stop if a breaker of its own kind explains it. Those breakers get their trial back.
+function evidence.concerned(kind, traits, request)
+  local all, list, is_explained = scopes.over(traits), {}, false
+  local is_tenants_alone = scopes.is_tenants_alone(kind, traits)
+  local function is_beyond_tenant(breaker) return is_tenants_alone and not match(breaker.value, '^%a*t') end
+  for _, breaker in ipairs(all) do
+    is_explained = is_explained or breaker.tripped and breaker.kind == kind and not is_beyond_tenant(breaker)
+  end
+  for _, breaker in ipairs(all) do
+    if not (is_beyond_tenant(breaker) or is_explained and breaker.tripped and breaker.kind ~= kind) then
+      list[#list + 1] = breaker
+    elseif breaker.tripped and request.at >= breaker.tripped_at then
+      breaker.algorithm.void_trial(breaker)
+      scopes.remember(breaker)
+      use('permit').freed({breaker})
+    end
+  end
+  return list
+end
+
 -- breaker_for returns the breaker of the scope with a mask that a call is in, narrowed to its member or its own account.
 function evidence.breaker_for(mask, kind, traits)
   if scopes.is_tenants_alone(kind, traits) then mask = match(mask, '^[^t]*') .. 't' end
@@ -116,7 +137,7 @@ end
 -- if that is known. A task that has failed before adds no evidence, since the fault may be its own.
 function evidence.fail(kind, traits, request)
   local tripped_already, at_fault = false, nil
-  for _, breaker in ipairs(scopes.over(traits)) do
+  for _, breaker in ipairs(evidence.concerned(kind, traits, request)) do
     if breaker.tripped and request.at >= breaker.tripped_at then note_failed_trial(breaker, kind, request) end
     local explains_kind = kind ~= RATE_LIMITED or breaker.kind == RATE_LIMITED
     if request.at <= breaker.at_fault_until and explains_kind then at_fault = at_fault or breaker end

@@ -71,6 +71,9 @@ local function judge(gate, request, reply)
   local kind, had_permit = request.kind, request.at > 0
   if kind == QUOTA_SPENT or kind == RATE_LIMITED and not had_permit then
     start_cooldown(gate, request, kind)
+    if had_permit and state.masks then
+      use('evidence').concerned(kind, use('scopes').traits(request.keys, request.credential), request)
+    end
     if not had_permit and not gate.keyed then put('all_cool_until', format('%d', gate.cooldown_end)) end
     return
   end
