@@ -2,6 +2,7 @@ package line_test
 
 import (
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -110,4 +111,46 @@ func TestTaskRefusedForATokenThatChangesIsBlamedOnlyTheThirdTime(t *testing.T) {
 			f.Errorf("the third time: %+v", turn.Probe)
 		}
 	})
+}
+
+func TestARefusedTenantIsHeldUpBeforeItsLaneIsParked(t *testing.T) {
+	withPolicy(t, ownAccounts, func(f *fleet) {
+		f.ok(f.ownCall("bad", false).Refuse(f.Context(), feedback.Refusal{Kind: feedback.Blocked, Wait: time.Second, Reason: "HTTP 401"}))
+		for _, id := range []string{"bad1", "bad2", "good"} {
+			f.joins(id, of(strings.TrimRight(id, "12")))
+		}
+		causes, _, err := f.HeldUp(f.Context(), 1)
+		if err != nil || len(causes) != 1 || causes[0].Value != "bad" || causes[0].Waiting != 2 {
+			f.Errorf("got %+v, %v", causes, err)
+		}
+	})
+}
+
+func TestATenantsOwnRefusalDoesNotProlongAnOutage(t *testing.T) {
+	for _, kind := range []feedback.Kind{feedback.Blocked, feedback.QuotaSpent, feedback.RateLimited} {
+		withPolicy(t, ownAccounts, func(f *fleet) {
+			down := feedback.Refusal{Kind: feedback.Down, Reason: "HTTP 503"}
+			for i := range 12 {
+				f.Advance(10 * time.Second)
+				f.ok(f.ownCall(strconv.Itoa(i), false).Refuse(f.Context(), down))
+			}
+			if wait := f.waitOf(of("good")); wait < 9*time.Second {
+				f.Fatalf("in the outage, the next trial is in %v", wait)
+			}
+			f.Advance(10 * time.Second)
+			for i := range 10 {
+				own := feedback.Refusal{Kind: kind, Wait: time.Minute, Reason: "the tenant's own"}
+				f.ok(f.ownCall("bad"+strconv.Itoa(i), false).Refuse(f.Context(), own))
+				f.Advance(100 * time.Millisecond)
+			}
+			status, err := f.Status(f.Context(), plain)
+			f.ok(err)
+			if stop := status.Stopped(); stop == nil || stop.Reason != down.Reason {
+				f.Errorf("after %s, the API is stopped by %+v", kind, stop)
+			}
+			if good, bad := f.waitOf(of("good")), f.waitOf(of("bad0")); good > 0 || bad == 0 {
+				f.Errorf("after %s, a good tenant waits %v, and a refused one %v", kind, good, bad)
+			}
+		})
+	}
 }

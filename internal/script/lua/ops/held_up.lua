@@ -4,16 +4,36 @@
 
 local lanes, parking, causes = use('lanes'), use('parking'), use('causes')
 local PAGE, LANES = 50, 1000 -- how many buckets one run looks at, and how many lanes it counts
+local OLDEST = 32
+
+local function cause_of(lane)
+  local first = lanes.at(lane, 0)
+  local cost = parse_cost(first and first.cost or '-')
+  return causes.of(buckets_for(lane.keys, cost, true), cost)
+end
+
+-- between_trials lists the causes of the oldest lanes that have been promoted for a trial, and are not parked again yet.
+local function between_trials()
+  local found = {}
+  for _, name in ipairs(call('ZRANGE', key.line('oldest'), 0, OLDEST - 1)) do
+    local lane = use('places').lane(name)
+    local _, parked_behind = parking.spot_of(lane)
+    local cause = (parked_behind or '') == '' and cause_of(lane)
+    if cause and cause.wait == 0 then
+      cause.waiting = lanes.length(lane)
+      found[#found + 1] = cause
+    end
+  end
+  return found
+end
 
 return function(request)
   if state.masks then use('scopes').see_as_pullers() end
   local ids = call('ZREVRANGE', key.line('parked'), request.from, request.from + PAGE - 1)
-  local found, lanes_left = {}, LANES
+  local found, lanes_left = state.masks and request.from == 0 and between_trials() or {}, LANES
   for _, id in ipairs(ids) do
     local lane = parking.first_lane_behind(id)
-    local first = lane and lanes.at(lane, 0)
-    local cost = lane and parse_cost(first and first.cost or '-')
-    local cause = lane and causes.of(buckets_for(lane.keys, cost, true), cost)
+    local cause = lane and cause_of(lane)
     if cause then
       local waiting, counted, is_partial = parking.count_behind(id, max(lanes_left, 1))
       cause.waiting, cause.partial = waiting, is_partial
