@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"strings"
@@ -96,7 +97,7 @@ func TestJobsAreCountedAndChargedOnceThroughBadPollsAndADeploy(t *testing.T) {
 	}
 	contains(t, fmt.Sprint(f.Outcome("forbidden", patience)), "job_failed: the provider has failed the job (status is failed): the prompt was flagged")
 	madeOnce(t, f, 3, all)
-	if text := f.Run("worker", "status"); !strings.Contains(text, " 4.50\n") || strings.Contains(text, "jobs running") {
+	if text := f.Run("worker", "status"); !strings.Contains(text, " 4.50\n") || strings.Contains(text, "running at the provider") {
 		t.Errorf("want 4.50 spent and no jobs in:\n%s", text)
 	}
 }
@@ -271,4 +272,23 @@ func TestRetryingARowWhoseDownloadFailedPaysNothing(t *testing.T) {
 			madeOnce(t, f, 1, all)
 		})
 	}
+}
+
+func TestAJobWhoseTenantHasLeftFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	var hasLeft atomic.Bool
+	lookup := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if hasLeft.Load() {
+			w.WriteHeader(http.StatusNotFound)
+			return
+		}
+		_, _ = io.WriteString(w, `{"headers": {"X-Account": "the-tenants-token"}, "expires_in": 1}`)
+	}))
+	t.Cleanup(lookup.Close)
+	f := rig.NewJobFleet(t, testredis.AnyURL(t), 1, "credentials: {lookup: {url: "+lookup.URL+"}}, limits: [{name: jobs, concurrency: 1}]", "")
+	f.AddWorkers(1)
+	f.Order(mockapi.Order{Prompt: "long", Millis: 3_600_000}, "leaver")
+	f.AwaitJobs(1, patience)
+	hasLeft.Store(true)
+	contains(t, fmt.Sprint(f.Outcome("long", time.Minute)), "job_failed", `unknown tenant "leaver"`)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/hibiken/asynq"
 
+	"github.com/sluice/sluice/internal/denial"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/price"
 	"github.com/sluice/sluice/internal/remote"
@@ -35,7 +36,7 @@ func (a *attempt) Poll(ctx context.Context, data json.RawMessage) (remote.Progre
 		return remote.Progress{State: remote.Gone, Reason: "the job ended with its submit, and its reply gave no way to ask for it again"}, nil
 	}
 	r, err := a.fetch(ctx, fetch{what: "the job's poll", method: a.job.Poll.Method, address: h.Poll, toJobHosts: true})
-	if errors.Is(err, asynq.SkipRetry) {
+	if errors.Is(err, asynq.SkipRetry) || denial.IsFinal(err) {
 		return remote.Progress{}, &remote.Failure{Code: remote.JobFailed, Message: err.Error()}
 	}
 	if err != nil {
