@@ -39,7 +39,13 @@ func newProgress(out io.Writer, columns func() int, s Summary) *progress {
 
 func (p *progress) due() bool { return p.columns != nil || time.Since(p.shown) >= plainEvery }
 
-func (p *progress) show(s Summary, waitingOn string) {
+// wait is what a run waits on. If the line stands still, the rate so far says nothing of the time left.
+type wait struct {
+	on          string
+	standsStill bool
+}
+
+func (p *progress) show(s Summary, waiting wait) {
 	if !p.due() {
 		return
 	}
@@ -50,11 +56,11 @@ func (p *progress) show(s Summary, waitingOn string) {
 	rate := float64(s.done()-p.samples[0].done) / time.Since(p.samples[0].at).Seconds()
 	p.samples = append(p.samples, sample{p.shown, s.done()})
 	left := "?"
-	if rate > 0 {
+	if rate > 0 && !waiting.standsStill {
 		left = status.Duration(float64(s.Rows-s.done()) / rate)
 	}
 	if p.columns == nil {
-		_, _ = fmt.Fprintf(p.out, "%d/%d done, %d failed, %.1f/s, %d tokens, %s left, waiting on %s\n", s.done(), s.Rows, s.Failed, rate, s.Tokens, left, waitingOn)
+		_, _ = fmt.Fprintf(p.out, "%d/%d done, %d failed, %.1f/s, %d tokens, %s left, waiting on %s\n", s.done(), s.Rows, s.Failed, rate, s.Tokens, left, waiting.on)
 		return
 	}
 	const length = 10
@@ -68,7 +74,7 @@ func (p *progress) show(s Summary, waitingOn string) {
 	if s.Tokens > 0 {
 		extras = append(extras, short(s.Tokens)+" tokens")
 	}
-	reason := []string{"waits on " + strings.TrimPrefix(waitingOn, "the limit ")}
+	reason := []string{"waits on " + strings.TrimPrefix(waiting.on, "the limit ")}
 	// A line that fills the last column wraps. The extras go first, and then the end of the reason.
 	room := p.columns() - 1
 	var line []rune

@@ -13,7 +13,7 @@ func shown(t *testing.T, columns int, span time.Duration) string {
 	synctest.Test(t, func(*testing.T) {
 		p := newProgress(&out, map[bool]func() int{true: func() int { return columns }}[columns > 0], Summary{Rows: 1000, Succeeded: 100})
 		time.Sleep(span)
-		p.show(Summary{Rows: 1000, Succeeded: 297, Failed: 3, Tokens: 45_000}, "the limit tokens")
+		p.show(Summary{Rows: 1000, Succeeded: 297, Failed: 3, Tokens: 45_000}, wait{on: "the limit tokens"})
 		p.end()
 	})
 	return out.String()

@@ -38,13 +38,13 @@ func (r *run) watch(ctx context.Context) {
 	shown := newProgress(r.Progress, r.Columns, first)
 	defer shown.end()
 	atStart, _ := limiter.Status(ctx, limit.Request{}) // without it, any refusal counts as new
-	open, reason, asked := time.Now(), "", time.Time{}
+	open, reason, asked := time.Now(), wait{}, time.Time{}
 	for sched.Sleep(ctx, 250*time.Millisecond) == nil {
 		r.window.wake() // a trial ends with time too
 		now := r.progress()
 		limits, err := limiter.Status(ctx, limit.Request{})
 		if err != nil {
-			shown.show(now, "Redis")
+			shown.show(now, wait{on: "Redis", standsStill: true})
 			continue
 		}
 		if stop := limits.Stopped(); stop == nil || !r.allWait(ctx) {
@@ -84,20 +84,21 @@ func (r *run) progress() Summary {
 	return now
 }
 
-func (r *run) waitingOn(ctx context.Context, limits limit.Status) string {
+func (r *run) waitingOn(ctx context.Context, limits limit.Status) wait {
 	if reason := status.Stoppage(limits); reason != "" {
-		return reason
+		return wait{on: reason, standsStill: limits.Paused || limits.Stopped() != nil}
 	}
 	if r.Local == nil && status.Unserved(r.Redis, r.queue) {
-		return "a worker for the queue " + status.Printable(r.queue)
+		return wait{on: "a worker for the queue " + status.Printable(r.queue), standsStill: true}
 	}
 	report, err := status.NewReader(r.Redis, status.Glance).Read(ctx, []*line.Line{line.Of(r.Limiter)})
 	if err != nil {
-		return "replies"
+		return wait{on: "replies"}
 	}
 	p := report.Policies[0]
+	reason := wait{on: cmp.Or(p.WaitingOn, "replies"), standsStill: p.Waiting > 0 && p.HeldUpWaiting == p.Waiting}
 	if p.Jobs > 0 {
-		return strings.TrimPrefix(p.WaitingOn+", with "+p.JobWords(), ", with ")
+		reason.on = strings.TrimPrefix(p.WaitingOn+", with "+p.JobWords(), ", with ")
 	}
-	return cmp.Or(p.WaitingOn, "replies")
+	return reason
 }

@@ -43,7 +43,7 @@ func gather(ctx context.Context, limiter *line.Line, effort Effort) (f facts, er
 	var errs [7]error
 	rdb := limiter.Runner().Redis()
 	f.line, errs[0] = limiter.Survey(ctx)
-	if f.line.AnyParked {
+	if f.line.AnyParked || len(f.state.Stops) > 0 {
 		f.heldUp, f.heldUpIsWhole, errs[1] = limiter.HeldUp(ctx, effort.pages)
 	}
 	f.spent, f.spentIsWhole, errs[2] = limiter.Spent(ctx, effort.pages)
@@ -73,9 +73,9 @@ func (f *facts) gatherPolls(ctx context.Context, limiter *line.Line) (err error)
 	case Stoppage(state) != "":
 		f.pollsWaitOn = Stoppage(state)
 	case len(state.Stops) > 0:
-		f.pollsWaitOn = StopWords(state.Stops[0])
+		f.pollsWaitOn = StopWords(state.Stops[0]) + ", for " + scopeWords(state.Stops[0].Shared) + andMore(len(state.Stops)-1)
 	case failure != "":
-		f.pollsWaitOn = furtherTries + Printable(Reason(failure))
+		f.pollsWaitOn = "further tries for at least one job, after " + Printable(Reason(failure))
 	}
 	return err
 }

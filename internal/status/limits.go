@@ -73,8 +73,8 @@ func useAt(rule limit.Limit, level script.Level, metered limit.Use, isOwn bool) 
 	var units float64
 	switch {
 	case rule.Kind == limit.KindSlots && isOwn:
-		// A call's whole time is metered when it ends, so a few that end together would show more slots than there are.
-		return min(metered.Units, float64(max(level.Burst, level.Used))), PeriodUse{}
+		// A call is metered only when it ends, which for a job may be long after it took its slot.
+		return float64(level.Used), PeriodUse{}
 	case isCounted:
 		units = float64(level.Used)
 	case isLong && isOwn:

@@ -63,7 +63,7 @@ func (f facts) outlook(moving int64) outlook {
 		seconds := b.Drain.Seconds() * float64(waiting) / float64(b.Waiting)
 		switch rule, _ := f.spec.Find(b.Limit); {
 		case b.Guess:
-			o.unknown = "no call has ended yet"
+			o.unknown = "no call has ended lately"
 		case rule == nil || rule.Kind == limit.KindSlots || rule.Unit == limit.UnitRequests:
 		case rule.Unit != limit.UnitSpend:
 			seconds *= f.meanCost(b) / float64(b.Cost)

@@ -2,7 +2,7 @@
 --
 -- The state's field "pace" is "start served span before last": when the present window began, how many waiters it has served,
 -- the length and the count of the window before it, and when the last waiter was served. Format version 2 leaves the last out.
--- luacheck: read globals decide now paused put state
+-- luacheck: read globals decide key now paused put state
 
 local WINDOW, WINDOW_COUNT = 10 * SECOND, 16 -- a window closes once it has both
 local HALT_GAPS = 16                          -- a silence of so many usual gaps, and of over a window, is a halt
@@ -35,6 +35,15 @@ function pace.gap()
   local start, served, span, before = read()
   if not start or served + before == 0 or now - start + span < SECOND then return nil end
   return (now - start + span) / (served + before)
+end
+
+-- slots_are_unknown reports whether nothing tells when a slot will be free: no call has
+-- ended yet, or the line has stood still for much longer than calls usually hold their slots.
+function pace.slots_are_unknown()
+  if not state.took then return true end
+  local oldest = call('ZRANGE', key.line('oldest'), 0, 0, 'WITHSCORES')[2] or now
+  local last_served = select(5, read()) or 0
+  return now - max(oldest + 0, last_served) > 2 * state.took + 2 * SECOND
 end
 
 -- wait_for estimates when a waiter goes that has `before` waiters ahead of it, `in_lane` of them in its own lane.

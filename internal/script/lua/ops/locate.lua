@@ -13,7 +13,7 @@ local function time_of(list, cost, ahead)
   local unit = binding and binding.limit.unit
   -- Those ahead may use much less of a unit than their estimates, and the line's pace shows how much.
   if gap and unit and unit ~= 'requests' and unit ~= SLOTS and not binding.keyed then at = decide(list, cost) end
-  return max(at, paced), binding, unit == SLOTS and not state.took
+  return max(at, paced), binding, unit == SLOTS and use('pace').slots_are_unknown()
 end
 
 return function(request)

@@ -71,7 +71,8 @@ local function bind_of(d)
   local first = bucket.algorithm.earliest(bucket, n, 0)
   return last > now and {
     limit = label(bucket), per = per, value = value, waiting = waiting, cost = n,
-    drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER), guess = unit == SLOTS and not state.took,
+    drain = min(last - now, NEVER), next = min(max(first - now, 0), NEVER),
+    guess = unit == SLOTS and use('pace').slots_are_unknown(),
     unspent = unit == MONEY and max(bucket.algorithm.level(bucket) + use('unsettled').reserved(bucket), 0),
   } or nil
 end
