@@ -106,7 +106,7 @@ func retryFailed(ctx context.Context, f *fleet, filter inventory.Filter, ids []s
 		}
 	}
 	for _, id := range ids {
-		task, err := status.Find(f.rdb, id)
+		task, err := f.task(id)
 		if err != nil {
 			return err
 		} else if task.State != asynq.TaskStateArchived {

@@ -20,7 +20,7 @@ func resultCommand(s *settings) *cobra.Command {
 		Example: "  worker result 5f0c2a7e-6c1d-4d0b-9a57-0d5c1f3e8b11 --wait",
 		Args:    cobra.ExactArgs(1),
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
-			info, err := status.Find(f.rdb, args[0])
+			info, err := f.task(args[0])
 			if err != nil {
 				return err
 			} else if !wait && info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/hibiken/asynq"
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/line"
@@ -24,8 +25,8 @@ type statusView struct{ asJSON, all bool }
 func statusCommand(s *settings) *cobra.Command {
 	var v statusView
 	cmd := &cobra.Command{
-		Use:     "status [API | TASK-ID | CUSTOM-ID | BATCH-ID]",
-		Short:   "Show why work waits: for every API, or for one API, task, row or batch",
+		Use:     "status [API | TASK-ID | CUSTOM-ID | BATCH-ID | TENANT]",
+		Short:   "Show why work waits: for every API, or for one API, task, row, batch or tenant",
 		Example: "  worker status\n  worker status openai --json\n  worker status 5f0c2a7e-6c1d-4d0b-9a57-0d5c1f3e8b11\n  worker status row-17",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
@@ -74,12 +75,21 @@ func (v statusView) lookUp(ctx context.Context, f *fleet, name string) error {
 	case found.Task != nil:
 		return printJSON(*found.Task)
 	}
-	return printJSON(*found.Batch)
+	return printJSON(*found.Group)
+}
+
+// task finds a task by its ID alone, since several may have one custom_id.
+func (f *fleet) task(id string) (*asynq.TaskInfo, error) {
+	info, err := status.Find(f.rdb, id)
+	if errors.Is(err, status.ErrNotFound) {
+		err = fmt.Errorf("%w. For a custom_id, worker status shows the task's ID", err)
+	}
+	return info, err
 }
 
 func (f *fleet) desk() status.Desk { return status.Desk{Redis: f.rdb, Limiters: f.limiters} }
 
-func printJSON[T status.Report | status.Task | status.Batch | []spendRow | []failedTask](value T) error {
+func printJSON[T status.Report | status.Task | status.Group | []spendRow | []failedTask](value T) error {
 	encoder := json.NewEncoder(os.Stdout)
 	encoder.SetIndent("", "  ")
 	return encoder.Encode(value)

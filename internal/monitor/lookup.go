@@ -16,11 +16,11 @@ const (
 	searchFor     = 20 * time.Second
 )
 
-// answer is a task's fields or a batch's, and the same in words.
+// answer is a task's fields or a group's, and the same in words.
 type answer struct {
 	*status.Task
-	OfBatch *status.Batch `json:"of_batch,omitempty"`
-	Lines   []string      `json:"lines"`
+	Group *status.Group `json:"group,omitempty"`
+	Lines []string      `json:"lines"`
 }
 
 func (m *Monitor) lookUp(w http.ResponseWriter, r *http.Request) {
@@ -38,7 +38,7 @@ func (m *Monitor) lookUp(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "Redis does not answer", http.StatusServiceUnavailable)
 	default:
 		hideReplies(found)
-		writeJSON(w, answer{found.Task, found.Batch, found.Lines()})
+		writeJSON(w, answer{found.Task, found.Group, found.Lines()})
 	}
 }
 
@@ -68,7 +68,7 @@ func hideReplies(found status.Found) {
 		hide(found.Task)
 		return
 	}
-	for i := range found.Batch.Rows {
-		hide(&found.Batch.Rows[i])
+	for i := range found.Group.Tasks {
+		hide(&found.Group.Tasks[i])
 	}
 }

@@ -42,7 +42,7 @@ func writeQueues(text *strings.Builder, queues []Queue) {
 			fmt.Fprintf(&notes, "%s: asynq keeps %d failed tasks a queue, and deletes the oldest of any more\n", Printable(q.Name), broker.ArchiveSize)
 		}
 		if q.AtProvider > 0 {
-			fmt.Fprintf(&notes, "%s: %d more tasks wait for their jobs\n", Printable(q.Name), q.AtProvider)
+			fmt.Fprintf(&notes, "%s: and %s whose jobs are at the provider\n", Printable(q.Name), Count(q.AtProvider, "task"))
 		}
 		if len(q.Unserved) > 0 {
 			fmt.Fprintf(&notes, "%s: no worker serves %s\n", Printable(q.Name), Printable(strings.Join(q.Unserved, ", ")))
@@ -74,7 +74,7 @@ func (p Policy) writeHeading(text *strings.Builder) {
 	case p.DrainUnknown != "":
 		text.WriteString("; no time can be given, since " + p.DrainUnknown)
 	case p.Drain > 0 && p.HeldUpWaiting > 0:
-		fmt.Fprintf(text, "; the %d that are not held up take about %s", p.Waiting-p.HeldUpWaiting, Duration(p.Drain))
+		fmt.Fprintf(text, "; about %s for the %d not held up", Duration(p.Drain), p.Waiting-p.HeldUpWaiting)
 	case p.Drain > 0:
 		fmt.Fprintf(text, ", drained in about %s", Duration(p.Drain))
 	}
@@ -143,9 +143,9 @@ func (p Policy) writeHeldUp(text *strings.Builder, all bool) {
 
 // JobWords says how the policy's jobs stand.
 func (p Policy) JobWords() string {
-	text := fmt.Sprintf("%d jobs running at the provider, the oldest for %s", p.Jobs, Duration(p.OldestJob))
+	text := fmt.Sprintf("%s running at the provider, the oldest for %s", Count(p.Jobs, "job"), Duration(p.OldestJob))
 	if p.PollsWaitOn != "" {
-		text += "; their polls wait on " + p.PollsWaitOn
+		text += "; polls wait on " + p.PollsWaitOn
 	}
 	return text
 }

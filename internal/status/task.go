@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/hibiken/asynq"
@@ -41,12 +42,13 @@ type Task struct {
 	Deferrals int64    `json:"deferrals"`
 	Retried   int      `json:"retried"`
 	LastError string   `json:"last_error,omitempty"`
-	// Others counts the further tasks that have the custom_id by which this one was found.
-	Others int `json:"others,omitempty"`
+	// Others counts the further tasks that have the custom_id by which this one was found. OtherIDs names the first few.
+	Others   int      `json:"others,omitempty"`
+	OtherIDs []string `json:"other_ids,omitempty"`
 }
 
 // ErrNotFound matches the error for a task that Redis does not have.
-var ErrNotFound = errors.New("it has finished and was not kept, or never existed")
+var ErrNotFound = errors.New("it has finished or was cancelled and is not kept, or it has not been sent")
 
 // Find looks for a task in every queue.
 func Find(rdb redis.UniversalClient, id string) (*asynq.TaskInfo, error) {
@@ -145,9 +147,18 @@ func (t *Task) standAt(spec *limit.Spec, place *script.Place) {
 			t.RunsIn = new(place.Wait.Seconds())
 		}
 	}
+	// How far a budget reaches depends on what the calls ahead will really cost.
+	if rule, _ := spec.Find(place.Limit); rule != nil && rule.Unit == limit.UnitSpend && !isNextWindow(place) {
+		t.RunsIn = nil
+	}
 	if place.Unserved {
 		t.WaitingOn, t.RunsIn = noWorker, nil
 	}
+}
+
+// isNextWindow reports whether a task goes as soon as what holds it up has room again.
+func isNextWindow(place *script.Place) bool {
+	return len(place.HeldUpBy) > 0 && place.Wait < place.HeldUpBy[0].Wait+time.Minute
 }
 
 // explainStoppage says so if all of a policy's calls wait, whose end nobody knows.
@@ -201,7 +212,8 @@ func jobWords(note remote.Note) string {
 
 // Lines describes the task to a person. All but the first line are indented.
 func (t Task) Lines() []string {
-	lines := []string{fmt.Sprintf("%s (%s, queue %s): %s", Printable(t.ID), Printable(t.Type), Printable(t.Queue), t.State)}
+	state := cmp.Or(map[string]string{"active": "running", atProvider: "at the provider"}[t.State], t.State)
+	lines := []string{fmt.Sprintf("%s (%s, queue %s): %s", Printable(t.ID), Printable(t.Type), Printable(t.Queue), state)}
 	add := func(isKnown bool, format string, args ...any) {
 		if isKnown {
 			lines = append(lines, "  "+fmt.Sprintf(format, args...))
@@ -217,6 +229,7 @@ func (t Task) Lines() []string {
 		add(true, "runs in about %s", Duration(*t.RunsIn))
 	}
 	add(t.LastError != "", "last error, after %d retries: %s", t.Retried, Printable(t.LastError))
-	add(t.Others > 0, "%s with this custom_id as well; give a task's ID to see another", Count(t.Others, "other task"))
+	add(t.Others > 0, "%s with this custom_id as well: %s%s",
+		Count(t.Others, "other task"), Printable(strings.Join(t.OtherIDs, ", ")), andMore(t.Others-len(t.OtherIDs)))
 	return lines
 }
