@@ -81,6 +81,39 @@ func TestCancellingATenantReachesItsTasksInEveryState(t *testing.T) {
 	}
 }
 
+func TestCancellingATenantReachesTheRowsThatABatchHasYetToSend(t *testing.T) {
+	for _, command := range [][]string{{"enqueue"}, {"worker", "batch"}} {
+		t.Run(command[0], func(t *testing.T) {
+			s := openShop(t, "api: {base_url: $URL, limits: [{name: each, rate: 1/h, burst: 3, per: tenant}]}")
+			const theirs = 4200 // more than are out at once
+			row := func(tenant string) string {
+				return `{"url":"/call","tenant":"` + tenant + `","body":{"id":"` + tenant + `"}}` + "\n"
+			}
+			rows := rig.WriteFile(t, "rows.jsonl", strings.Repeat(row("stays"), 5)+strings.Repeat(row("gone"), theirs))
+			run := s.Start(command[0], append(command[1:], rows, "--api", "api", "--out", rows+".out")...)
+			testredis.Eventually(t, patience, "the bursts are used", func() bool { return s.callsOf("gone") == 3 && s.Waiting() > 500 })
+			s.says("status stays", "^tenant stays: 2 waiting", "waiting on the limit each, until")
+			s.Run("worker", "cancel", "--tenant", "gone")
+			s.Run("worker", "limit", "set", "api/each", "100/s")
+			exits(t, run, 1, fmt.Sprintf("8 of %d rows succeeded", theirs+5))
+			results, err := os.ReadFile(rows + ".out")
+			rig.Must(t, err)
+			if n := strings.Count(string(results), `"code":"cancelled"`); n != theirs-3 || s.callsOf("gone") != 3 {
+				t.Errorf("%d rows are cancelled, and %d were called", n, s.callsOf("gone"))
+			}
+		})
+	}
+}
+
+func TestNoTimeIsGivenBehindCallsThatOutlastTheUsual(t *testing.T) {
+	s := openShop(t, "api: {base_url: $URL, limits: [{name: slots, concurrency: 1}]}")
+	s.feed("api", 3, order{ID: "short"})
+	s.says("status", " 0 waiting$", " 0 running", "3 admitted")
+	s.feed("api", 2, order{ID: "long", Millis: 12_000})
+	s.says("status", `slots +0 of 1 +1`, "no time can be given, since no call has ended lately")
+	lacks(t, s.says("status long-2", "waiting on the limit slots"), "runs in")
+}
+
 func TestTenantsThatHaveRunOutAreMarkedWithUntilWhen(t *testing.T) {
 	budget := shopPrices + ", limits: [{name: r, rate: 100/s}, {name: each, spend: 0.0025/month, per: tenant"
 	s := openShop(t, "api: {base_url: $URL, "+budget+"}]}\n  strict: {base_url: $URL, "+budget+", when_spent: fail}]}")
@@ -95,6 +128,7 @@ func TestTenantsThatHaveRunOutAreMarkedWithUntilWhen(t *testing.T) {
 	lacks(t, text, "tenant cy")
 	s.says("status strict", `! calls fail`, `tenant ann +fail +`+until, `tenant bob +fail +`+until, `3 of the latest: the limit "each" is spent for "ann"`)
 	s.says("status api-ann-4", "waiting on "+until+", for tenant ann")
+	lacks(t, s.says("status api-ann-4"), "runs in") // the rows before it may or may not use up next month's budget
 	s.serves("/metrics", `^sluice_held_up\{policy="api"\} 5$`)
 
 	s.Run("worker", "limit", "set", "strict/each", "1/month", "--value", "ann")

@@ -34,6 +34,19 @@ func (r *run) conclude(e ending) (afterSync func(), err error) {
 	return func() { r.closeNote(answered.Sum, e, v.result.OK()) }, r.followWith(e.id, answered, nil)
 }
 
+// finishRow concludes a task and syncs the output. It stops the run on any error.
+func (r *run) finishRow(e ending) {
+	afterSync, err := r.conclude(e)
+	if err == nil {
+		err = r.out.Sync()
+	}
+	if err != nil {
+		r.stop(err)
+		return
+	}
+	afterSync()
+}
+
 // followWith takes a task out of the window, and has the feeder send some calls in its place.
 // The feeder takes an empty window for the run's end, so the task's rows must have been counted.
 func (r *run) followWith(id string, answered *row, calls []*row) error {

@@ -95,6 +95,10 @@ func (f *feeder) resend(ctx context.Context) error {
 }
 
 func (f *feeder) send(ctx context.Context, id string, next *row) error {
+	if f.isCancelled(next) {
+		f.finishRow(ending{id: id, result: cancelledRow})
+		return context.Cause(ctx)
+	}
 	if err := f.notePack(next); err != nil {
 		return err
 	}

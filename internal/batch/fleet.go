@@ -7,14 +7,12 @@ import (
 	"time"
 
 	"github.com/hibiken/asynq"
-	"github.com/redis/go-redis/v9"
 
 	"github.com/sluice/sluice/internal/batch/input"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/httptask"
 	"github.com/sluice/sluice/internal/line"
 	"github.com/sluice/sluice/internal/sched"
-	"github.com/sluice/sluice/internal/script"
 )
 
 const (
@@ -27,15 +25,6 @@ const (
 
 	taskVanished = "task_vanished"
 )
-
-var errCancelled = errors.New("the batch was cancelled")
-
-func cancelledKey(batch string) string { return script.KeyPrefix + "cancelled:" + batch }
-
-// MarkCancelled has a run that is feeding the batch stop.
-func MarkCancelled(ctx context.Context, rdb redis.UniversalClient, batch string) error {
-	return rdb.Set(ctx, cancelledKey(batch), "1", time.Hour).Err()
-}
 
 // fleet leaves the calls to workers, and collects their results from Redis.
 type fleet struct{ *run }
@@ -110,8 +99,11 @@ func (f *fleet) finish(ctx context.Context, cause error) error {
 
 // endingOf reads a task that is missing or has finished. It reports false if that must be tried again.
 func (f *fleet) endingOf(ctx context.Context, task broker.Ref, phase broker.Phase) (ending, bool) {
+	if phase == broker.Missing && f.isCancelled(f.window.find(task.ID)) {
+		return ending{id: task.ID, result: cancelledRow}, true
+	}
 	if phase == broker.Missing {
-		return ending{id: task.ID, result: httptask.Failed(taskVanished, "the task is no longer in Redis: it was deleted, or lost with Redis's data")}, true
+		return ending{id: task.ID, result: httptask.Failed(taskVanished, "the task is no longer in Redis: it was cancelled or deleted, or lost with Redis's data")}, true
 	}
 	info, err := broker.Info(ctx, f.Redis, task)
 	if err != nil || info.State != asynq.TaskStateCompleted && info.State != asynq.TaskStateArchived {
@@ -131,13 +123,16 @@ func (f *fleet) poll(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	// This is read second, so that a cancelled task is never taken to have vanished.
+	// The cancels are read second, so that a cancelled task is never taken to have vanished.
 	cancelled, err := f.Redis.Exists(ctx, cancelledKey(f.state.Batch)).Result()
 	if err != nil {
 		return 0, err
 	} else if cancelled == 1 {
 		f.stop(errCancelled)
 		return 0, nil
+	}
+	if _, err := f.followCancels(ctx, tasks); err != nil {
+		return 0, err
 	}
 	written := map[string]func(){}
 	for i, task := range tasks {

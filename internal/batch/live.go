@@ -28,7 +28,10 @@ type live struct {
 func (l *live) prepare(ctx context.Context, retried []input.Digest) error {
 	queue, most, err := l.calls.prepare(ctx, retried)
 	l.queue, l.window = queue, newWindow(most, l.Input.HasTenants)
-	return err
+	if err != nil {
+		return err
+	}
+	return l.Redis.Del(ctx, cancelledTenantsKey(l.state.Batch)).Err()
 }
 
 func (l *live) work(ctx context.Context) error {

@@ -82,13 +82,15 @@ func (l *local) collect(ctx context.Context) error {
 	server.Use(l.writeResults)
 
 	after, served := context.WithCancel(context.WithoutCancel(ctx))
-	var saver sync.WaitGroup
+	var upkeep sync.WaitGroup
 	if l.Local.Embedded {
-		saver.Go(func() { l.keepSaving(after) })
+		upkeep.Go(func() { l.keepSaving(after) })
+	} else {
+		upkeep.Go(func() { l.keepFollowingCancels(after) })
 	}
 	err := server.Run(ctx)
 	served()
-	saver.Wait()
+	upkeep.Wait()
 	if ctx.Err() != nil {
 		err = nil // it was stopped before it had started
 	}
@@ -131,17 +133,14 @@ func (l *local) writeResults(next asynq.Handler) asynq.Handler {
 	})
 }
 
-// finishRow stops the run on any error.
-func (l *local) finishRow(e ending) {
-	afterSync, err := l.conclude(e)
-	if err == nil {
-		err = l.out.Sync()
+// keepFollowingCancels gives their lines to the rows whose tasks an operator has deleted, which no handler will see.
+func (l *local) keepFollowingCancels(ctx context.Context) {
+	for sched.Sleep(ctx, pollEvery) == nil {
+		gone, _ := l.followCancels(ctx, l.outstanding()) // the next round tries again
+		for _, task := range gone {
+			l.finishRow(ending{id: task.ID, result: cancelledRow})
+		}
 	}
-	if err != nil {
-		l.stop(err)
-		return
-	}
-	afterSync()
 }
 
 func (l *local) keepSaving(ctx context.Context) {

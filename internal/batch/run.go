@@ -48,6 +48,8 @@ type run struct {
 	// unsaved counts the rows in a row whose outputs were not kept.
 	unsaved int
 	trial   trial
+	// cancelledTenants has the tenants whose rows an operator has cancelled during this run.
+	cancelledTenants map[string]bool
 }
 
 // maxUnsaved is how many rows in a row may pay for outputs that are not kept, before the run stops.
@@ -64,7 +66,7 @@ func Run(ctx context.Context, j Job) (Summary, error) {
 		return Summary{}, err
 	}
 	defer out.Close()
-	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]verdict{}}}
+	r := &run{Job: j, out: out, trial: trial{retrying: map[input.Digest]verdict{}}, cancelledTenants: map[string]bool{}}
 	calls := r.route()
 	if err := r.resume(ctx, calls); err != nil {
 		return Summary{}, err

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/batch"
 	"github.com/sluice/sluice/internal/broker"
 	"github.com/sluice/sluice/internal/inventory"
 	"github.com/sluice/sluice/internal/line"
-	"github.com/sluice/sluice/internal/status"
 	"github.com/sluice/sluice/internal/taskid"
 )
 
@@ -60,13 +60,17 @@ func (c *canceller) report(err error) error {
 	if err != nil && c.count == 0 {
 		return err
 	}
+	err = errors.Join(err, printf("%d tasks cancelled\n", c.count))
 	if c.jobs > 0 {
-		notef("%d of them have jobs at the provider. A worker cancels those if the config says how, and keeps any that have finished.", c.jobs)
+		notef("%s at the provider. A worker cancels a job if the config says how, and keeps one that has finished.", counted(c.jobs, "job", "is", "are"))
 	}
 	if c.finishing > 0 {
 		notef("%s in flight, and will finish with no further try.", counted(c.finishing, "call", "is", "are"))
 	}
-	return errors.Join(err, printf("%d tasks cancelled\n", c.count))
+	if c.count+c.finishing == 0 {
+		notef("Nothing unfinished has that name. A name must match exactly.")
+	}
+	return err
 }
 
 // cancel deletes those of the tasks that have yet to run, and frees their places. It asks for the jobs of others to be cancelled.
@@ -100,7 +104,7 @@ func (c *canceller) cancel(ctx context.Context, tasks []broker.Ref) error {
 func (c *canceller) ids(ctx context.Context, ids []string) (failures error) {
 	for _, id := range ids {
 		before := c.count
-		info, err := status.Find(c.rdb, id)
+		info, err := c.task(id)
 		if err == nil {
 			err = c.cancel(ctx, []broker.Ref{{Queue: info.Queue, ID: id}})
 		}
@@ -121,7 +125,18 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 		c.limiters = []*line.Line{line.Of(limiter)}
 	}
 	c.evenRunning = true
-	cancel := func(tasks []broker.Ref) error { return c.cancel(ctx, tasks) }
+	marked := map[string]bool{"": true}
+	cancel := func(tasks []broker.Ref) error {
+		for _, task := range tasks {
+			if id := taskid.BatchOf(task.ID); !marked[id] {
+				marked[id] = true
+				if err := batch.MarkTenantCancelled(ctx, c.rdb, id, tenant); err != nil && !redis.HasErrorPrefix(err, "OOM") {
+					return err
+				}
+			}
+		}
+		return c.cancel(ctx, tasks)
+	}
 	for _, limiter := range c.limiters {
 		// The line goes first, or its tasks would take the slots of the cancelled jobs.
 		if err := errors.Join(limiter.EachOfTenant(ctx, tenant, cancel), limiter.EachJobOfTenant(ctx, tenant, cancel)); err != nil {

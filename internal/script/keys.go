@@ -16,8 +16,11 @@ func declaredKeys(policy string) []string {
 // KeyPrefix2 is KeyPrefix for format version 2.
 const KeyPrefix2 = "sluice:v2:"
 
+// KeyPrefix3 opens the keys of format version 3.
+const KeyPrefix3 = "sluice:v3:"
+
 // RecordsPrefix opens the keys of the records of one policy's calls, which are in format version 3.
-func RecordsPrefix(policy string) string { return "sluice:v3:{" + policy + "}:" }
+func RecordsPrefix(policy string) string { return KeyPrefix3 + "{" + policy + "}:" }
 
 // LinePrefix opens the keys of one policy's line.
 func LinePrefix(policy string) string { return KeyPrefix2 + "{" + policy + "}:" }
