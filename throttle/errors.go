@@ -112,6 +112,9 @@ type CooldownError struct {
 }
 
 func (e *CooldownError) Error() string {
+	if e.Wait == 0 {
+		return "sluice: the API turned the call away: " + e.Reason
+	}
 	return fmt.Sprintf("sluice: the API asked for a cooldown of %s: %s", e.Wait, e.Reason)
 }
 

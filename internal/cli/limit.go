@@ -32,6 +32,9 @@ func limitCommand(s *settings) *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 		RunE: s.manage(func(ctx context.Context, f *fleet, args []string) error {
 			return changeLimit(ctx, f, args[0], value, func(limiter *throttle.Limiter, name string) error {
+				if found, _ := line.Of(limiter).Spec().Find(name); found != nil && found.Per != "" && value == "" {
+					notef("Each %s has its own allowance. With no --value, this refills only that of the calls which have none.", found.Per)
+				}
 				return limiter.Reset(ctx, name, value)
 			})
 		}),
