@@ -31,7 +31,7 @@ type scenario struct {
 func main() {
 	only := flag.String("only", "", "run the scenarios whose names match this `regexp`")
 	runs := flag.Int("runs", 0, "runs of each scenario (default: its own number)")
-	flag.BoolVar(&withPeers, "peers", true, "run the baseline and BullMQ beside Sluice")
+	flag.BoolVar(&withPeers, "peers", true, "run the baseline and the other peers beside Sluice")
 	flag.Uint64Var(&soakSeed, "seed", 1, "the seed of the soak's faults")
 	flag.IntVar(&soakTasks, "tasks", 1_000_000, "the soak's number of tasks")
 	flag.Parse()
