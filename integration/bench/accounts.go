@@ -15,7 +15,7 @@ import (
 )
 
 var accountsScenario = scenario{
-	"accounts", "300 customers at 1/s each, with tokens from a lookup; the first 10 are spent for 29 minutes; tasks with no retries, 2 workers", 1, accounts,
+	"accounts", "300 customers at 1/s each, with tokens from a lookup; the first 10 are spent for 29 minutes; tasks with no retries, 2 workers", 3, accounts,
 }
 
 func accounts(t *trial) {

@@ -16,15 +16,15 @@ import (
 )
 
 var batches = []scenario{
-	{"batch", "10,000 embedding requests at 6,000/min, on the embedded Redis", 1, pacedBatch},
-	{"batch-embedded", "100,000 rows of 1 kB with no limit, on the embedded Redis", 1, func(t *trial) {
+	{"batch", "10,000 embedding requests at 6,000/min, on the embedded Redis", 3, pacedBatch},
+	{"batch-embedded", "100,000 rows of 1 kB with no limit, on the embedded Redis", 3, func(t *trial) {
 		t.largeBatch(rig.NewFleet(t, "", mockapi.Quota{}, "dialect: openai"), 100_000)
 	}},
 	{"batch-real", "1,000,000 such rows on a real Redis", 1, func(t *trial) {
 		t.largeBatch(t.fleet(0, mockapi.Quota{}, "dialect: openai"), 1_000_000)
 	}},
-	{"pack", "embeddings at 1,200 requests/min: 400 rows one by one, and 16,000 with --pack 40", 1, packedBatch},
-	{"batch-api", "200,000 rows of 500 bytes through a batch API, collected by a second run", 1, batchByParts},
+	{"pack", "embeddings at 1,200 requests/min: 400 rows one by one, and 16,000 with --pack 40", 3, packedBatch},
+	{"batch-api", "200,000 rows of 500 bytes through a batch API, collected by a second run", 3, batchByParts},
 }
 
 // batch runs worker batch to its end, and returns its peak memory in MB.

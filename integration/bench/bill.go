@@ -18,7 +18,7 @@ import (
 )
 
 var billScenario = scenario{
-	"bill", "800 streams, half through a gateway: a fifth with no usage, a tenth left early; 2 workers killed, and Redis away for 5 s", 1, bill,
+	"bill", "800 streams, half through a gateway: a fifth with no usage, a tenth left early; 2 workers killed, and Redis away for 5 s", 3, bill,
 }
 
 // readUntil calls the gateway, and leaves at the first line that has a word. It reports whether that line came.

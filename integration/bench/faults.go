@@ -14,10 +14,10 @@ import (
 )
 
 var faults = []scenario{
-	{"outage", "30 s of 500s at 30/s; tasks with no retries, 2 workers", 1, outage},
-	{"overloaded", "2% of calls get 529, at 50/s, in the dialect `anthropic`", 1, overloaded},
-	{"bad-row", "one task of 1,000 always gets 429, at 50/s", 1, badRow},
-	{"crash", "a worker is killed with 8 calls in flight; tasks with no retries", 1, crash},
+	{"outage", "30 s of 500s at 30/s; tasks with no retries, 2 workers", 3, outage},
+	{"overloaded", "2% of calls get 529, at 50/s, in the dialect `anthropic`", 3, overloaded},
+	{"bad-row", "one task of 1,000 always gets 429, at 50/s", 3, badRow},
+	{"crash", "a worker is killed with 8 calls in flight; tasks with no retries", 3, crash},
 }
 
 var oneAttempt = []asynq.Option{asynq.MaxRetry(0)}

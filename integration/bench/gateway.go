@@ -19,10 +19,10 @@ import (
 )
 
 var gateways = []scenario{
-	{"gateway-shared", "500 callers of 5 tenants on two gateways, and a sixth's backlog of tasks, share 50/s", 1, sharedGateways},
+	{"gateway-shared", "500 callers of 5 tenants on two gateways, and a sixth's backlog of tasks, share 50/s", 3, sharedGateways},
 	{"gateway-speed", "a chat request through the gateway when no limit binds", 5, gatewaySpeed},
 	{"gateway-pool", "5,000 callers of 4,000 tenants arrive at two gateways within 10 s; 32 members at 3/s, 4 models", 3, bigPool},
-	{"gateway-crowd", "500 and then 5,000 callers wait on one gateway, at 20/s", 1, gatewayCrowd},
+	{"gateway-crowd", "500 and then 5,000 callers wait on one gateway, at 20/s", 3, gatewayCrowd},
 }
 
 // crowd has callers repeat a call until stop, which returns how many answers were no 200.

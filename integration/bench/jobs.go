@@ -19,8 +19,8 @@ import (
 )
 
 var jobs = []scenario{
-	{"jobs", "200 jobs of 2 to 4 s from 3 tenants, 5 at once, with 50 MB outputs; 2 workers, a rolling deploy and a kill", 1, generationJobs},
-	{"jobs-waiting", "10,000 jobs that run at the provider, polled each minute by a worker with 4 handlers", 1, waitingJobs},
+	{"jobs", "200 jobs of 2 to 4 s from 3 tenants, 5 at once, with 50 MB outputs; 2 workers, a rolling deploy and a kill", 3, generationJobs},
+	{"jobs-waiting", "10,000 jobs that run at the provider, polled each minute by a worker with 4 handlers", 3, waitingJobs},
 }
 
 // span is a time in which the fleet has a fault.

@@ -10,11 +10,11 @@ import (
 )
 
 var limits = []scenario{
-	{"window", "a sliding window of 100 in 2 s, 800 tasks, 4 workers", 1, slidingWindow},
-	{"in-flight", "8 in flight, 200 ms calls, 400 tasks, 4 workers", 1, inFlight},
-	{"fair", "a shared 50/s with 5,000 of one tenant's tasks in line; another sends 10", 1, fair},
-	{"tenants", "100 tenants at 2/s each, 22 tasks each", 1, manyTenants},
-	{"tokens", "10,000 tokens/s; 1,000 calls estimated at 1,000 that use 200", 1, settledTokens},
+	{"window", "a sliding window of 100 in 2 s, 800 tasks, 4 workers", 3, slidingWindow},
+	{"in-flight", "8 in flight, 200 ms calls, 400 tasks, 4 workers", 3, inFlight},
+	{"fair", "a shared 50/s with 5,000 of one tenant's tasks in line; another sends 10", 3, fair},
+	{"tenants", "100 tenants at 2/s each, 22 tasks each", 3, manyTenants},
+	{"tokens", "10,000 tokens/s; 1,000 calls estimated at 1,000 that use 200", 3, settledTokens},
 }
 
 func slidingWindow(t *trial) {
@@ -57,6 +57,9 @@ func fair(t *trial) {
 		t.percent("quota use", f.API.Record().Use(50, 5)).atLeast(97)
 		t.exactly(f.API.Record())
 	})
+	if hasTemporal() {
+		t.part(temporalFair)
+	}
 	if hasBullMQ() {
 		f := t.bucketFleet(0, 50, 5)
 		t.bullWorkers(f, 5, 100)

@@ -10,10 +10,10 @@ import (
 )
 
 var listening = []scenario{
-	{"refusals", "the config says 200/s; the API allows 50/s (burst 50) and sends only 429 with `Retry-After`; 1,500 tasks, 4 workers", 1, refusals},
-	{"headers", "the same, with OpenAI's headers", 1, headers},
-	{"rival", "another client takes half of 100/s for 20 s, then leaves", 1, rival},
-	{"random-429s", "5% of calls get 429 at random, at 50/s; tasks with no retries, 2 workers", 1, randomRefusals},
+	{"refusals", "the config says 200/s; the API allows 50/s (burst 50) and sends only 429 with `Retry-After`; 1,500 tasks, 4 workers", 3, refusals},
+	{"headers", "the same, with OpenAI's headers", 3, headers},
+	{"rival", "another client takes half of 100/s for 20 s, then leaves", 3, rival},
+	{"random-429s", "5% of calls get 429 at random, at 50/s; tasks with no retries, 2 workers", 3, randomRefusals},
 	accountsScenario,
 }
 

@@ -14,12 +14,12 @@ import (
 )
 
 var pacing = []scenario{
-	{"steady", "4 workers, 4,000 tasks, 200/s, burst 20", 1, steady},
-	{"slow", "4 workers, 300 tasks, 20/s, burst 1", 1, slow},
-	{"slow-calls", "one worker with the defaults; calls of 6 s at 25/s, 1,000 tasks", 1, slowCalls},
-	{"two-apis", "one worker; one API's calls take 20 s, and another allows 20/s", 1, twoAPIs},
-	{"backlog", "2 workers, 50,000 tasks behind 10/s", 1, backlog},
-	{"no-retries", "4 workers, 14,000 tasks with `MaxRetry(0)`, 400/s", 1, noRetries},
+	{"steady", "4 workers, 4,000 tasks, 200/s, burst 20", 3, steady},
+	{"slow", "4 workers, 300 tasks, 20/s, burst 1", 3, slow},
+	{"slow-calls", "one worker with the defaults; calls of 6 s at 25/s, 1,000 tasks", 3, slowCalls},
+	{"two-apis", "one worker; one API's calls take 20 s, and another allows 20/s", 3, twoAPIs},
+	{"backlog", "2 workers, 50,000 tasks behind 10/s", 3, backlog},
+	{"no-retries", "4 workers, 14,000 tasks with `MaxRetry(0)`, 400/s", 3, noRetries},
 }
 
 // bucket is a quota, and the config that matches it.

@@ -16,10 +16,10 @@ import (
 )
 
 var pools = []scenario{
-	{"pool", "members at 10, 20 and 30/s, and the second's key is revoked; tasks with no retries, 2 workers", 1, pool},
-	{"budgets", "20 tenants with budgets, 64 calls in flight, 2 workers", 1, budgets},
+	{"pool", "members at 10, 20 and 30/s, and the second's key is revoked; tasks with no retries, 2 workers", 3, pool},
+	{"budgets", "20 tenants with budgets, 64 calls in flight, 2 workers", 3, budgets},
 	billScenario,
-	{"token-turns", "two tenants whose calls cost 100 to 1, with `turns: tokens`, at 10,000 tokens/s", 1, tokenTurns},
+	{"token-turns", "two tenants whose calls cost 100 to 1, with `turns: tokens`, at 10,000 tokens/s", 3, tokenTurns},
 }
 
 func pool(t *trial) {

@@ -10,8 +10,8 @@ import (
 )
 
 var production = []scenario{
-	{"cluster", "a three-master Cluster; 200/s shared, 20/s for each of 20 tenants, 32 in flight; 4,000 calls of 50 ms", 1, cluster},
-	{"restart", "4 workers restarted in turn at 100/s, with one call in 200 lasting 20 s", 1, rollingRestart},
+	{"cluster", "a three-master Cluster; 200/s shared, 20/s for each of 20 tenants, 32 in flight; 4,000 calls of 50 ms", 3, cluster},
+	{"restart", "4 workers restarted in turn at 100/s, with one call in 200 lasting 20 s", 3, rollingRestart},
 }
 
 func cluster(t *trial) {

@@ -15,9 +15,9 @@ import (
 
 var scale = []scenario{
 	{"quiet", "a quiet tenant's task, just after another enqueued 100,000 at 200/s", 3, quietTenant},
-	{"million", "100,000 tasks of 10,000 tenants waiting at 200/s, and 1,000,000 of 100,000", 1, million},
-	{"status", "1,000 tasks of 100 tenants waiting, and 1,000,000 of 100,000", 1, statusCost},
-	{"idle", "an idle worker", 1, idle},
+	{"million", "100,000 tasks of 10,000 tenants waiting at 200/s, and 1,000,000 of 100,000", 3, million},
+	{"status", "1,000 tasks of 100 tenants waiting, and 1,000,000 of 100,000", 3, statusCost},
+	{"idle", "an idle worker", 3, idle},
 }
 
 func quietTenant(t *trial) {
