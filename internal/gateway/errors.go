@@ -93,7 +93,11 @@ func tooLongAWait(a *api, p throttle.Probe) *refusal {
 		return refuse(http.StatusTooManyRequests, "the request's turn did not come within its Sluice-Max-Wait")
 	}
 	wait := status.Duration(p.RetryAfter.Seconds())
-	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", status.Cause(p.Limit), wait)
+	cause := status.Cause(p.Limit)
+	if p.Limit == limit.Cooldown {
+		cause = "a cooldown, or a hold after the API refused the key or its credit" // a probe names both alike
+	}
+	r := refuse(http.StatusTooManyRequests, "the request cannot go within its Sluice-Max-Wait, because of %s; a new one would wait about %s", cause, wait)
 	if rule, _ := line.Of(a.limiter).Spec().Find(p.Limit); rule != nil && rule.Unit == throttle.Spend && p.RetryAfter > time.Minute {
 		r.code, r.message = budgetSpent, fmt.Sprintf("the budget %q is spent, or has less left than this call may cost; it has room again in %s", p.Limit, wait)
 	}
