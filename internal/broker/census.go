@@ -81,7 +81,7 @@ func Front(ctx context.Context, rdb redis.UniversalClient, queue string, state S
 // LatestRetries lists those of a queue's tasks in StateRetry whose attempts have failed last; see lua/fence.lua.
 // asynq's own set cannot tell them from the tasks that stand in a line. A task may have joined a line since.
 func LatestRetries(ctx context.Context, rdb redis.UniversalClient, queue string) (entries []Entry, err error) {
-	ids, err := rdb.ZRevRange(ctx, "sluice:v3:queue:{"+queue+"}:retried", 0, -1).Result()
+	ids, err := rdb.ZRevRange(ctx, ownPrefix(queue)+"retried", 0, -1).Result()
 	if len(ids) == 0 {
 		return nil, err
 	}

@@ -24,10 +24,13 @@ const unbounded = -1
 // NewStore returns a store. It does not contact Redis.
 func NewStore(rdb redis.UniversalClient) *Store { return &Store{rdb: rdb, free: unbounded} }
 
+// ownPrefix opens the keys of format version 3 that Sluice keeps beside a queue.
+func ownPrefix(queue string) string { return "sluice:v3:queue:{" + queue + "}:" }
+
 // Count counts a task that is about to be enqueued, if its owner has room for it. Otherwise bound is the most
 // that the owner may keep: the most that was given, or less in a Redis that is short of memory.
 func (s *Store) Count(ctx context.Context, owner string, t Ref, bytes int, most int64) (fits bool, bound int64, err error) {
-	prefix := "sluice:v3:queue:{" + t.Queue + "}:"
+	prefix := ownPrefix(t.Queue)
 	keys := []string{prefix + "sizes:" + owner, prefix + "measured:" + owner, queueKey(t.Queue, "archived")}
 	bound, err = storeScript.Run(ctx, s.rdb, keys, queueKey(t.Queue, "t:"), t.ID, bytes, most, s.freeBytes(ctx)).Int64()
 	return bound == 0, bound, err
