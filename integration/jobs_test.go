@@ -146,6 +146,19 @@ func TestCancelReachesTheProviderFromTheCommandAndTheGateway(t *testing.T) {
 	}
 }
 
+func TestACancelThatNoWorkerHasSeenShowsInTheStatus(t *testing.T) {
+	t.Parallel()
+	f := rig.NewJobFleet(t, testredis.AnyURL(t), 3, threeJobs, "")
+	f.AddWorkers(1)
+	f.Order(orders(1, anHour)[0], "acme")
+	f.AwaitJobs(1, patience)
+	f.Workers[0].Stop()
+	contains(t, f.Run("worker", "cancel", "--tenant", "acme"), "1 tasks cancelled")
+	contains(t, f.Run("worker", "status", "scene-0"), "the task is cancelled", "its polls wait on a worker")
+	contains(t, f.Run("worker", "cancel", "--tenant", "acme"), "What is left was cancelled before")
+	contains(t, f.Run("worker", "cancel", "--tenant", "globex"), "Nothing unfinished has that name")
+}
+
 func writeOrders(t *testing.T, all []mockapi.Order) string {
 	var lines []string
 	for _, o := range all {

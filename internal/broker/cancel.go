@@ -17,7 +17,8 @@ const (
 	// Deleted is for a task that had yet to run. Its place in line is for the caller to free.
 	Deleted Cancellation = "deleted"
 	// Asked is for a task whose job is at the provider. A worker will cancel the job, and then delete the task.
-	Asked       Cancellation = "asked"
+	Asked Cancellation = "asked"
+	// AskedBefore is for a task that an earlier cancel has left Asked or Finishing.
 	AskedBefore Cancellation = "asked before"
 	// Finishing is for a task whose call is in flight, and that will make no other.
 	Finishing Cancellation = "finishing"
@@ -34,6 +35,14 @@ func Cancel(ctx context.Context, rdb redis.UniversalClient, t Ref) (Cancellation
 // CancelEvenRunning is Cancel that also sees that a running task is not tried again.
 func CancelEvenRunning(ctx context.Context, rdb redis.UniversalClient, t Ref) (Cancellation, error) {
 	return cancel(ctx, rdb, t, true)
+}
+
+// cancelField is CANCEL in lua/lease.lua.
+const cancelField = "sluice-v3-cancel"
+
+// IsCancelled reports whether a task that still exists has been asked to stop.
+func IsCancelled(ctx context.Context, rdb redis.UniversalClient, t Ref) (bool, error) {
+	return rdb.HExists(ctx, taskKey(t), cancelField).Result()
 }
 
 func cancel(ctx context.Context, rdb redis.UniversalClient, t Ref, evenRunning bool) (Cancellation, error) {

@@ -54,6 +54,8 @@ type canceller struct {
 	// evenRunning is set if a running task is not to be tried again, and finishing counts those.
 	evenRunning bool
 	finishing   int
+	// askedBefore is set if some task was being cancelled already.
+	askedBefore bool
 }
 
 func (c *canceller) report(err error) error {
@@ -67,7 +69,11 @@ func (c *canceller) report(err error) error {
 	if c.finishing > 0 {
 		notef("%s in flight, and will finish with no further try.", counted(c.finishing, "call", "is", "are"))
 	}
-	if c.count+c.finishing == 0 {
+	switch {
+	case c.count+c.finishing > 0:
+	case c.askedBefore:
+		notef("What is left was cancelled before, and waits for a call to end or for a worker to stop a job.")
+	default:
 		notef("Nothing unfinished has that name. A name must match exactly.")
 	}
 	return err
@@ -91,6 +97,8 @@ func (c *canceller) cancel(ctx context.Context, tasks []broker.Ref) error {
 			c.count, c.jobs = c.count+1, c.jobs+1
 		case outcome == broker.Finishing:
 			c.finishing++
+		case outcome == broker.AskedBefore:
+			c.askedBefore = true
 		}
 	}
 	for _, limiter := range c.limiters {

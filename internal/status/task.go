@@ -103,8 +103,9 @@ func (d Desk) explainWait(ctx context.Context, t *Task, info *asynq.TaskInfo) er
 		return err
 	}
 	if note, _ := remote.ParseNote(data); note.Stage == remote.Running {
-		t.State, t.Waited, t.WaitingOn = atProvider, time.Since(note.Submitted).Seconds(), jobWords(note)
-		return nil
+		cancelled, err := broker.IsCancelled(ctx, d.Redis, ref)
+		t.State, t.Waited, t.WaitingOn = atProvider, time.Since(note.Submitted).Seconds(), jobWords(note, cancelled)
+		return err
 	}
 	for _, limiter := range d.Limiters {
 		place, err := limiter.Locate(ctx, ref)
@@ -199,10 +200,10 @@ func (d Desk) explainLackOfWorkers(ctx context.Context, t *Task) error {
 	return err
 }
 
-func jobWords(note remote.Note) string {
+func jobWords(note remote.Note, cancelled bool) string {
 	text := "its job, which has run for " + Duration(time.Since(note.Submitted).Seconds())
 	switch {
-	case note.Cancelled:
+	case cancelled:
 		return text + ", and keeps its slot until it stops; the task is cancelled"
 	case note.Failures > 0:
 		return fmt.Sprintf("%s; its last %d polls have failed", text, note.Failures)

@@ -8,7 +8,8 @@ local state, note, asked_before = unpack(call('HMGET', KEYS[1], 'state', NOTE, C
 if not state then return 'missing' end
 if state == 'completed' or state == 'archived' then return 'late' end
 if string.sub(note or '', 1, #ARGV[2]) ~= ARGV[2] then
-  if state == 'active' and (ARGV[4] ~= '1' or asked_before) then return 'late' end
+  if state == 'active' and ARGV[4] ~= '1' then return 'late' end
+  if state == 'active' and asked_before then return 'asked before' end
   -- The mark stops any attempt that begins from now on. A Redis that is out of memory must still let the task be deleted.
   redis.pcall('HSET', KEYS[1], CANCEL, '1')
   return state == 'active' and 'finishing' or 'deleted'
