@@ -105,6 +105,32 @@ func TestCancellingATenantReachesTheRowsThatABatchHasYetToSend(t *testing.T) {
 	}
 }
 
+func TestCancellingFreesARedisThatIsOutOfMemory(t *testing.T) {
+	for _, by := range []string{"--tenant", "--batch"} {
+		t.Run(by, func(t *testing.T) {
+			t.Parallel()
+			s := shopOn(t, testredis.Start(t).URL(), "api: {base_url: $URL}")
+			s.Run("worker", "pause", "api")
+			send := func() (name string) {
+				batch := s.feed("api", 20, order{ID: "big", tenant: "gone", Code: strings.Repeat("x", 500_000)})
+				testredis.Eventually(t, patience, "the rows are in line", func() bool { return s.Waiting() == 20 })
+				return map[string]string{"--tenant": "gone", "--batch": batch}[by]
+			}
+			name := send()
+			testredis.Do(t, s.Redis, "CONFIG", "SET", "maxmemory", "8mb")
+			contains(t, s.Run("worker", "cancel", by, name), "20 tasks cancelled")
+			if marks := s.Redis.Keys(t.Context(), "*:cancelled*").Val(); len(marks) != 1 {
+				t.Errorf("the batch's marks: %q", marks)
+			}
+
+			testredis.Do(t, s.Redis, "CONFIG", "SET", "maxmemory", "0")
+			name = send()
+			testredis.Do(t, s.Redis, "CONFIG", "SET", "maxmemory", "1")
+			exits(t, s.Start("worker", "cancel", by, name), 1, "20 tasks cancelled", "out of memory")
+		})
+	}
+}
+
 func TestNoTimeIsGivenBehindCallsThatOutlastTheUsual(t *testing.T) {
 	s := openShop(t, "api: {base_url: $URL, limits: [{name: slots, concurrency: 1}]}")
 	s.feed("api", 3, order{ID: "short"})

@@ -56,6 +56,8 @@ type canceller struct {
 	finishing   int
 	// askedBefore is set if some task was being cancelled already.
 	askedBefore bool
+	// refusedMarks has the marks for running batches that Redis had no memory for.
+	refusedMarks []func() error
 }
 
 func (c *canceller) report(err error) error {
@@ -138,7 +140,7 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 		for _, task := range tasks {
 			if id := taskid.BatchOf(task.ID); !marked[id] {
 				marked[id] = true
-				if err := batch.MarkTenantCancelled(ctx, c.rdb, id, tenant); err != nil && !redis.HasErrorPrefix(err, "OOM") {
+				if err := c.mark(func() error { return batch.MarkTenantCancelled(ctx, c.rdb, id, tenant) }); err != nil {
 					return err
 				}
 			}
@@ -163,6 +165,25 @@ func (c *canceller) tenant(ctx context.Context, api, tenant string) error {
 	})
 }
 
+// mark tells a running batch of the cancel. If Redis is out of memory, the mark waits for tasks to be deleted.
+func (c *canceller) mark(set func() error) error {
+	err := set()
+	if redis.HasErrorPrefix(err, "OOM") {
+		c.refusedMarks = append(c.refusedMarks, set)
+		return nil
+	}
+	return err
+}
+
+func (c *canceller) markAgain() (err error) {
+	refused := c.refusedMarks
+	c.refusedMarks = nil
+	for _, set := range refused {
+		err = errors.Join(err, c.mark(set))
+	}
+	return err
+}
+
 // maxRounds ends a search for tasks that a producer keeps adding.
 const maxRounds = 10
 
@@ -170,15 +191,21 @@ const maxRounds = 10
 func (c *canceller) untilNoMore(round func() error) error {
 	for range maxRounds {
 		before := c.count + c.finishing
-		if err := round(); err != nil || c.count+c.finishing == before {
+		switch err := errors.Join(c.markAgain(), round()); {
+		case err != nil:
 			return err
+		case c.count+c.finishing > before:
+		case len(c.refusedMarks) > 0:
+			return errors.New("a batch that is still being sent has not been told, since Redis is out of memory; stop the command that sends it")
+		default:
+			return nil
 		}
 	}
 	return errors.New("more of these tasks keep coming; stop what sends them, and run this again")
 }
 
 func (c *canceller) batch(ctx context.Context, id string) error {
-	if err := batch.MarkCancelled(ctx, c.rdb, id); err != nil {
+	if err := c.mark(func() error { return batch.MarkCancelled(ctx, c.rdb, id) }); err != nil {
 		return err
 	}
 	queues, err := broker.Queues(ctx, c.rdb)
