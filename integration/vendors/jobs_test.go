@@ -43,6 +43,9 @@ func (v *vendor) failsAs(path, body, code, text string) *asynq.TaskInfo {
 	if result := v.result(task); result.Error == nil || result.Error.Code != code || !strings.Contains(result.Error.Message, text) {
 		v.Errorf("%s ended with %+v, want %s and %q", path, result.Error, code, text)
 	}
+	if _, err := v.client.Wait(v.Context(), task.Queue, task.ID); !strings.Contains(fmt.Sprint(err), code+": ") {
+		v.Errorf("%s has the last error %v, want the code %s", path, err, code)
+	}
 	return task
 }
 

@@ -125,6 +125,9 @@ func (a *attempt) conclude(ctx context.Context, err error) error {
 	if storeErr := store(ctx, a.task, result, data, err == nil); err == nil {
 		return storeErr
 	}
+	if ofSaving, ok := errors.AsType[saveError](err); ok {
+		return fmt.Errorf("%s: %w", ofSaving.code, err) // a result has the code apart, but the task's last error is only text
+	}
 	return err
 }
 
