@@ -3,7 +3,6 @@ package worker
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/sched"
@@ -26,21 +25,10 @@ func beforeTimeout[T any](ctx context.Context, s sched.Scheduler, f func() (T, e
 	if !ok || time.Until(deadline) > 5*time.Minute {
 		return f()
 	}
-	var value T
-	var err error
-	// decided is set by whichever comes first: the end of f, or giving up on it.
-	var decided atomic.Bool
-	done := make(chan struct{})
-	s.Go(func() {
-		defer close(done)
-		value, err = f()
-		if decided.Swap(true) {
-			late(value)
-		}
-	})
-	s.AwaitWithin(context.Background(), done, time.Until(deadline)*3/4)
-	if !decided.Swap(true) {
-		return *new(T), errSlowRedis
+	await := func(done <-chan struct{}) { s.AwaitWithin(context.Background(), done, time.Until(deadline)*3/4) }
+	value, inTime, err := sched.Detach(s, f, await, late)
+	if !inTime {
+		return value, errSlowRedis
 	}
 	return value, err
 }
