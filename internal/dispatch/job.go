@@ -193,14 +193,15 @@ func (j *Job) Admit(ctx context.Context) (turn line.Turn, err error) {
 	}
 	for lapses := 1; err == nil && turn.Permit != nil; lapses++ {
 		j.countFor(p, turn.Permit)
-		err = turn.Permit.Await(ctx)
+		err = turn.Permit.AwaitOrKeep(ctx)
 		if !errors.Is(err, limit.ErrLapsed) {
 			break
 		}
 		if lapses == maxLapses {
-			return j.PutBack(ctx, turn, nil)
+			turn, err = p.fromLine.TradeForPlace(ctx, j.Waiter, turn)
+		} else {
+			turn, err = p.fromLine.AskAgain(ctx, j.Waiter, turn)
 		}
-		turn, err = p.fromLine.AskAgain(ctx, j.Waiter, turn)
 	}
 	if turn.Placed {
 		p.grew()

@@ -28,6 +28,25 @@ func (p *Permit) BeforeDone(settle func()) {
 // Cancel gives back a call that was not made.
 func (p *Permit) Cancel(context.Context) error { return p.end(script.Cancelled) }
 
+// TradeIn is Cancel, and then a question to the line, in one step. So no later waiter gets what the permit gives back.
+func (p *Permit) TradeIn(question script.AskRequest) (script.Turn, error) {
+	l := p.limiter
+	ending, first := p.takeEnding(script.Cancelled)
+	if !first {
+		return script.Ask.Run(context.Background(), l.runner, question)
+	}
+	if p.afterEnd != nil {
+		p.afterEnd()
+	}
+	defer l.Freed()
+	turn, nonce, err := script.Ask.RunAfter(l.runner, script.End.Piggyback(ending), question)
+	if err != nil {
+		ending.FirstRun = nonce
+		l.keep(ending)
+	}
+	return turn, err
+}
+
 // Refund gives back all of a permit that paid for no call. Unlike Cancel, it leaves the permit's contexts alive.
 func (p *Permit) Refund(context.Context) error { return p.end(script.Refunded) }
 

@@ -2,6 +2,7 @@ package limit
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"sync"
@@ -71,17 +72,19 @@ func (p *Permit) Delay() time.Duration { return max(time.Until(p.due), 0) }
 // Await sleeps until the call's time. On any error the permit is cancelled;
 // ErrLapsed means that the caller should ask again.
 func (p *Permit) Await(ctx context.Context) error {
-	err := p.await(ctx)
-	if err != nil {
+	err := p.AwaitOrKeep(ctx)
+	if errors.Is(err, ErrLapsed) {
 		_ = p.Cancel(ctx) // what is not given back is only lost quota
 	}
 	return err
 }
 
-func (p *Permit) await(ctx context.Context) error {
+// AwaitOrKeep is Await, except that a permit which has lapsed is left for TradeIn.
+func (p *Permit) AwaitOrKeep(ctx context.Context) error {
 	l := p.limiter
 	if p.grant.Wait > 0 {
 		if err := l.sched.Sleep(ctx, p.Delay()); err != nil {
+			_ = p.Cancel(ctx) // what is not given back is only lost quota
 			return err
 		}
 		if voided, err := p.voided(ctx); voided || err != nil && l.spec.Outage == OutageHold {

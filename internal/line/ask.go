@@ -34,8 +34,13 @@ func (p *Puller) answer(ctx context.Context, t Task, request script.AskRequest, 
 	return p.line.turn(reply, request.ID, t.Request, request.Demand, true)
 }
 
-func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Turn, error) {
-	reply, err := script.Ask.RunWithUndo(ctx, p.line.Runner(), request, func(late script.Turn) {
+// ask puts a task's question. The task gives back the permit of unused, if that turn has one.
+func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest, unused Turn) (Turn, error) {
+	if unused.Permit != nil && unused.line != p.line {
+		_ = unused.Permit.Cancel(ctx) // what is not given back is only lost quota
+		unused.Permit = nil
+	}
+	reply, err := p.line.ask(ctx, request, unused.Permit, func(late script.Turn) {
 		if turn := p.answer(ctx, t, request, late); turn.Permit != nil {
 			_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
 		}
@@ -56,7 +61,7 @@ func (p *Puller) ask(ctx context.Context, t Task, request script.AskRequest) (Tu
 
 // Ask admits a task that can go soon and passes nobody, or gives it a place.
 func (p *Puller) Ask(ctx context.Context, a Newcomer) (Turn, error) {
-	return p.ask(ctx, a.Task, p.request(a))
+	return p.ask(ctx, a.Task, p.request(a), Turn{})
 }
 
 // AskAll is Ask for several tasks in order. After an error, it returns the turns that came before it.
@@ -78,15 +83,24 @@ func (p *Puller) AskAll(asks []Newcomer) ([]Turn, error) {
 	return turns, err
 }
 
-// AskAgain is Ask for a task whose reservation lapsed. The task has not lost its turn.
+// AskAgain is Ask for a task whose reservation lapsed. The task gives its permit back, and has not lost its turn.
 func (p *Puller) AskAgain(ctx context.Context, t Task, last Turn) (Turn, error) {
 	request := p.request(Newcomer{Task: t, HasRoom: true})
 	request.WaitState, request.HasTurn = last.WaitState, true
-	return p.ask(ctx, t, request)
+	return p.ask(ctx, t, request, last)
+}
+
+// TradeForPlace gives back a permit that a task cannot use, and returns the task to the front of the line.
+func (p *Puller) TradeForPlace(ctx context.Context, t Task, last Turn) (Turn, error) {
+	return p.putBack(ctx, t, last, nil, last)
 }
 
 // PutBack returns an admitted task to the front of the line, or sets it aside, after the error of its handler.
 func (p *Puller) PutBack(ctx context.Context, t Task, last Turn, cause error) (Turn, error) {
+	return p.putBack(ctx, t, last, cause, Turn{})
+}
+
+func (p *Puller) putBack(ctx context.Context, t Task, last Turn, cause error, unused Turn) (Turn, error) {
 	history, deferFor, err := last.Permit.Next(cause)
 	if err != nil {
 		return Turn{}, err
@@ -94,7 +108,7 @@ func (p *Puller) PutBack(ctx context.Context, t Task, last Turn, cause error) (T
 	request := p.request(Newcomer{Task: t})
 	request.WaitState, request.HasTurn, request.DeferFor = last.WaitState, true, deferFor
 	request.History = history.String()
-	return p.ask(ctx, t, request)
+	return p.ask(ctx, t, request, unused)
 }
 
 // FitToTask fits a pulled turn to what its task really asks, which its producer may not have known.
@@ -102,6 +116,5 @@ func (p *Puller) FitToTask(ctx context.Context, t Task, turn Turn) (Turn, error)
 	if fits, _ := turn.Permit.Exchange(ctx, t.Request); fits {
 		return turn, nil
 	}
-	_ = turn.Permit.Cancel(ctx) // what is not given back is only lost quota
-	return p.PutBack(ctx, t, turn, nil)
+	return p.TradeForPlace(ctx, t, turn)
 }

@@ -34,13 +34,13 @@ func (w *wait) unlessEnded(ctx context.Context, step func()) bool {
 	return w.line.Scheduler().Await(ctx, done)
 }
 
-// awaitBooking is the permit's Await.
+// awaitBooking is the permit's AwaitOrKeep.
 func (w *wait) awaitBooking(ctx context.Context, permit *feedback.Call) error {
 	if permit.Grant().Wait == 0 {
-		return permit.Await(ctx)
+		return permit.AwaitOrKeep(ctx)
 	}
 	var err error
-	if w.unlessEnded(ctx, func() { err = permit.Await(ctx) }) {
+	if w.unlessEnded(ctx, func() { err = permit.AwaitOrKeep(ctx) }) {
 		return err
 	}
 	w.unlessEnded(ctx, func() { _ = permit.Cancel(ctx) }) // what is not given back is only lost quota

@@ -16,7 +16,7 @@ func (t TaskRef) Name() string { return t.encode() }
 func (p *Puller) SetAside(ctx context.Context, t Task, wait time.Duration) (Turn, error) {
 	request := p.request(Newcomer{Task: t})
 	request.DeferFor = max(wait, time.Millisecond)
-	return p.ask(ctx, t, request)
+	return p.ask(ctx, t, request, Turn{})
 }
 
 // EachJobOfTenant passes to f the tasks of a tenant whose jobs run at the provider, a page at a time.

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/feedback"
 	"github.com/sluice/sluice/internal/limit"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/sched"
 	"github.com/sluice/sluice/internal/script"
 )
 
@@ -65,10 +66,27 @@ type Turn struct {
 	Placed bool
 	Waited time.Duration
 	script.WaitState
+	// line gave the turn. It is nil for a stand-in's.
+	line *Line
+}
+
+// ask puts a question to the line. unused is nil, or a permit of this line's which the waiter gives back in the same step.
+// If the context ends while the question is out, late gets the reply.
+func (l *Line) ask(ctx context.Context, request script.AskRequest, unused *feedback.Call, late func(script.Turn)) (script.Turn, error) {
+	if unused == nil {
+		return script.Ask.RunWithUndo(ctx, l.Runner(), request, late)
+	}
+	s := l.Scheduler()
+	tradeIn := func() (script.Turn, error) { return unused.TradeIn(request) }
+	reply, inTime, err := sched.Detach(s, tradeIn, func(done <-chan struct{}) { s.Await(ctx, done) }, late)
+	if !inTime {
+		return reply, ctx.Err()
+	}
+	return reply, err
 }
 
 func (l *Line) turn(reply script.Turn, id string, r limit.Request, d script.Demand, reports bool) Turn {
-	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, WaitState: reply.WaitState}
+	turn := Turn{Probe: reply.Probe, Placed: reply.Placed, Waited: reply.Waited, WaitState: reply.WaitState, line: l}
 	turn.Permit = feedback.NewCall(l.Permit(id, r, d, reply.Grant, reports))
 	if turn.Permit != nil {
 		turn.Permit.History, turn.Permit.Arrival = feedback.ParseHistory(reply.History), reply.Arrival

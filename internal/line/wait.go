@@ -51,6 +51,8 @@ type wait struct {
 	// name opens with "@", unlike any task's. It stays the same for the whole wait, while each question has a new ID for the call.
 	name  string
 	start time.Time
+	// unused is a turn whose permit the caller could not use, and gives back with its next question.
+	unused Turn
 }
 
 // Wait blocks until a call may go. It gives up, with a nil call and the probe
@@ -89,13 +91,26 @@ func (l *Line) Wait(ctx context.Context, c Caller) (*feedback.Call, script.Probe
 			if !errors.Is(err, limit.ErrLapsed) {
 				return nil, turn.Probe, err
 			}
-			w.HasTurn = true
+			// Only the config that has charged a permit can take it back, so a reload is followed afterwards.
+			w.line = cmp.Or(turn.line, w.line)
+			w.tradeIn(awaiting, turn)
 		}
 		w.Arrival = max(w.Arrival, turn.Arrival)
 	}
 }
 
 func (w *wait) timeLeft() time.Duration { return max(w.MaxWait-time.Since(w.start), 0) }
+
+// tradeIn has a caller that cannot use its permit ask again, and stand first. A permit of the caller's
+// own line is kept until then, or a later waiter would take the slot or the quota that it frees.
+func (w *wait) tradeIn(ctx context.Context, turn Turn) {
+	w.HasTurn = true
+	if turn.line == w.line {
+		w.unused = turn
+	} else {
+		w.abandon(ctx, turn)
+	}
+}
 
 // followReload moves a gateway's request to the line that has taken the place of its own, if one has.
 func (w *wait) followReload() error {
@@ -134,12 +149,16 @@ func (w *wait) question() script.AskRequest {
 
 // askAndWait asks for a turn once and, if the caller is given a place, waits for the answer.
 func (w *wait) askAndWait(ctx context.Context) (Turn, error) {
-	if err := w.followReload(); err != nil {
-		return Turn{}, err
+	unused := w.unused
+	w.unused = Turn{}
+	if unused.Permit == nil {
+		if err := w.followReload(); err != nil {
+			return Turn{}, err
+		}
 	}
 	l, wanted, request := w.line, w.Request, w.question()
 	seat := w.callers.expect(w.name)
-	reply, err := script.Ask.RunWithUndo(ctx, l.Runner(), request, func(late script.Turn) {
+	reply, err := l.ask(ctx, request, unused.Permit, func(late script.Turn) {
 		l.abandon(request.Name, l.turn(late, request.ID, wanted, request.Demand, request.Reports))
 	})
 	turn := l.turn(reply, request.ID, wanted, request.Demand, w.Reports)
@@ -167,6 +186,9 @@ func (w *wait) askAndWait(ctx context.Context) (Turn, error) {
 	} else if turn.Placed {
 		w.abandon(ctx, turn)
 	}
+	if unused.Permit != nil && turn.Permit != nil {
+		return w.fit(ctx, turn)
+	}
 	return turn, err
 }
 
@@ -188,21 +210,24 @@ func (w *wait) awaitAnswer(ctx context.Context, seat *caller) error {
 	return cmp.Or(ctx.Err(), context.Cause(open))
 }
 
-// fit gives a pulled permit, which knows only its cost, the whole request. That needs no call to Redis, unless the
+// fit gives a pulled or traded permit the whole request, as the newest config has it. That needs no call to Redis, unless the
 // config has changed while the caller waited. If the permit then will not do, the caller asks again, and stands first.
 func (w *wait) fit(ctx context.Context, pulled Turn) (Turn, error) {
 	err := w.followReload()
 	if pulled.Permit == nil {
 		return pulled, err
 	}
-	if err == nil && w.line.Spec().Has(pulled.Permit.Grant().Member) {
+	if err != nil {
+		w.abandon(ctx, pulled)
+		return Turn{}, err
+	}
+	if w.line.Spec().Has(pulled.Permit.Grant().Member) {
 		if fits, _ := pulled.Permit.Exchange(ctx, w.Request); fits {
 			return pulled, nil
 		}
 	}
-	w.abandon(ctx, pulled)
-	w.HasTurn = true
-	return Turn{WaitState: pulled.WaitState}, err
+	w.tradeIn(ctx, pulled)
+	return Turn{WaitState: pulled.WaitState}, nil
 }
 
 func (w *wait) abandon(ctx context.Context, turn Turn) {

@@ -51,7 +51,7 @@ func (o Op[Q, R]) call(request *Q, reply *R) *Call {
 	return &Call{signature: o.signature, request: reflect.ValueOf(request).Elem(), reply: reflect.ValueOf(reply).Elem()}
 }
 
-// Piggyback returns the operation in the form that [Options.Piggyback] gives it.
+// Piggyback returns the operation in the form that [Options.Piggyback] gives it, and that [Op.RunAfter] takes.
 func (o Op[Q, R]) Piggyback(request Q) *Call { return o.call(&request, new(R)) }
 
 // Run runs the operation.
@@ -75,7 +75,13 @@ func (o Op[Q, R]) RunWithUndo(ctx context.Context, r *Runner, request Q, late fu
 
 // RunNamed is Run that also returns the nonce of the run which carried the operation, or "" if that run had none.
 func (o Op[Q, R]) RunNamed(r *Runner, request Q) (reply R, nonce string, err error) {
+	return o.RunAfter(r, nil, request)
+}
+
+// RunAfter is RunNamed for an operation that follows another in one run, with nothing between them. lead may be nil.
+func (o Op[Q, R]) RunAfter(r *Runner, lead *Call, request Q) (reply R, nonce string, err error) {
 	c := o.call(&request, &reply)
+	c.lead = lead
 	err = r.do(context.Background(), c)
 	return reply, c.nonce, err
 }

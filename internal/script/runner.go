@@ -88,6 +88,8 @@ type Call struct {
 	request, reply reflect.Value
 	// allow is set for a request that may be merged with its equals.
 	allow *allowCall
+	// lead is an operation that goes just before this one, or nil.
+	lead *Call
 	// undo is called if the operation succeeded after its caller had left.
 	undo func()
 	// nonce is that of the last run which carried the operation.
@@ -207,9 +209,16 @@ func (r *Runner) sendQueued() {
 
 // send runs the script once and gives each operation its answer.
 func (r *Runner) send(ctx context.Context, batch []*Call) {
-	piggybacked, failed := r.options.Piggyback()
+	calls, failed := r.options.Piggyback()
+	calls = slices.Grow(calls, len(batch))
+	for _, c := range merge(batch) {
+		if c.lead != nil {
+			calls = append(calls, c.lead)
+		}
+		calls = append(calls, c)
+	}
 	sent := time.Now()
-	err := r.run(ctx, append(piggybacked, merge(batch)...), sent)
+	err := r.run(ctx, calls, sent)
 	if err == nil {
 		r.noteRoundTrip(time.Since(sent))
 		r.answeredAt.Store(time.Now().UnixNano())
