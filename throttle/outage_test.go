@@ -143,3 +143,49 @@ func TestSettlementThatMeetsAnOutageIsAppliedOnceAfterIt(t *testing.T) {
 		})
 	})
 }
+
+func TestAPauseThatAProcessHasSeenHoldsThroughAnOutage(t *testing.T) {
+	pause := func(w *world) { w.ok(w.Pause(w.Context(), "")) }
+	waits := func(w *world) error {
+		ctx, cancel := context.WithTimeout(w.Context(), 300*time.Millisecond)
+		defer cancel()
+		_, err := w.Wait(ctx, plain)
+		return err
+	}
+	t.Run("seen by a question", func(t *testing.T) {
+		onUnreliable(t, func(w *world, u *unreliable) {
+			w.policy(throttle.Policy{Name: "api", Limits: []throttle.Limit{hourly}, Outage: throttle.OutageAllow})
+			pause(w)
+			w.denies(plain, "@paused", time.Second)
+			u.down.Store(true)
+			if waits(w) == nil {
+				w.Error("a call was admitted")
+			}
+		})
+	})
+	t.Run("seen by a pull", func(t *testing.T) {
+		onUnreliable(t, func(w *world, u *unreliable) {
+			w.policy(throttle.Policy{Name: "api", Limits: []throttle.Limit{{Name: "one", Concurrency: 1}}, Outage: throttle.OutageAllow})
+			w.reserves(plain, 0)
+			triesReach := func(more int64) {
+				n := u.tries.Load() + more
+				testredis.Eventually(w, time.Minute, "the caller's process pulls", func() bool { return u.tries.Load() >= n })
+			}
+			ctx, giveUp := context.WithCancel(w.Context())
+			waited := make(chan error)
+			go func() {
+				_, err := w.Wait(ctx, plain)
+				waited <- err
+			}()
+			triesReach(3)
+			pause(w)
+			triesReach(3)
+			u.down.Store(true)
+			triesReach(3)
+			giveUp()
+			if <-waited == nil {
+				w.Error("a call was admitted")
+			}
+		})
+	})
+}

@@ -26,7 +26,7 @@ func (l *Limiter) Allow(ctx context.Context, r Request, spend bool) (script.Prob
 		}
 		return p, err
 	}
-	l.NotePause(p)
+	l.NotePause(p.Limit == Paused)
 	if limit, _ := l.spec.Find(p.Limit); limit != nil && later > 0 {
 		p.Remaining = min(p.Remaining+later*CostOf(r.Cost, limit.Unit), p.Capacity)
 	}

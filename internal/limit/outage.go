@@ -76,10 +76,10 @@ func (l *Limiter) takeUnseen() (unseen Cost) {
 }
 
 // NotePause remembers whether the policy is paused, in case Redis goes away.
-func (l *Limiter) NotePause(p script.Probe) {
+func (l *Limiter) NotePause(paused bool) {
 	if l.spec.Outage != OutageHold {
 		l.mu.Lock()
-		l.outage.paused = p.Limit == Paused
+		l.outage.paused = paused
 		l.mu.Unlock()
 	}
 }

@@ -39,7 +39,10 @@ type Permit struct {
 
 // Permit returns the permit of a call that the script has admitted, or else nil.
 func (l *Limiter) Permit(id string, r Request, d script.Demand, g script.Grant, reports bool) *Permit {
-	l.NotePause(g.Probe)
+	// Any other answer, and the empty one that comes with an error, says nothing of a pause.
+	if g.Verdict == script.Admitted || g.Limit == Paused {
+		l.NotePause(g.Limit == Paused)
+	}
 	if g.Verdict != script.Admitted {
 		return nil
 	}

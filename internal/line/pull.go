@@ -79,6 +79,9 @@ func (p *Puller) pull(request script.PullRequest) (script.PullReply, error) {
 	request.Puller, request.Serial, request.Handled = p.id, p.serial, p.handled
 	request.Config = p.line.configMark()
 	reply, err := script.Pull.Run(context.Background(), p.line.Runner(), request)
+	if err == nil {
+		p.line.NotePause(reply.Paused)
+	}
 	if err == nil && reply.Waiting >= 0 {
 		p.line.SetReportSuccess(reply.ReportSuccess)
 	}

@@ -105,6 +105,8 @@ type PullReply struct {
 	Waiting int64
 	// Legacy is set if there is also a line in format version 1.
 	Legacy bool
+	// Paused is set while the policy is.
+	Paused bool
 	// ReportSuccess is as in a Grant.
 	ReportSuccess bool
 	Turns         []PulledTurn

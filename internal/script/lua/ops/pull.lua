@@ -292,9 +292,9 @@ end
 return function(request)
   tidy.confirm(request.puller, request.handled)
   local own = own_sources(request)
-  if own[1] and others_keep_up(own, request.puller) then return {next = PULL_EVERY, waiting = OTHERS_KEEP_UP} end
+  if own[1] and others_keep_up(own, request.puller) then return {next = PULL_EVERY, waiting = OTHERS_KEEP_UP, paused = paused} end
 
-  local reply = {turns = {}, expired = {}, audit = {}}
+  local reply = {turns = {}, expired = {}, audit = {}, paused = paused}
   local pull = {
     id = request.puller .. '.' .. request.serial .. '.', room = request.room, config = request.config, reply = reply,
     handlers = pool and use('pool').parse_handlers(request.handlers), given = {}, ahead = {}, awaited = {}, sources = {},
