@@ -19,7 +19,7 @@ func TestOutageOfTheAPICostsNoTask(t *testing.T) {
 	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, "limits: [{name: requests, rate: 30/s, burst: 1}]")
 	f.API.Misbehave(func(mockapi.Body) int { return 500 })
 	f.AddWorkers(2)
-	f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}})
+	f.WhilePaused(func() { f.Enqueue(rig.Tasks{N: 100, Options: []asynq.Option{asynq.MaxRetry(0)}}) })
 	awaitStatus(t, f, "api: down")
 	before := f.API.Record().Faults
 	testredis.Eventually(t, patience, "trials have failed", func() bool { return f.API.Record().Faults >= before+2 })

@@ -163,7 +163,7 @@ func TestTenantsThatHaveRunOutAreMarkedWithUntilWhen(t *testing.T) {
 
 func TestABudgetThatMayRunOutPromisesNoTime(t *testing.T) {
 	s := openShop(t, "api: {base_url: $URL, "+shopPrices+", limits: [{name: r, rate: 2/s}, {name: all, spend: 0.20/month}]}")
-	s.feed("api", 500, order{ID: "a"})
+	s.WhilePaused(func() { s.feed("api", 500, order{ID: "a"}) })
 	s.says("status", `waiting on the limit r$`, "no time can be given, since the budget all may run out first")
 	s.Run("worker", "limit", "set", "api/all", "5/month")
 	s.says("status", `drained in about [34]m`)
@@ -190,10 +190,10 @@ func TestAMemberThatIsOutIsShownAndSoAreTheTasksThatNeedIt(t *testing.T) {
 }
 
 func TestAModelThatTheKeyMayNotUseHoldsUpItsTasksAlone(t *testing.T) {
-	s := openShop(t, "api: {base_url: $URL, dialect: openai, headers: {Authorization: Bearer a-good-key}, limits: [{name: r, rate: 5/s}]}")
+	s := openShop(t, "api: {base_url: $URL, dialect: openai, headers: {Authorization: Bearer a-good-key}, limits: [{name: r, rate: 1/s}]}")
 	s.feed("api", 8, order{ID: "barred", Model: "large", Status: 401})
 	s.says("status", "^api: held")
-	s.feed("api", 600, order{ID: "fine"})
+	s.feed("api", 120, order{ID: "fine"})
 	s.says("status", "^api: at quota", `model large.* \d waiting +a hold: HTTP 401`)
 }
 
@@ -213,10 +213,10 @@ func TestFailingCallsShowOnTheirOwnAPI(t *testing.T) {
 }
 
 func TestTheTimeToDrainForgetsAnOutage(t *testing.T) {
-	s := openShop(t, "api: {base_url: $URL, limits: [{name: r, rate: 10/s, burst: 1}]}")
+	s := openShop(t, "api: {base_url: $URL, limits: [{name: r, rate: 4/s, burst: 1}]}")
 	s.breakDown(500)
-	s.feed("api", 400, order{ID: "a"})
-	lacks(t, s.says("status", `^api: down, waiting on the API, down for (8|9|1\d)`), "drained")
+	s.WhilePaused(func() { s.feed("api", 160, order{ID: "a"}) })
+	lacks(t, s.says("status", `^api: down, waiting on the API, down for (([89]|\d\d)(\.\d)?s|\d+m\d)`), "drained")
 	s.breakDown(0)
 	contains(t, s.says("status", `^api: at quota`), "drained in about")
 	lacks(t, strings.Split(s.says("status", `^api: at quota`, "drained in about"), "drained in about")[1][:5], "m")

@@ -58,7 +58,7 @@ func TestKeyIsRotatedAndTheConfigReloadedWhileTasksRun(t *testing.T) {
   {name: west, limits: [{name: requests, rate: 5/s}]},
   {name: east, base_url: %q, headers: {api-key: "${file:%s}"}, limits: [{name: requests, rate: 10/s}]}]`, east.URL, keyFile))
 	f.AddWorkers(1)
-	f.Enqueue(rig.Tasks{N: 900, Options: []asynq.Option{asynq.MaxRetry(0)}})
+	f.WhilePaused(func() { f.Enqueue(rig.Tasks{N: 900, Options: []asynq.Option{asynq.MaxRetry(0)}}) })
 	east.awaitMore(t, 5)
 	east.key.Store(new("second-key-2"))
 	awaitStatus(t, f, "member east: held")

@@ -132,6 +132,14 @@ func Payload(body mockapi.Body) []byte {
 	return httptask.Payload{URL: "/call", Tenant: body.Tenant, Body: raw}.Encode()
 }
 
+// WhilePaused pauses the API for a step. Tasks that the step enqueues then all wait in line, however slow the step is.
+func (f *Fleet) WhilePaused(step func()) {
+	f.t.Helper()
+	f.Run("worker", "pause", "api")
+	step()
+	f.Run("worker", "resume", "api")
+}
+
 // Enqueue sends tasks from a few goroutines. Each has the next number as its ID.
 func (f *Fleet) Enqueue(tasks Tasks) {
 	f.t.Helper()
