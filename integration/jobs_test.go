@@ -85,7 +85,7 @@ func TestJobsAreCountedAndChargedOnceThroughBadPollsAndADeploy(t *testing.T) {
 	f := rig.NewJobFleet(t, testredis.AnyURL(t), 3, threeJobs+", "+bySecond, "")
 	f.Studio.SetFault(firstOfEach(map[string]int{"poll": http.StatusTooManyRequests, "download": http.StatusForbidden}))
 	f.AddWorkers(2)
-	all := orders(9, 500)
+	all := orders(9, 2000)
 	for i, o := range all {
 		f.Order(o, fmt.Sprint("tenant-", i/6))
 	}
@@ -97,8 +97,8 @@ func TestJobsAreCountedAndChargedOnceThroughBadPollsAndADeploy(t *testing.T) {
 	}
 	contains(t, fmt.Sprint(f.Outcome("forbidden", patience)), "job_failed: the provider has failed the job (status is failed): the prompt was flagged")
 	madeOnce(t, f, 3, all)
-	if text := f.Run("worker", "status"); !strings.Contains(text, " 4.50\n") || strings.Contains(text, "running at the provider") {
-		t.Errorf("want 4.50 spent and no jobs in:\n%s", text)
+	if text := f.Run("worker", "status"); !strings.Contains(text, " 18.00\n") || strings.Contains(text, "running at the provider") {
+		t.Errorf("want 18.00 spent and no jobs in:\n%s", text)
 	}
 }
 

@@ -60,7 +60,7 @@ func TestKilledBatchWithNoRedisDoesNotSpendItsReservations(t *testing.T) {
 	// A call reserves 0.16, so that four fill the budget.
 	f, chat := rig.NewChatFleet(t, "", "dialect: openai, limits: [{name: budget, spend: 0.70/month, when_spent: fail}]")
 	body := mockapi.NewChatBody("a", 90)
-	body.Millis = 2000
+	body.Millis = 6000
 	j := batchOf(t, 4, string(rig.ChatPayload(body)))
 	first := f.Start("worker", j.local()...)
 	testredis.Eventually(t, patience, "the reservations are saved", func() bool {

@@ -44,7 +44,8 @@ func restore(t *testing.T, rdb redis.UniversalClient, path string) {
 
 func storedDrains(t *testing.T, path string) {
 	t.Parallel()
-	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1},
+	// With one slot, the calls reach the API in the order in which they were admitted.
+	f := rig.NewFleet(t, testredis.AnyURL(t), mockapi.Quota{}, `limits: [{name: requests, rate: 4/s, burst: 1}, {name: one, concurrency: 1},
       {name: per-user, rate: 100/s, per: tenant}, {name: ever, rate: 1/366day, burst: 1000000}]`)
 	restore(t, f.Redis, path)
 	f.AddWorkers(1)
