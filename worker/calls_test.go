@@ -25,6 +25,14 @@ import (
 type crowd struct {
 	mu             sync.Mutex
 	inFlight, most int
+	// awaited is how many calls must have been in flight at once before any ends. A call waits up to 3 s for that.
+	awaited int
+}
+
+func (c *crowd) hasGathered() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.most >= c.awaited
 }
 
 func (c *crowd) call() {
@@ -32,6 +40,9 @@ func (c *crowd) call() {
 	c.inFlight++
 	c.most = max(c.most, c.inFlight)
 	c.mu.Unlock()
+	for start := time.Now(); !c.hasGathered() && time.Since(start) < 3*time.Second; {
+		time.Sleep(5 * time.Millisecond)
+	}
 	time.Sleep(30 * time.Millisecond)
 	c.mu.Lock()
 	c.inFlight--
@@ -91,7 +102,7 @@ func TestHandlersCallsSideBySideUseEverySlotAndNoMore(t *testing.T) {
 	for _, tasks := range []int{1, 4} {
 		t.Run(fmt.Sprint(tasks, " tasks"), func(t *testing.T) {
 			onBoth(t, twoSlots, func(s *shop) {
-				var c crowd
+				c := crowd{awaited: 2}
 				post := c.api(s)
 				s.serve(func(ctx context.Context, _ *asynq.Task) error {
 					return sideBySide(10, func() error { return readAnswer(post(ctx, "m")) })

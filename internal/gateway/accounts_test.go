@@ -153,8 +153,17 @@ func TestRevokedTenantsCallerIsToldAtOnce(t *testing.T) {
 	if len(s.seen()) != 2 {
 		t.Errorf("the API had %d calls, want one with each of two tokens", len(s.seen()))
 	}
-	i.change(func() { i.status["unlucky"] = 503 })
-	s.expect(s.send("GET", "/proxy/api/x", "", "Sluice-Tenant", "unlucky", "Sluice-Max-Wait", "0"), 503, "the token service answered HTTP 503")
+	// A request that may not wait can be refused before the token service has answered. Its tenant is then held, so the next try has another.
+	var got answer
+	tries := 0
+	testredis.Eventually(t, patience, "the token service answers in time", func() bool {
+		tries++
+		tenant := fmt.Sprint("unlucky-", tries)
+		i.change(func() { i.status[tenant] = 503 })
+		got = s.send("GET", "/proxy/api/x", "", "Sluice-Tenant", tenant, "Sluice-Max-Wait", "0")
+		return !strings.Contains(got.body, "has not answered yet")
+	})
+	s.expect(got, 503, "the token service answered HTTP 503")
 }
 
 func TestOAuthTokenIsSharedAndRenewed(t *testing.T) {
